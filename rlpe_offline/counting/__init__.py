@@ -1,0 +1,1 @@
+"""Stage 3: steps are grouped by (state, action, next state)."""

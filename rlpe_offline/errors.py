@@ -1,0 +1,37 @@
+"""The one family of exceptions that the library raises."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class RlpeError(Exception):
+    """The message says what is wrong, where, and what to do next."""
+
+    exit_code = 1
+
+
+class DataError(RlpeError):
+    """A log, a store or another file is at fault."""
+
+
+class UsageError(RlpeError):
+    """The options are wrong whatever the data."""
+
+    exit_code = 2
+
+
+class SolverError(RlpeError):
+    """The values could not be certified."""
+
+
+def nearest(word: str, choices: Iterable[object], cutoff: float = 0.6) -> str | None:
+    """The choice that `word` is most likely a misspelling of."""
+    by_folded = {str(choice).casefold(): str(choice) for choice in choices}
+    matches = get_close_matches(word.casefold(), by_folded, n=1, cutoff=cutoff)
+    return by_folded[matches[0]] if matches else None
+
+
+def did_you_mean(word: str, choices: Iterable[object]) -> str:
+    """A sentence to append to a message, or nothing."""
+    match = nearest(word, choices)
+    return "" if match is None else f" Did you mean {match!r}?"

@@ -1,0 +1,164 @@
+"""How an option is declared, and how a value from the CLI, Python or TOML is checked."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
+
+Parser = Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Declaration:
+    help: str
+    parse: Parser
+    metavar: str | None  # None for a flag
+    repeat: bool
+    flags: tuple[str, ...] | None  # its CLI spellings if they are not the usual one; () for Python only
+
+
+def option(
+    help: str,
+    parse: Parser,
+    metavar: str | None = None,
+    default: Any = None,
+    *,
+    repeat: bool = False,
+    flags: tuple[str, ...] | None = None,
+) -> Any:
+    declaration = Declaration(help, parse, metavar, repeat, flags)
+    return field(default=() if repeat else default, metadata={"declaration": declaration})
+
+
+def anything(value: Any) -> Any:
+    return value
+
+
+def several(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, list | tuple | set | range) else (value,)
+
+
+def column(value: Any) -> Any:
+    if isinstance(value, str) or type(value).__name__ == "Expr":
+        return value
+    raise ValueError("one column name or expression")
+
+
+def columns(value: Any) -> tuple[Any, ...]:
+    return tuple(map(column, several(value)))
+
+
+def flag(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("true or false")
+    return value
+
+
+def flag_or_column(value: Any) -> Any:
+    if isinstance(value, bool):
+        return value
+    return (
+        {"true": True, "false": False}.get(value.lower(), value) if isinstance(value, str) else column(value)
+    )
+
+
+def one_of(*choices: str) -> Parser:
+    def parse(value: Any) -> str:
+        if str(value).lower() not in choices:
+            raise ValueError(" or ".join(choices))
+        return str(value).lower()
+
+    return parse
+
+
+def number(low: float = -math.inf, high: float = math.inf, *, strict: bool = False) -> Parser:
+    def parse(value: Any) -> float:
+        try:
+            result = float(value)
+        except (TypeError, ValueError):
+            result = math.nan
+        if not (math.isfinite(result) and (low < result < high if strict else low <= result <= high)):
+            bounds = f" between {low:g} and {high:g}" if high < math.inf else f" above {low:g}"
+            raise ValueError("a number" + (bounds if low > -math.inf else ""))
+        return result
+
+    return parse
+
+
+def whole(low: int, high: int = 2**62) -> Parser:
+    def parse(value: Any) -> int:
+        if not (re.fullmatch(r"\d+", str(value)) and low <= int(value) <= high):
+            raise ValueError(f"a whole number from {low}" + (f" to {high:,}" if high < 2**62 else ""))
+        return int(value)
+
+    return parse
+
+
+def pairs(parse_value: Parser, *, key_holds_equals: bool = False) -> Parser:
+    """KEY=VALUE texts, pairs or a mapping, as a tuple of pairs."""
+
+    def split(item: Any) -> tuple[Any, Any]:
+        if isinstance(item, list | tuple) and len(item) == 2:
+            return item[0], item[1]
+        key, equals, value = str(item).rpartition("=") if key_holds_equals else str(item).partition("=")
+        if not equals:
+            raise ValueError("NAME=VALUE")
+        return key.strip(), value
+
+    def parse(given: Any) -> tuple[tuple[Any, Any], ...]:
+        items: Iterable[Any] = given.items() if isinstance(given, Mapping) else several(given)
+        return tuple((key, parse_value(value)) for key, value in map(split, items))
+
+    return parse
+
+
+def ascending_numbers(value: Any) -> tuple[float, ...]:
+    items = value.split(",") if isinstance(value, str) else value if isinstance(value, Iterable) else [value]
+    edges = tuple(map(number(), items))
+    if not edges or list(edges) != sorted(set(edges)):
+        raise ValueError("edges in ascending order, such as speed=0,0.5,2")
+    return edges
+
+
+def number_range(value: Any) -> tuple[float, float]:
+    ends = [number()(end) for end in (value.split(":") if isinstance(value, str) else several(value))]
+    if len(ends) != 2 or ends[0] >= ends[1]:
+        raise ValueError("LO:HI with LO below HI, such as 0:1")
+    return ends[0], ends[1]
+
+
+def smoothing_rule(value: Any) -> str:
+    method, colon, alpha = str(value).lower().partition(":")
+    if method not in ("auto", "none", "laplace") or (colon and method != "laplace"):
+        raise ValueError("auto, none, laplace or laplace:ALPHA")
+    return f"laplace:{number(0, strict=True)(alpha)}" if colon else method
+
+
+SECONDS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400, "weeks": 604800}
+_BYTES = {"kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+
+
+def _quantity(value: Any, units: Mapping[str, int], example: str) -> tuple[float, int | None]:
+    """A positive amount and the size of its unit, which may be shortened or left out."""
+    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*([a-z]*)\s*", str(value).lower())
+    sizes = [size for unit, size in units.items() if match and unit.startswith(match[2])]
+    if not match or not sizes or not float(match[1]):
+        raise ValueError(example)
+    return float(match[1]), sizes[0] if match[2] else None
+
+
+def duration(value: Any) -> str | float:
+    """Seconds as text such as '1800.0s', or a bare number in the order column's own unit."""
+    if isinstance(value, timedelta):
+        value = f"{value.total_seconds()}s"
+    amount, unit = _quantity(value, SECONDS, "a duration such as 90s, 30m, 2h or 1d, or a bare number")
+    return amount if unit is None else f"{amount * unit}s"
+
+
+def byte_size(value: Any) -> int:
+    amount, unit = _quantity(value, _BYTES, "a size such as 500MB or 2GB")
+    if amount * (unit or 1) < 10**6:
+        raise ValueError("at least 1MB, such as 500MB or 2GB")
+    return int(amount * (unit or 1))

@@ -1,0 +1,256 @@
+"""Every option, declared once for the CLI, the Python keywords and --config. Imports nothing heavy."""
+
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
+
+from rlpe_offline import option_types as kind
+from rlpe_offline.errors import UsageError, did_you_mean
+from rlpe_offline.option_types import option
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Column: TypeAlias = "str | pl.Expr"
+
+
+def flag_name(keyword: str) -> str:
+    return "--" + keyword.replace("_", "-")
+
+
+@dataclass(frozen=True)
+class Group:
+    """A few options that belong together. Values are checked and normalised on the way in."""
+
+    title: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        for declared in fields(self):
+            value = getattr(self, declared.name)
+            if value is declared.default:
+                continue
+            try:
+                parsed = declared.default if value is None else declared.metadata["declaration"].parse(value)
+            except ValueError as error:
+                raise UsageError(f"{flag_name(declared.name)} takes {error}, not {value!r}.") from None
+            object.__setattr__(self, declared.name, parsed)
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [declared.name for declared in fields(cls)]
+
+    def updated(self, **keywords: Any) -> Self:
+        refuse_unknown(keywords, self.names())
+        return replace(self, **keywords)
+
+    def given(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        values = ((declared, getattr(self, declared.name)) for declared in fields(self))
+        return {
+            declared.name: value
+            for declared, value in values
+            if not (type(value) is type(declared.default) and value == declared.default)
+        }
+
+
+def refuse_unknown(keywords: Mapping[str, Any], known: list[str]) -> None:
+    for name in keywords:
+        if name not in known:
+            raise UsageError(f"There is no option {name!r} here.{did_you_mean(name, known)}")
+
+
+def _column(help: str) -> Any:
+    return option(help, kind.column, "COLUMN")
+
+
+def _key(help: str) -> Any:
+    return option(f"{help} Repeat for a composite key.", kind.columns, "COLUMN", repeat=True)
+
+
+@dataclass(frozen=True)
+class Columns(Group):
+    title = "Columns (a name or a SQL expression; usual names need no option)"
+
+    state: tuple[Column, ...] = _key("The state.")
+    next_state: tuple[Column, ...] = _key("The next state, which makes each row a step.")
+    episode: tuple[Column, ...] = _key("The episode, case or session.")
+    order: tuple[Column, ...] = _key("A number or time that orders an episode's rows.")
+    action: Column | None = _column("The action.")
+    reward: Column | None = _column("The reward.")
+    weight: Column | None = _column("How many times the row happened: a whole number.")
+    survey_weight: Column | None = _column("Any other weight; n goes by effective sample size.")
+    propensity: Column | None = _column("The logged chance of the action taken, for check.")
+    episode_scope: str | None = option(
+        "Whether an id names one episode per file, or in all files.", kind.one_of("file", "all"), "file|all"
+    )
+
+
+@dataclass(frozen=True)
+class Endings(Group):
+    title = "How episodes end"
+
+    terminated: Column | None = _column("True on a step that ended its episode.")
+    truncated: Column | None = _column("True on a step after which the episode was cut.")
+    terminal: tuple[Any, ...] = option(
+        "Reaching this state ends the episode. Repeatable.", kind.several, "STATE", repeat=True
+    )
+    finished: "Column | bool | None" = option(
+        "A column, true or false: whether an episode's last row ended it.", kind.flag_or_column, "COLUMN"
+    )
+    step_limit: int | None = option("Episodes of this many steps were cut.", kind.whole(1), "N")
+    after_terminal: str | None = option(
+        "Rows after an ending are dropped, or start anew.", kind.one_of("drop", "restart"), "drop|restart"
+    )
+
+
+@dataclass(frozen=True)
+class Rewards(Group):
+    title = "Rewards (they add up)"
+
+    reward_on: str = option(
+        "A row's reward is earned leaving its state, or was earned entering it.",
+        kind.one_of("leave", "enter"),
+        "leave|enter",
+        "leave",
+    )
+    reward_for: tuple[tuple[Any, float], ...] = option(
+        "Pay X on entering STATE. Repeatable.",
+        kind.pairs(kind.number(), key_holds_equals=True),
+        "STATE=X",
+        repeat=True,
+    )
+    step_reward: float | None = option("Pay X for each move between two states.", kind.number(), "X")
+    elapsed_reward: str | None = option(
+        "Pay the time to the next row: seconds, minutes, hours, days, weeks, or raw for a numeric order.",
+        kind.one_of(*kind.SECONDS, "raw"),
+        "UNIT",
+    )
+
+
+@dataclass(frozen=True)
+class Layout(Group):
+    title = "Layout (by default a row is one step or event)"
+
+    path: Column | None = _column("A row is a whole episode, such as 'a > b > c' or a list.")
+    path_sep: str = option("What parts the states of a path.", str, "TEXT", ">")
+    wide: str | None = option("These columns, in file order, are one episode's states.", str, "FIRST:LAST")
+    one_step: bool = option("Every row is an episode, as in a bandit log.", kind.flag, default=False)
+
+
+@dataclass(frozen=True)
+class Shaping(Group):
+    title = "Shaping"
+
+    where: Column | None = option("Keep the rows for which this is true.", kind.column, "SQL")
+    states: Any = option("The full state space, one label a line.", kind.anything, "FILE")
+    bins: int | None = option(
+        "Quantile bins for each continuous part of the state; 0 keeps each value as a label.",
+        kind.whole(0, 10_000),
+        "N",
+    )
+    edges: tuple[tuple[str, tuple[float, ...]], ...] = option(
+        "Bin edges for one part of the state. Repeatable.",
+        kind.pairs(kind.ascending_numbers, key_holds_equals=True),
+        "COLUMN=a,b,c",
+        repeat=True,
+    )
+    history: int = option("The state is the last K states.", kind.whole(1, 64), "K", 1)
+    session_gap: str | float | None = option(
+        "A pause this long, such as 30m, starts a new episode.", kind.duration, "TIME"
+    )
+
+
+@dataclass(frozen=True)
+class Reading(Group):
+    title = "Reading"
+
+    format: str | None = option("The format, if the file does not show it.", str, "NAME")
+    format_options: tuple[tuple[str, Any], ...] = option(
+        "An option for the format, such as sheet=2024. Repeatable.",
+        kind.pairs(kind.anything),
+        "KEY=VALUE",
+        repeat=True,
+        flags=("--format-option", "-O"),
+    )
+    time_format: str | None = option(
+        "day-first, month-first, a pattern such as %d.%m.%Y, or an epoch unit: s, ms, us, ns.", str, "FORMAT"
+    )
+    decimal: str | None = option(
+        "The decimal mark of numbers that are written as text.", kind.one_of(".", ","), ".|,"
+    )
+    on_error: str = option(
+        "Stop at a bad row, or treat it as a gap.", kind.one_of("stop", "skip"), "stop|skip", "stop"
+    )
+    bad_rows: Any = option("The CSV file that skipped rows are written to.", kind.anything, "FILE")
+
+
+@dataclass(frozen=True)
+class Resources(Group):
+    title = "Large logs"
+
+    memory: int = option(
+        "Past this much memory, rows are sorted through scratch files (default 2GB).",
+        kind.byte_size,
+        "SIZE",
+        2 * 10**9,
+    )
+    scratch: Any = option("The folder for scratch files; on a cluster, a shared one.", kind.anything, "DIR")
+    scheduler: str | None = option("Count on the Dask cluster at this address.", str, "ADDRESS")
+    executor: Executor | None = option("Count on this executor.", kind.anything, flags=())
+
+
+@dataclass(frozen=True)
+class ModelOptions(Group):
+    title = "Model"
+
+    gamma: float = option("The discount per step.", kind.number(0, 1), "0..1", 1.0)
+    horizon: int | None = option("Count only the next H steps.", kind.whole(1, 10**7), "H")
+    start: Any = option("Take the start value here, not where episodes start.", kind.anything, "STATE")
+    policy: Any = option(
+        "Another policy: 'uniform', or a table of state, action and probability.", kind.anything, "FILE"
+    )
+    smoothing: str = option("auto, none, laplace or laplace:ALPHA.", kind.smoothing_rule, "RULE", "auto")
+    min_count: int = option("A state or pair with fewer steps is starved.", kind.whole(0), "N", 30)
+    intervals: bool = option(
+        "Give an interval for each value.", kind.flag, default=True, flags=("--intervals/--no-intervals",)
+    )
+    confidence: float = option("The intervals' level.", kind.number(0, 1, strict=True), "0..1", 0.95)
+    value_range: tuple[float, float] | None = option(
+        "All that a value can be, so that intervals cover outcomes never logged.", kind.number_range, "LO:HI"
+    )
+    target_width: float | None = option(
+        "Say how many more episodes would make the start value's interval this wide.",
+        kind.number(0, strict=True),
+        "W",
+    )
+
+
+@dataclass(frozen=True)
+class LogOptions:
+    """All that decides which steps a log holds, and how they are read."""
+
+    columns: Columns = field(default_factory=Columns)
+    endings: Endings = field(default_factory=Endings)
+    rewards: Rewards = field(default_factory=Rewards)
+    layout: Layout = field(default_factory=Layout)
+    shaping: Shaping = field(default_factory=Shaping)
+    reading: Reading = field(default_factory=Reading)
+    resources: Resources = field(default_factory=Resources)
+
+    def groups(self) -> dict[str, Group]:
+        return {declared.name: getattr(self, declared.name) for declared in fields(self)}
+
+    def names(self) -> list[str]:
+        return [name for group in self.groups().values() for name in group.names()]
+
+    def updated(self, **keywords: Any) -> "LogOptions":
+        refuse_unknown(keywords, self.names())
+        groups: dict[str, Any] = {
+            title: group.updated(**{name: keywords[name] for name in group.names() if name in keywords})
+            for title, group in self.groups().items()
+        }
+        return LogOptions(**groups)
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for group in self.groups().values() for name, value in group.given().items()}

@@ -1,0 +1,1 @@
+"""Stage 1: files, URLs and frames become tables whose columns have roles."""

@@ -1,0 +1,1 @@
+"""Stage 2: tables become whole, ordered episodes, and their rows become steps."""
