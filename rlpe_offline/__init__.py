@@ -1,4 +1,4 @@
-"""What each state is worth under the policy that a log followed, and how far to trust that."""
+"""What each state is worth under the policy that was followed, and how far to trust it."""
 
 from rlpe_offline.errors import DataError, RlpeError, SolverError, UsageError
 

@@ -1,5 +1,7 @@
 """Every option, declared once for the CLI, the Python keywords and --config. Imports nothing heavy."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, fields, replace
@@ -95,7 +97,7 @@ class Endings(Group):
     terminal: tuple[Any, ...] = option(
         "Reaching this state ends the episode. Repeatable.", kind.several, "STATE", repeat=True
     )
-    finished: "Column | bool | None" = option(
+    finished: Column | bool | None = option(
         "A column, true or false: whether an episode's last row ended it.", kind.flag_or_column, "COLUMN"
     )
     step_limit: int | None = option("Episodes of this many steps were cut.", kind.whole(1), "N")
@@ -244,7 +246,7 @@ class LogOptions:
     def names(self) -> list[str]:
         return [name for group in self.groups().values() for name in group.names()]
 
-    def updated(self, **keywords: Any) -> "LogOptions":
+    def updated(self, **keywords: Any) -> LogOptions:
         refuse_unknown(keywords, self.names())
         groups: dict[str, Any] = {
             title: group.updated(**{name: keywords[name] for name in group.names() if name in keywords})
