@@ -1,0 +1,5 @@
+"""Sparse solves of x = b + T x, each with a proven bound on its error."""
+
+from rlpe_offline.solver.system import Solution, System
+
+__all__ = ["Solution", "System"]

@@ -1,0 +1,66 @@
+"""Questions about which states lead to which. A stored zero is no edge."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+# Most questions are settled by a few products, sooner than scipy's graph routines can be imported.
+_SWEEPS = 12
+_SMALL = 200
+
+
+def reaching(P: csr_array[np.float64], targets: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The states with a path to a target, the targets included."""
+    found = np.array(targets, dtype=bool)
+    n, count = len(found), np.count_nonzero(found)
+    for sweep in range(n if n <= _SMALL else _SWEEPS):
+        if count in (0, n):
+            return found
+        if n > _SMALL and count * 2 ** (_SWEEPS - sweep) < n:
+            break
+        found |= P @ found.astype(float) > 0
+        before, count = count, np.count_nonzero(found)
+        if count == before:
+            return found
+    return _search_backwards(P, found) if n else found
+
+
+def closed_classes(P: csr_array[np.float64], leaks: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """Number, from 0, the sets of states that reach each other and nothing else, and never leak.
+
+    A state outside any has −1. A state with no edges that does not leak is a class of its own.
+    """
+    classes = np.full(len(leaks), -1, dtype=np.intp)
+    trapped = np.flatnonzero(~reaching(P, leaks))
+    if len(trapped) == 0:
+        return classes
+    from scipy.sparse.csgraph import connected_components
+
+    edges = P[trapped][:, trapped] > 0
+    count, component = connected_components(edges, connection="strong")
+    source, target = (component[ends] for ends in edges.nonzero())
+    closed = np.ones(count, dtype=bool)
+    closed[source[source != target]] = False
+    classes[trapped] = np.where(closed, np.cumsum(closed) - 1, -1)[component]
+    return classes
+
+
+def _search_backwards(P: csr_array[np.float64], targets: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import breadth_first_order
+
+    # One extra state, n, leads to every target, so that one search serves them all.
+    n = len(targets)
+    back = (P > 0).tocsc()
+    indices = np.concatenate([back.indices, np.flatnonzero(targets)], dtype=np.int32)
+    indptr = np.concatenate([back.indptr, [len(indices)]], dtype=np.int32)
+    edges = csr_array((np.ones(len(indices)), indices, indptr), shape=(n + 1, n + 1))
+    found = np.zeros(n + 1, dtype=bool)
+    found[breadth_first_order(edges, n, return_predecessors=False)] = True
+    return found[:n]
