@@ -1,0 +1,180 @@
+"""Turns what the user named (files, globs, folders, archives, pipes, URLs) into local sources."""
+
+import glob
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from rlpe_offline.errors import DataError, UsageError, did_you_mean
+from rlpe_offline.reading import fetching, registry, unpacking
+from rlpe_offline.reading.folders import hive_keys, logs_among
+from rlpe_offline.reading.plugin import Format, Scratch
+from rlpe_offline.reading.secrets import masked, scheme_of
+
+_PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+_UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
+
+
+@dataclass(frozen=True)
+class Source:
+    """One table to read."""
+
+    name: str
+    """As shown to users: the path as given, `archive.zip/member`, or the URL without its secrets."""
+    location: str = field(repr=False)
+    """A local, unpacked file or folder; or a database URL, which may hold a password."""
+    format: Format
+    keys: dict[str, str] = field(default_factory=dict, compare=False)
+    """Columns that the path gives, as in `date=2024-01-01/part.parquet`."""
+
+
+def find_sources(
+    logs: Sequence[str | os.PathLike[str]], format: str | None, scratch: Scratch
+) -> list[Source]:
+    """The sources in the order named, each once. `scratch` makes a folder that the caller removes."""
+    if not logs:
+        raise UsageError("Name a log: a file, a folder, a glob or a URL.")
+    finder = _Finder(registry.format_named(format) if format else None, scratch)
+    named = dict.fromkeys(os.fspath(log) for log in logs)
+    return [source for log in named for source in finder.find(log)]
+
+
+@dataclass(frozen=True)
+class _Item:
+    """A file or folder on its way to becoming sources."""
+
+    name: str
+    path: Path
+    unpacker: unpacking.Unpacker | None = None
+    nesting: int = 0
+
+
+@dataclass
+class _Finder:
+    format: Format | None
+    scratch: Scratch
+    seen: set[object] = field(default_factory=set)
+    met: int = 0
+    """How many sources were met, repeats included."""
+
+    def find(self, log: str) -> Iterator[Source]:
+        met = self.met
+        scheme = scheme_of(log)
+        if scheme and scheme not in fetching.FILE_SCHEMES:
+            yield Source(masked(log), log, self.format or registry.format_named("sql"))
+            return
+        for item in self._items(log):
+            yield from self._visit(item)
+        if self.met == met:
+            raise DataError(f"{masked(log)}: It holds no logs.")
+
+    def _items(self, log: str) -> list[_Item]:
+        if log == "-":
+            with _naming("standard input"):
+                return [_Item("standard input", fetching.spool_stdin(self.scratch()))]
+        if scheme_of(log):
+            with _naming(masked(log)):
+                path, root = fetching.download(log, self.scratch())
+            return [_Item(masked(root or log), path)]
+        expanded = os.path.expanduser(log)  # noqa: PTH111 - Path would rewrite the pattern
+        if os.path.lexists(expanded):
+            return [_Item(log, Path(expanded))]
+        matches = glob.glob(expanded, recursive=True)  # noqa: PTH207 - Path.glob takes no absolute pattern
+        if not matches:
+            raise DataError(_not_found(log, Path(expanded)))
+        return [_Item(match, Path(match)) for match in logs_among(matches, log)]
+
+    def _visit(self, item: _Item) -> Iterator[Source]:
+        with _naming(item.name):
+            status = item.path.stat()
+        identity = (status.st_dev, status.st_ino) if status.st_ino else item.path.resolve()
+        if identity in self.seen:
+            self.met += 1
+            return
+        self.seen.add(identity)
+        if stat.S_ISDIR(status.st_mode):
+            yield from self._folder(item)
+        elif stat.S_ISREG(status.st_mode):
+            yield from self._file(item, status.st_size)
+        else:
+            with _naming(item.name), item.path.open("rb") as pipe:
+                copy = fetching.spool(pipe, self.scratch() / item.path.name)
+            yield from self._visit(replace(item, path=copy))
+
+    def _folder(self, item: _Item) -> Iterator[Source]:
+        format = self.format or registry.format_of_folder(str(item.path))
+        if format and (not self.format or registry.format_of_folder(str(item.path)) == format):
+            yield self._source(item, format)
+            # A glob such as `**` also matches what is inside.
+            self.seen.update((s.st_dev, s.st_ino) for s in map(Path.stat, item.path.rglob("*")))
+            return
+        with _naming(item.name):
+            entries = [entry.name for entry in item.path.iterdir()]
+        prefix = item.name.rstrip("/\\")
+        for entry in logs_among(entries, item.name):
+            yield from self._visit(_Item(f"{prefix}/{entry}", item.path / entry, item.unpacker, item.nesting))
+
+    def _file(self, item: _Item, size: int) -> Iterator[Source]:
+        with _naming(item.name):
+            with item.path.open("rb", buffering=0) as file:
+                head = file.read(unpacking.HEAD_SIZE)
+            packing = unpacking.packing_of(head)
+            if packing is None or self._is_a_format_itself(item.path, packing):
+                format = self.format or _format_of(item.path, head)
+            else:
+                format, item = None, self._unpack(item, packing, size)
+        yield from [self._source(item, format)] if format else self._visit(item)
+
+    def _is_a_format_itself(self, path: Path, packing: str) -> bool:
+        """Workbooks and npz files are zip archives too."""
+        if packing != "zip" or path.suffix.lower() == ".zip":
+            return False
+        return registry.format_of_file(str(path), path.suffix.lower()) is not None
+
+    def _unpack(self, item: _Item, packing: str, size: int) -> _Item:
+        if item.nesting >= unpacking.MAX_NESTING:
+            raise DataError(f"It is packed more than {unpacking.MAX_NESTING} times over. Unpack it first.")
+        unpacker = item.unpacker or unpacking.Unpacker(size)
+        return _Item(
+            item.name, unpacker.unpack(item.path, packing, self.scratch()), unpacker, item.nesting + 1
+        )
+
+    def _source(self, item: _Item, format: Format) -> Source:
+        self.met += 1
+        return Source(item.name, str(item.path), format, hive_keys(item.name))
+
+
+def _format_of(path: Path, head: bytes) -> Format:
+    if format := registry.format_of_file(str(path), path.suffix.lower()):
+        return format
+    if head.startswith(_PICKLE_STARTS):
+        raise DataError(
+            "It is a pickle, and loading one runs whatever code it holds. If you trust it, load it in "
+            "Python and pass the frame, or save its arrays with numpy.savez."
+        )
+    if b"\x00" in head and not head.startswith(_UTF16_MARKS):
+        raise DataError(
+            "It is in no format that is known here. See `rlpe formats`, and name one with --format."
+        )
+    return registry.plain_text_format()
+
+
+def _not_found(log: str, path: Path) -> str:
+    if set(log) & set("*?"):
+        return f"{log}: No file matches this pattern."
+    siblings = glob.glob("*", root_dir=path.parent)  # noqa: PTH207 - it passes over unreadable folders
+    return f"{log}: There is no such file or folder.{did_you_mean(path.name, siblings)}"
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as failure:
+        raise DataError(f"{name}: Could not read it: {failure.strerror or failure}.") from failure
+    except DataError as failure:
+        failure.args = (f"{name}: {failure}",)
+        raise
