@@ -1,0 +1,71 @@
+"""Smoothing: each pair gives up a little of its mass to one hub, which pools the whole log."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rlpe_offline.model.logged import Floats, Logged, ratio, totals
+from rlpe_offline.model.loops import Loops, hub_pairs
+from rlpe_offline.model.moves import Moves
+
+
+@dataclass(frozen=True, eq=False)
+class Hub:
+    """T(·|s,a) = (1 − weight) × logged + weight × hub. The hub also stands in for unseen states."""
+
+    logged: Logged
+    weight: Floats  # of the hub, for each pair
+    pool: Floats  # each pair's share in the hub
+    landing: Floats  # the chance that the hub's step goes on to each state
+    reward: float  # of the hub's step
+
+    @cached_property
+    def row_shares(self) -> Floats:
+        return self.logged.to_rows(self.pool) * self.logged.share
+
+    @cached_property
+    def outcomes(self) -> tuple[Floats, Floats]:
+        """The hub's chance of each of `Logged.outcome`, and its reward for it."""
+        logged = self.logged
+        chance = totals(logged.outcome, self.row_shares, 2 * logged.size)
+        return chance, ratio(
+            totals(logged.outcome, self.row_shares * logged.rows.reward, len(chance)), chance
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _EvenHub(Hub):
+    chance: Floats
+    rewards: Floats
+
+    @cached_property
+    def outcomes(self) -> tuple[Floats, Floats]:
+        return self.chance, self.rewards
+
+
+def pooled_hub(logged: Logged, moves: Moves, loops: Loops, beta: float) -> Hub:
+    """The hub is made of exactly the mass that it takes, so expected visits stay as logged."""
+    usable, n = hub_pairs(logged, moves, loops), logged.n[logged.pair_state]
+    weight = np.where(usable, np.maximum(beta / (n + beta), loops.leak[logged.pair_state]), 0.0)
+    pool = logged.pair_mass * (weight if beta else usable / n)
+    pool /= pool.sum() or 1.0
+    return Hub(logged, weight, pool, moves.arrivals(pool), float(pool @ logged.pair_reward))
+
+
+def laplace_hub(pooled: Hub, moves: Moves, loops: Loops, alpha: float) -> Hub:
+    """Add `alpha` to the count of every state as a successor, and of every ending that was logged."""
+    logged = pooled.logged
+    if not pooled.pool.any():
+        return pooled
+    seen, rewards = pooled.outcomes
+    possible = np.concatenate([~(loops.endless | logged.only_an_ending), seen[logged.size :] > 0])
+    possible[logged.somewhere] = False
+    added = alpha * possible.sum()
+    weight = np.where(hub_pairs(logged, moves, loops), added / (logged.pair_n + added), 0.0)
+    chance, rewards = possible / possible.sum(), np.where(seen > 0, rewards, pooled.reward)
+    return _EvenHub(
+        logged, weight, pooled.pool, chance[: logged.size], float(chance @ rewards), chance, rewards
+    )

@@ -1,0 +1,114 @@
+"""Loops that never end, which matter when nothing is discounted.
+
+They are found on the logged graph, before smoothing, which would hide them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array, diags_array
+
+from rlpe_offline.model.logged import Codes, Flags, Floats, Logged, Matrix, ratio, too_few, totals
+from rlpe_offline.model.moves import Moves
+from rlpe_offline.model.policy import Policy
+from rlpe_offline.options import ModelOptions
+from rlpe_offline.solver import System
+from rlpe_offline.solver.graph import closed_classes, reaching
+
+
+@dataclass(frozen=True, eq=False)
+class Loops:
+    settled: Flags  # states whose value needs no solve
+    value: Floats  # 0 in a loop that pays nothing; ±inf or NaN for one that pays, and whatever reaches it
+    leak: Floats  # the chance per step of leaving a loop that was logged too briefly to believe
+
+    @classmethod
+    def none(cls, size: int) -> Loops:
+        return cls(np.zeros(size, bool), np.zeros(size), np.zeros(size))
+
+    @property
+    def endless(self) -> Flags:
+        return ~np.isfinite(self.value)
+
+
+def find_loops(logged: Logged, moves: Moves, policy: Policy, P: Matrix, options: ModelOptions) -> Loops:
+    """`P` is the policy's unsmoothed matrix."""
+    if options.gamma < 1 or options.horizon is not None:
+        return Loops.none(logged.size)
+    ends = (logged.by_state(policy.mix * logged.pair_ends) > 0) | logged.terminal
+    reward = logged.by_state(policy.mix * logged.pair_reward)
+    classes = closed_classes(P, ends | logged.unseen)
+    leak = _leaks(logged, policy, classes, options)
+    loops = _settle(P, reward, np.where(leak > 0, -1, classes), leak)
+
+    # The hub fills the holes. If it finds no ending either, it closes one more loop.
+    pool = hub_pairs(logged, moves, loops) * ratio(logged.pair_mass, logged.n[logged.pair_state])
+    exits = (logged.terminal | loops.settled).astype(float)
+    if not pool.any() or pool @ logged.pair_ends > 0 or pool @ moves.expected(exits) > 0:
+        return loops
+    reward[logged.somewhere] = pool @ logged.pair_reward / pool.sum()
+    P = csr_array(P + _through_hub(logged, moves.arrivals(pool / pool.sum())))
+    return _settle(P, reward, closed_classes(P, ends), np.zeros(logged.size))
+
+
+def hub_pairs(logged: Logged, moves: Moves, loops: Loops) -> Flags:
+    """The pairs that the hub pools: not a terminal's or a loop's, nor any that lead to an endless state."""
+    usable: Flags = ~(logged.terminal | loops.settled)[logged.pair_state]
+    if loops.endless.any():
+        usable &= moves.expected(loops.endless.astype(float)) == 0
+    return usable
+
+
+def _leaks(logged: Logged, policy: Policy, classes: Codes, options: ModelOptions) -> Floats:
+    """Short logs make false loops. If episodes do end, a loop with a starved member is taken to leak."""
+    member = classes >= 0
+    if (
+        options.smoothing != "auto"
+        or not member.any()
+        or not (logged.pair_ends.any() or logged.terminal.any())
+    ):
+        return np.zeros(logged.size)
+    n = ratio(1.0, logged.by_state(policy.mix**2 / logged.pair_n))  # of the pairs that the policy takes
+    doubted = np.isin(classes, classes[member & too_few(n, options.min_count)])
+    return np.where(doubted, 1 / (n + 1), 0.0)
+
+
+def _through_hub(logged: Logged, landing: Floats) -> Matrix:
+    """Every unseen state leads somewhere, and from there the hub's step is taken."""
+    holes, lands = np.flatnonzero(logged.unseen[:-1]), np.flatnonzero(landing)
+    source = np.concatenate([holes, np.full(len(lands), logged.somewhere)])
+    target = np.concatenate([np.full(len(holes), logged.somewhere), lands])
+    chance = np.concatenate([np.ones(len(holes)), landing[lands]])
+    return csr_array((chance, (source, target)), shape=(logged.size, logged.size))
+
+
+def _settle(P: Matrix, reward: Floats, classes: Codes, leak: Floats) -> Loops:
+    member = classes >= 0
+    value = np.zeros(len(classes))
+    if member.any():
+        value[member] = _class_totals(P, reward, classes)[classes[member]]
+        value = without_bound(*(reaching(P, ~(sign * value <= 0)) for sign in (1, -1)))
+    return Loops(member | (value != 0), value, leak * (value == 0))
+
+
+def without_bound(rises: Flags, falls: Flags) -> Floats:
+    return np.select([rises & falls, rises, falls], [np.nan, np.inf, -np.inf], 0.0)
+
+
+def _class_totals(P: Matrix, reward: Floats, classes: Codes) -> Floats:
+    """What each class pays for ever: 0, ±inf by the sign of its mean reward, or NaN if that is 0."""
+    members, count = np.flatnonzero(classes >= 0), classes.max() + 1
+    gains, losses = (totals(classes[members], sign * reward[members] > 0, count) > 0 for sign in (1, -1))
+    total = without_bound(gains, losses)
+    mixed = members[np.isnan(total[classes[members]])]
+    if len(mixed):
+        # The mean reward has the sign of a round trip from any one member back to itself.
+        names, home = np.unique(classes[mixed], return_index=True)
+        away = np.ones(len(mixed))
+        away[home] = 0
+        trip = System(csr_array(P[mixed][:, mixed] @ diags_array(away))).solve(reward[mixed])
+        noise = trip.error_bound + 1e-12 * np.abs(reward[mixed]).max()
+        total[names] = without_bound(trip.x[home] >= -noise, trip.x[home] <= noise)
+    return total

@@ -1,0 +1,121 @@
+"""A result's folder: what is in it, and writing it."""
+
+from __future__ import annotations
+
+import io
+import json
+import math
+import os
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from rlpe_offline import atomic
+from rlpe_offline.errors import DataError
+from rlpe_offline.model.policy_table import SCHEMA
+from rlpe_offline.model.summary import POLICY_FILE
+
+if TYPE_CHECKING:
+    from rlpe_offline.model.result import Result
+
+FORMAT, VERSION = "rlpe-result", 1
+SUMMARY_FILE, STATES_FILE, ACTIONS_FILE = "summary.json", "model-states.parquet", "model-actions.parquet"
+TABLES = ("values", "transitions", "rewards", "coverage")
+FILES = (*(f"{table}.parquet" for table in TABLES), STATES_FILE, ACTIONS_FILE, POLICY_FILE)
+
+
+def strict_json(data: Any) -> str:
+    """JSON that any parser takes: infinities and NaN become the strings "inf", "-inf" and "nan"."""
+
+    def strict(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: strict(value) for key, value in item.items()}
+        if isinstance(item, list | tuple):
+            return [strict(value) for value in item]
+        return str(item) if isinstance(item, float) and not math.isfinite(item) else item
+
+    return json.dumps(strict(data), indent=2, allow_nan=False, default=str)
+
+
+def save_result(result: Result, folder: Path) -> Path:
+    check_destination(folder, _inputs(result.summary))
+    counts, policy = result.model.counts, result.estimate.policy.table
+    frames = [getattr(result, table) for table in TABLES]
+    frames += [
+        counts.states,
+        counts.actions.to_frame("action"),
+        SCHEMA.to_frame() if policy is None else policy,
+    ]
+    files = {name: _parquet(frame) for name, frame in zip(FILES, frames, strict=True)}
+    record = {
+        "format": FORMAT,
+        "version": VERSION,
+        "crc32": {name: zlib.crc32(content) for name, content in files.items()},
+        "effective_episodes": counts.effective_episodes,
+        "account_keys": list(counts.account),
+        "log_notes": len(counts.account.get("notes", ())),
+    }
+    atomic.write_files(
+        folder, files | {SUMMARY_FILE: f"{strict_json(result.summary | {'saved': record})}\n".encode()}
+    )
+    return folder
+
+
+def _parquet(frame: pl.DataFrame) -> bytes:
+    buffer = io.BytesIO()
+    frame.write_parquet(buffer, compression="snappy", statistics=False)
+    return buffer.getvalue()
+
+
+def _inputs(summary: dict[str, Any]) -> list[str]:
+    return [source for source in summary.get("sources", ()) if isinstance(source, str)]
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    """summary.json as it was written, if it is ours and of a version that we know."""
+    path = atomic.current(folder, SUMMARY_FILE)
+    try:
+        summary: dict[str, Any] = json.loads(path.read_bytes())
+        ours, newer = summary["saved"]["format"] == FORMAT, summary["saved"]["version"] > VERSION
+    except OSError as error:
+        raise DataError(
+            f"{folder} holds no saved result: cannot read {SUMMARY_FILE} ({error.strerror}). "
+            "Name a folder that `rlpe evaluate --out` wrote."
+        ) from None
+    except (ValueError, KeyError, TypeError):
+        ours = newer = False
+    if not ours:
+        raise DataError(
+            f"{path} is damaged, or is not from rlpe. Run `rlpe evaluate` with --out in a new folder."
+        )
+    if newer:
+        raise DataError(
+            f"{folder} holds a result of format version {summary['saved']['version']}, and this rlpe knows "
+            f"version {VERSION}. Upgrade rlpe-offline."
+        )
+    return summary
+
+
+def check_destination(folder: str | os.PathLike[str], inputs: Iterable[str | os.PathLike[str]] = ()) -> None:
+    """Refuse a folder where saving would fail, or would replace an input or a file that is not ours."""
+    folder = Path(folder)
+    atomic.check_folder(folder)
+    present = [name for name in (SUMMARY_FILE, *FILES) if os.path.lexists(atomic.current(folder, name))]
+    if not present:
+        return
+    written = read_summary(folder)["saved"].get("crc32", {}) if SUMMARY_FILE in present else {}
+    read = {os.path.realpath(path) for path in inputs}
+    for name in present:
+        path = atomic.current(folder, name)
+        if os.path.realpath(path) in read:
+            raise DataError(f"Saving would replace the input {path}. Choose another folder for --out.")
+        if name != SUMMARY_FILE and not (
+            path.is_file() and zlib.crc32(atomic.read(path)) == written.get(name)
+        ):
+            raise DataError(
+                f"Saving would replace {path}, which is not as rlpe wrote it. "
+                "Move it away, or choose another folder for --out."
+            )

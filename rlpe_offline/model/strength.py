@@ -1,0 +1,71 @@
+"""How hard to smooth: β, the number of steps that the hub is worth in each state, taken from the data."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from rlpe_offline.model.logged import Flags, Floats, Logged, ratio, totals
+
+_MOST = 1000.0
+_SAMPLE = 50_000  # rows are plenty to fit one number
+
+
+def choose_beta(logged: Logged, usable: Flags, y: Floats) -> float:
+    """The weaker of what the transitions and the values ask for, and never quite 0.
+
+    `usable` marks the pairs that take part, and `y` is each row's unsmoothed return.
+    """
+    least = 0.01 * _episodes(logged) / logged.n.sum()
+    scale = usable * ratio(logged.n, logged.mass)[logged.pair_state]  # turns mass into effective steps
+    most = min(_by_variance(logged, scale, y), _MOST)
+    return float(least if most <= least else _by_likelihood(logged, scale, least, most))
+
+
+def _episodes(logged: Logged) -> float:
+    if logged.counts.effective_episodes:
+        return logged.counts.effective_episodes
+    n = logged.by_pair(logged.share * logged.rows.ends) @ logged.pair_n
+    return max(float(n), 1.0)
+
+
+def _by_variance(logged: Logged, scale: Floats, y: Floats) -> float:
+    """The variance of y within states over that between them, as in a one-way analysis of variance."""
+    n = logged.by_state(scale * logged.pair_mass)
+    total, states = n.sum(), np.count_nonzero(n)
+    if states < 2 or total - states < 1e-6:
+        return math.inf
+    mean = ratio(logged.by_state(scale * logged.by_pair(logged.rows.mass * y)), n)
+    gap = y - logged.to_rows(mean[logged.pair_state])
+    within = scale @ logged.by_pair(logged.rows.mass * gap**2 + logged.rows.spread) / (total - states)
+    between = (n @ (mean - n @ mean / total) ** 2 - (states - 1) * within) / (total - n @ n / total)
+    return float(within / between) if between > 0 else math.inf
+
+
+def _by_likelihood(logged: Logged, scale: Floats, low: float, high: float) -> float:
+    """The β from `low` to `high` that best predicts each step's successor from all the other steps."""
+    rows = logged.rows
+    successor = np.where(rows.ends, logged.size, rows.next_state)
+    arrivals = totals(successor, rows.mass * logged.to_rows(scale), logged.size + 1)
+    at = np.arange(0, len(successor), 1 + len(successor) // _SAMPLE)
+    pair = np.searchsorted(logged.offsets, at, side="right") - 1
+    keep = (scale[pair] > 0) & (logged.pair_n[pair] > 1.5) & (arrivals[successor[at]] > 1.5)
+    at, pair = at[keep], pair[keep]
+    if not len(at):
+        return high
+    count, one = rows.mass[at] * scale[pair], rows.mass2[at] / rows.mass[at]
+    others = logged.n[logged.pair_state[pair]] - 1
+    own = others * ratio((rows.mass[at] - one).clip(0), logged.pair_mass[pair] - one)
+    own /= (arrivals[successor[at]] - 1) / (arrivals.sum() - 1)
+
+    def rising(beta: float) -> bool:
+        # The slope of Σ count × log((own + β) / (others + β)).
+        return bool(count @ (1 / (own + beta) - 1 / (others + beta)) > -1e-12)
+
+    if rising(high):
+        return high
+    while high > 1.01 * low:
+        middle = math.sqrt(low * high)
+        low, high = (middle, high) if rising(middle) else (low, middle)
+    return low

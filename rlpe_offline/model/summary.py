@@ -1,0 +1,143 @@
+"""A result in a few plain numbers and sentences."""
+
+from __future__ import annotations
+
+import copy
+import math
+import os
+from typing import Any
+
+import numpy as np
+
+from rlpe_offline.model.coverage import MOST_UNSEEN_PAIRS, pair_statuses, traffic, unseen_pair_count
+from rlpe_offline.model.estimate import Estimate
+from rlpe_offline.model.intervals import Uncertainty
+from rlpe_offline.model.logged import Flags
+from rlpe_offline.model.tables import STATUSES, state_statuses
+from rlpe_offline.reading.labels import as_typed
+
+POLICY_FILE = "model-policy.parquet"
+
+
+def summarise(estimate: Estimate, uncertainty: Uncertainty | None) -> dict[str, Any]:
+    logged, options = estimate.logged, estimate.options
+    low, high = (uncertainty and uncertainty.start_interval) or (None, None)
+    statuses = np.bincount(state_statuses(estimate)[:-1], minlength=len(STATUSES))
+    account = copy.deepcopy(logged.counts.account)
+    summary = {
+        "start_value": estimate.start_value,
+        "start_low": low,
+        "start_high": high,
+        "confidence": options.confidence,
+        "gamma": options.gamma,
+        "horizon": options.horizon,
+        "steps": int(logged.counts.steps["n"].sum()),
+        "episodes": logged.counts.episodes,
+        "states": logged.size - 1,
+        "actions": logged.counts.actions.count(),
+        **dict(zip(STATUSES, statuses.tolist(), strict=True)),
+        **_coverage(estimate),
+        "beta": estimate.beta,
+        "error_bound": max(estimate.chain.error_bound, estimate.plain.error_bound),
+        **_still_needed(estimate, uncertainty),
+        "notes": [*account.get("notes", ()), *estimate.policy.notes, *_notes(estimate, uncertainty)],
+        "model_options": _model_options(estimate),
+    }
+    return summary | {name: value for name, value in account.items() if name not in summary}
+
+
+def _coverage(estimate: Estimate) -> dict[str, Any]:
+    logged, policy, share = estimate.logged, estimate.policy, traffic(estimate)
+    starved_pairs = pair_statuses(estimate) == STATUSES.index("starved")
+    return {
+        "pairs": len(logged.pair_state),
+        "starved_pairs": int(starved_pairs.sum()),
+        "unseen_pairs": unseen_pair_count(estimate),
+        "starved_traffic": float(share[state_statuses(estimate) == STATUSES.index("starved")].sum()),
+        "unseen_traffic": float(share[logged.unseen].sum()),
+        "starved_pair_traffic": float(share @ logged.by_state(policy.chance * starved_pairs)),
+        "unseen_pair_traffic": float(share @ policy.missing),
+    }
+
+
+def _still_needed(estimate: Estimate, uncertainty: Uncertainty | None) -> dict[str, int | None]:
+    """How much more of the same log would bring the start value's interval to --target-width."""
+    counts, growth = estimate.logged.counts, _growth(estimate, uncertainty)
+    sizes = {"more_episodes": counts.episodes, "more_steps": int(counts.steps["n"].sum())}
+    return {
+        name: None if growth is None or size is None else math.ceil(size * growth)
+        for name, size in sizes.items()
+    }
+
+
+def _growth(estimate: Estimate, uncertainty: Uncertainty | None) -> float | None:
+    target = estimate.options.target_width
+    if target is None or uncertainty is None or uncertainty.start_interval is None:
+        return None
+    low, high = uncertainty.start_interval
+    if high - low <= target:
+        return 0.0
+    # The width shrinks with the root of the log's size, except for actions that the log never takes.
+    lasting = float(uncertainty.influence.missing.sum())
+    half = uncertainty.influence.half_width(estimate.options.confidence)
+    return (
+        max(0.0, min((half - lasting) / (target / 2 - lasting), 1e9) ** 2 - 1)
+        if lasting < target / 2
+        else None
+    )
+
+
+def _notes(estimate: Estimate, uncertainty: Uncertainty | None) -> list[str]:
+    logged, options, loops = estimate.logged, estimate.options, estimate.loops
+
+    def named(states: Flags) -> str:
+        codes = np.flatnonzero(states)
+        busiest = logged.counts.states["state"][int(codes[logged.n[codes].argmax()])]
+        return f"{len(codes):,} states, such as {busiest!r}" if len(codes) > 1 else f"state {busiest!r}"
+
+    notes = []
+    shown, (low, high) = ~logged.unseen, options.value_range or (-math.inf, math.inf)
+    if (endless := loops.endless & shown).any():
+        notes.append(
+            f"The return has no finite total from {named(endless)}: the log leads into a loop that pays and "
+            "never ends. Discount with --gamma 0.99, or count a fixed number of steps with --horizon."
+        )
+    if loops.leak.any():
+        notes.append(
+            f"The log never leaves a loop through {named(loops.leak > 0)}, but has too few steps there to "
+            "be sure, so the loop is taken to end in time. If it is real, use --gamma or --horizon."
+        )
+    slack = estimate.chain.error_bound + 1e-9
+    if (
+        outside := shown
+        & ~loops.endless
+        & ((estimate.values < low - slack) | (estimate.values > high + slack))
+    ).any():
+        notes.append(f"The value lies outside --value-range for {named(outside)}. Check the range.")
+    if estimate.policy.uniform and unseen_pair_count(estimate) > MOST_UNSEEN_PAIRS:
+        notes.append(
+            f"The coverage table lists about {MOST_UNSEEN_PAIRS:,} of the pairs that the log lacks, those "
+            "of the most visited states. The values and this summary account for all of them."
+        )
+    if options.target_width is not None and _growth(estimate, uncertainty) is None:
+        notes.append(
+            "More of the same log will not reach --target-width: log the actions that it lacks."
+            if uncertainty and uncertainty.start_interval
+            else "--target-width needs a start value with an interval, and there is none."
+        )
+    return notes
+
+
+def _model_options(estimate: Estimate) -> dict[str, Any]:
+    """As plain JSON. A policy that came from Python goes by the name of the file that it is saved in."""
+    options = estimate.options
+    plain = {name: getattr(options, name) for name in options.names()}
+    if options.start is not None:
+        plain["start"] = as_typed([options.start])[0]
+    if options.value_range is not None:
+        plain["value_range"] = list(options.value_range)
+    if options.policy is not None:
+        plain["policy"] = (
+            os.fspath(options.policy) if isinstance(options.policy, str | os.PathLike) else POLICY_FILE
+        )
+    return plain

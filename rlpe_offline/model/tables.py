@@ -1,0 +1,104 @@
+"""The tables of values, transitions and rewards, with labels in place of codes."""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+
+from rlpe_offline.model.estimate import Estimate
+from rlpe_offline.model.exposure import exposure
+from rlpe_offline.model.logged import Codes, Flags, Floats, Logged, ratio
+
+STATUSES = ("ok", "starved", "unseen", "terminal", "endless")
+
+
+def status_codes(starved: Flags, unseen: Flags, terminal: Flags, endless: Flags) -> Codes:
+    """Positions in STATUSES."""
+    return np.select([terminal, unseen, endless, starved], [3, 2, 4, 1], 0)
+
+
+def state_statuses(estimate: Estimate) -> Codes:
+    logged = estimate.logged
+    starved = logged.starved(estimate.options.min_count)
+    return status_codes(starved, logged.unseen, logged.terminal, estimate.loops.endless)
+
+
+def status_column(codes: Codes) -> pl.Series:
+    return pl.Series("status", STATUSES).gather(codes)
+
+
+def column(name: str, numbers: Floats, unknown: Flags | None = None) -> pl.Series:
+    series = pl.Series(name, numbers + 0.0)  # no negative zero
+    return series if unknown is None or not unknown.any() else series.scatter(np.flatnonzero(unknown), None)
+
+
+def values_table(estimate: Estimate, intervals: tuple[Floats, Floats] | None) -> pl.DataFrame:
+    logged, states = estimate.logged, estimate.logged.counts.states
+    no_interval = logged.unseen | estimate.loops.endless | (intervals is None)
+    low, high = intervals or (estimate.values, estimate.values)
+    results = pl.DataFrame(
+        [
+            column("value", estimate.values, logged.unseen),
+            column("value_raw", estimate.raw_values, logged.unseen),
+            column("low", low, no_interval),
+            column("high", high, no_interval),
+            logged.shown(logged.n),
+            status_column(state_statuses(estimate)),
+            column("exposure", exposure(estimate)),
+            column("visits", estimate.visits),
+        ]
+    ).head(states.height)
+    taken = {*results.columns, *states.columns}
+    parts = [
+        states[part].alias(_free_name(part, taken) if part in results else part)
+        for part in logged.counts.parts
+    ]
+    return pl.DataFrame([states["state"], *parts, *results])
+
+
+def _free_name(part: str, taken: set[str]) -> str:
+    """A part that is named like a result becomes state_value, state_status and so on."""
+    return _free_name(f"state_{part}", taken) if part in taken else part
+
+
+def row_labels(logged: Logged) -> pl.DataFrame:
+    """The columns that the transitions and the rewards have in common."""
+    steps, labels = logged.steps, logged.counts.states["state"]
+    rows = logged.rows
+    return pl.DataFrame(
+        {
+            "state": labels.gather(steps["state"]),
+            "action": logged.counts.actions.gather(steps["action"]),
+            "next_state": labels.gather(steps["next_state"]),
+            "ends": steps["ends"],
+            "n": rows.mass**2 / rows.mass2 if logged.weighted else steps["n"],
+        }
+    )
+
+
+def smoothed_rows(estimate: Estimate) -> tuple[Floats, Floats]:
+    """Each row's smoothed probability, and the part of it that comes from the hub."""
+    logged, hub = estimate.logged, estimate.chain.hub
+    weight = logged.to_rows(hub.weight)
+    lent = weight * hub.outcomes[0][logged.outcome]
+    return (1 - weight) * logged.share + lent, lent
+
+
+def transitions_table(logged: Logged, labels: pl.DataFrame, p: Floats) -> pl.DataFrame:
+    return labels.hstack([pl.Series("p_raw", logged.share), pl.Series("p", p)])
+
+
+def rewards_table(estimate: Estimate, labels: pl.DataFrame, p: Floats, lent: Floats) -> pl.DataFrame:
+    logged, rows = estimate.logged, estimate.logged.rows
+    pooled = estimate.chain.hub.outcomes[1][logged.outcome]
+    deviation = np.sqrt(ratio(rows.spread, rows.mass - rows.mass2 / rows.mass))
+    table = labels.hstack(
+        [
+            pl.Series("reward_raw", rows.reward),
+            pl.Series("reward", rows.reward + lent / p * (pooled - rows.reward)),
+            pl.select(reward_sd=pl.when(logged.steps["n"] > 1).then(pl.Series(deviation))).to_series(),
+        ]
+    )
+    if logged.weighted:
+        return table.hstack(logged.steps.select(steps="n", weight="mass", weight_squared="mass2"))
+    return table
