@@ -1,10 +1,11 @@
-"""The equations x = b + T x, with T = P + outer(jump, landing), and what a residual proves about them."""
+"""The equations x = b + T x, with T = P + outer(jump, landing), and the terms that the methods share."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,21 +14,25 @@ if TYPE_CHECKING:
     from scipy.sparse import csc_array, csr_array
 
 Floats: TypeAlias = NDArray[np.float64]
-Matrix: TypeAlias = "csr_array[np.float64] | csc_array[np.float64]"
+Indices: TypeAlias = NDArray[np.int32]
+Rows: TypeAlias = "csr_array[np.float64]"
 
 ROUNDOFF = 2.0**-53
 
 
 @dataclass(frozen=True)
 class Equations:
-    """Vectors are the columns of (n, k) arrays. So are `jump` and `landing`, with k = 1."""
+    """Vectors are the columns of (n, k) arrays. So are the hub's `jump` and `landing`, with k = 1."""
 
-    P: Matrix
+    P: csr_array[np.float64] | csc_array[np.float64]
     hub: tuple[Floats, Floats] | None = None
 
     @cached_property
-    def transposed(self) -> Equations:
+    def _transposed(self) -> Equations:
         return Equations(self.P.T, None if self.hub is None else (self.hub[1], self.hub[0]))
+
+    def facing(self, transposed: bool) -> Equations:
+        return self._transposed if transposed else self
 
     def step(self, x: Floats) -> Floats:
         """T x."""
@@ -42,29 +47,48 @@ class Equations:
         moved = self.step(x)
         return np.subtract(x, moved, out=moved)
 
-    def residual(self, b: Floats, x: Floats) -> Floats:
-        """b − (I − T) x, summed in an order whose rounding `rounding` can bound."""
-        residual: Floats = self.P @ x
-        if self.hub is not None:
-            jump, landing = self.hub
-            residual += jump * _sum_by_halves(landing * x)
-        residual -= x
-        residual += b
-        return residual
-
     @cached_property
-    def rounding(self) -> Floats:
-        """Rounding moves a row of the residual by at most this × T|x|, plus a few roundoffs of itself and b.
+    def staying(self) -> Floats:
+        """The row sums of T: each state's discounted chance that the episode goes on."""
+        return self.step(np.ones((self.P.shape[0], 1)))
 
-        A sum of m products is off by at most m roundoffs of the sum of their sizes. Two more allow for the
-        additions that follow, and for probabilities that were themselves rounded.
-        """
-        n = self.P.shape[0]
-        by_rows = self.P.format == "csr"
-        terms = np.diff(self.P.indptr) if by_rows else np.bincount(self.P.indices, minlength=n)
-        if self.hub is not None:
-            terms = np.maximum(terms, n.bit_length() + 2)
-        return (terms[:, None] + 2.0) * (1.01 * ROUNDOFF)
+
+@dataclass(frozen=True)
+class Goal:
+    """An iteration may stop once max|residual| ≤ absolute + relative × max|x|."""
+
+    absolute: float = 0.0
+    relative: float = 0.0
+
+    def met(self, residual: float, size: float) -> bool:
+        return residual <= self.absolute + max(self.relative, ROUNDOFF) * size
+
+
+class Stalled(Exception):
+    """A method is getting nowhere. It never leaves this package."""
+
+
+class Method(Protocol):
+    """An approximate solver for fixed equations. Nothing that it returns is trusted."""
+
+    def solve(self, b: Floats, goal: Goal, transposed: bool) -> Floats: ...
+
+
+class FirstThatWorks:
+    """Sets up each method only when the one before it has stalled, and then stays with it."""
+
+    def __init__(self, methods: Iterator[Method]) -> None:
+        self._methods = methods
+        self._current: Method | None = None
+
+    def solve(self, b: Floats, goal: Goal, transposed: bool) -> Floats:
+        while method := self._current or next(self._methods, None):
+            self._current = method
+            try:
+                return method.solve(b, goal, transposed)
+            except Stalled:
+                self._current = method = None  # frees its memory before the next is set up
+        raise Stalled
 
 
 def dots(a: Floats, b: Floats) -> Floats:
@@ -73,17 +97,18 @@ def dots(a: Floats, b: Floats) -> Floats:
     return products
 
 
-def largest(x: Floats) -> Floats:
-    """The largest size in each column."""
-    sizes: Floats = np.abs(x).max(axis=0)
-    return sizes
-
-
-def _sum_by_halves(terms: Floats) -> Floats:
-    """Column sums, in which no term takes part in more than log2(n) + 1 additions. Overwrites `terms`."""
+def fold(combine: np.ufunc, terms: Floats) -> Floats:
+    """Reduce each column by halves, in place: no term takes part in more than log2(n) + 1 operations."""
     n = len(terms)
     while n > 1:
         half = n // 2
-        terms[:half] += terms[n - half : n]
+        combine(terms[:half], terms[n - half : n], out=terms[:half])
         n -= half
-    return terms[:1]
+    return terms[0].copy()  # type: ignore[no-any-return]
+
+
+def largest(x: Floats) -> Floats:
+    """The largest size in each column."""
+    sizes = np.abs(x)
+    # numpy is slow to reduce the columns of a tall, narrow array.
+    return fold(np.maximum, sizes) if x.shape[1] > 1 and len(x) > 500 else sizes.max(axis=0)

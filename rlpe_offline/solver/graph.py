@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+from rlpe_offline.solver.equations import Indices, Rows
 
 # Most questions are settled by a few products, sooner than scipy's graph routines can be imported.
 _SWEEPS = 12
 _SMALL = 200
 
 
-def reaching(P: csr_array[np.float64], targets: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def reaching(P: Rows, targets: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """The states with a path to a target, the targets included."""
     found = np.array(targets, dtype=bool)
     n, count = len(found), np.count_nonzero(found)
@@ -28,10 +25,12 @@ def reaching(P: csr_array[np.float64], targets: NDArray[np.bool_]) -> NDArray[np
         before, count = count, np.count_nonzero(found)
         if count == before:
             return found
-    return _search_backwards(P, found) if n else found
+    if count:
+        found[breadth_first((P > 0).T.tocsr().astype(float), np.flatnonzero(found))] = True
+    return found
 
 
-def closed_classes(P: csr_array[np.float64], leaks: NDArray[np.bool_]) -> NDArray[np.intp]:
+def closed_classes(P: Rows, leaks: NDArray[np.bool_]) -> NDArray[np.intp]:
     """Number, from 0, the sets of states that reach each other and nothing else, and never leak.
 
     A state outside any has −1. A state with no edges that does not leak is a class of its own.
@@ -43,6 +42,7 @@ def closed_classes(P: csr_array[np.float64], leaks: NDArray[np.bool_]) -> NDArra
     from scipy.sparse.csgraph import connected_components
 
     edges = P[trapped][:, trapped] > 0
+    edges.sum_duplicates()
     count, component = connected_components(edges, connection="strong")
     source, target = (component[ends] for ends in edges.nonzero())
     closed = np.ones(count, dtype=bool)
@@ -51,16 +51,16 @@ def closed_classes(P: csr_array[np.float64], leaks: NDArray[np.bool_]) -> NDArra
     return classes
 
 
-def _search_backwards(P: csr_array[np.float64], targets: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def breadth_first(P: Rows, starts: NDArray[np.integer]) -> Indices:
+    """The states that the stored entries lead to from any of `starts`, nearest first."""
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import breadth_first_order
 
-    # One extra state, n, leads to every target, so that one search serves them all.
-    n = len(targets)
-    back = (P > 0).tocsc()
-    indices = np.concatenate([back.indices, np.flatnonzero(targets)], dtype=np.int32)
-    indptr = np.concatenate([back.indptr, [len(indices)]], dtype=np.int32)
+    if len(starts) == 1:
+        return breadth_first_order(P, int(starts[0]), return_predecessors=False)
+    # One extra state, n, leads to every start, so that one search serves them all.
+    n = P.shape[0]
+    indices = np.concatenate([P.indices, starts], dtype=np.int32)
+    indptr = np.concatenate([P.indptr, [len(indices)]], dtype=np.int32)
     edges = csr_array((np.ones(len(indices)), indices, indptr), shape=(n + 1, n + 1))
-    found = np.zeros(n + 1, dtype=bool)
-    found[breadth_first_order(edges, n, return_predecessors=False)] = True
-    return found[:n]
+    return breadth_first_order(edges, n, return_predecessors=False)[1:]

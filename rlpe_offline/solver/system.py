@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -9,10 +10,29 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rlpe_offline.errors import SolverError
-from rlpe_offline.solver.equations import Equations, Floats, largest
+from rlpe_offline.solver.certificate import Checker
+from rlpe_offline.solver.dense import DENSE_STATES, Dense
+from rlpe_offline.solver.equations import (
+    Equations,
+    FirstThatWorks,
+    Floats,
+    Goal,
+    Method,
+    Rows,
+    Stalled,
+    largest,
+)
+from rlpe_offline.solver.krylov import patience_for, unaided
 
 if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+    from rlpe_offline.solver.layout import Layout
+
+# Long episodes put a tight tolerance beyond floating point. The bound may then be this loose, but no looser.
+_LOOSEST = 1e-3
+_REFINEMENTS = 12
+# Columns are solved together, up to this many numbers at a time, which bounds the work space.
+_BATCH = 2**21
+_REMEDY = "Discount with --gamma, such as --gamma 0.99, or count a fixed number of steps with --horizon."
 
 
 @dataclass(frozen=True)
@@ -24,47 +44,135 @@ class Solution:
 
 
 class System:
-    """x = b + (P + outer(jump, landing)) x."""
+    """x = b + T x, where T = P + outer(jump, landing) is non-negative, with row sums of at most 1.
+
+    `like` is a system that has been solved. If its P has the same pattern, its ordering is reused.
+    """
 
     def __init__(
-        self,
-        P: csr_array[np.float64],
-        jump: Floats | None = None,
-        landing: Floats | None = None,
-        like: System | None = None,
+        self, P: Rows, jump: Floats | None = None, landing: Floats | None = None, like: System | None = None
     ) -> None:
-        hub = None if jump is None or landing is None else (jump[:, None], landing[:, None])
-        self._equations = Equations(P, hub)
+        hub = None if jump is None or landing is None or not jump.any() else (jump[:, None], landing[:, None])
         self._n = P.shape[0]
+        self._equations = Equations(P, hub)
+        self._checker = Checker(self._equations)
+        self._layouts: list[Layout] = [known for known in like._layouts if known.fits(P)] if like else []
+        self._method = FirstThatWorks(_methods(P, self._equations, self._layouts))
+        self._rough_lengths: Floats | None = None
 
     @cached_property
     def lengths(self) -> Floats:
         """The expected discounted episode length from each state."""
-        return self.solve(np.ones(self._n)).x
+        return self.solve(np.ones(self._n), guess=self._rough_lengths).x
 
     def solve(self, b: Floats, tolerance: float = 1e-9, guess: Floats | None = None) -> Solution:
-        return self._solve(self._equations, b)
+        """Solve for b of shape (n,) or (n, k). `tolerance` is relative to each column's largest |x|."""
+        return self._solve(b, tolerance, guess, transposed=False)
 
     def solve_transposed(self, b: Floats, tolerance: float = 1e-9) -> Solution:
-        return self._solve(self._equations.transposed, b)
+        """Solve x = b + Tᵀ x. `tolerance` is relative to Σ|x|, and the bound holds for Σ|error| too."""
+        return self._solve(b, tolerance, None, transposed=True)
 
-    def _solve(self, equations: Equations, b: Floats) -> Solution:
+    def _solve(self, b: Floats, tolerance: float, guess: Floats | None, transposed: bool) -> Solution:
         if not b.any():
             return Solution(np.zeros(b.shape), 0.0)
-        both = np.column_stack([b, np.ones(self._n)])
-        if self._n <= 2000:
-            try:
-                x = np.linalg.solve(equations.apply(np.eye(self._n)), both).astype(float)
-            except np.linalg.LinAlgError:
-                x = np.full_like(both, np.nan)
-        else:
-            from scipy.sparse.linalg import LinearOperator, gmres
+        columns = np.asarray(b, dtype=float).reshape(self._n, -1)
+        x, bounds = np.empty(columns.shape), np.empty(columns.shape[1])
+        width = max(1, _BATCH // self._n)
+        with np.errstate(all="ignore"):  # whatever overflows fails its check
+            sizes = largest(columns)
+            _require_finite(2 * sizes)
+            # Dividing by a power of two is exact, and keeps the sums of squares in range.
+            unit = np.ldexp(1.0, np.frexp(sizes)[1])
+            for first in range(0, len(unit), width):
+                part = slice(first, first + width)
+                start = None if guess is None else guess.reshape(self._n, -1)[:, part] / unit[part]
+                scaled = np.divide(columns[:, part], unit[part], order="C")
+                x[:, part], bounds[part] = self._refine(scaled, tolerance, start, transposed)
+            x *= unit
+            _require_finite(x)
+        return Solution(x.reshape(b.shape), float((bounds * unit).max()))
 
-            A = LinearOperator(equations.P.shape, lambda v: equations.apply(v.reshape(-1, 1)), dtype=float)
-            x = np.column_stack([gmres(A, c, rtol=1e-13, maxiter=100)[0] for c in both.T])
-        slack = largest(np.abs(equations.residual(both, x)) + 3 * equations.rounding * largest(x))
-        if not (slack[-1] < 0.5 and x[:, -1].min() > 0):
-            raise SolverError("The values could not be certified. Try --gamma 0.99 or --horizon.")
-        return Solution(
-            x[:, :-1].reshape(b.shape), float(slack[:-1].max() * x[:, -1].max() / (1 - slack[-1]))
+    def _refine(
+        self, b: Floats, tolerance: float, x: Floats | None, transposed: bool
+    ) -> tuple[Floats, Floats]:
+        """Correct x by its residual until the bound is met, or rounding leaves nothing to gain."""
+        allowed = tolerance / self._longest  # residual, for each unit of x
+        if x is None or not np.isfinite(x).all():
+            x = self._approximate(b, Goal(relative=allowed / 2), transposed)
+        before = np.full(b.shape[1], np.inf)
+        for rounds_left in reversed(range(_REFINEMENTS)):
+            check = self._checker.check(b, x, transposed)
+            wanted = np.maximum(allowed * check.size * 0.99 - check.noise, check.noise)
+            unmet = (check.misfit > wanted) & (check.misfit < before / 2)
+            if not (unmet.any() and rounds_left):
+                break
+            before = np.where(unmet, check.misfit, 0)
+            residual = check.residual[:, unmet]
+            scale = largest(residual)
+            goal = Goal(absolute=float((wanted / check.misfit)[unmet].min()) / 2)
+            x[:, unmet] += scale * self._approximate(np.divide(residual, scale, order="C"), goal, transposed)
+        bounds = check.slack * self._longest
+        if not (bounds <= max(tolerance, _LOOSEST) * check.size).all():
+            raise SolverError(
+                f"The values could not be certified: episodes last up to about {self._longest:.0e} steps, "
+                f"which magnifies rounding too much. {_REMEDY}"
+            )
+        return x, bounds
+
+    @cached_property
+    def _longest(self) -> float:
+        """A proven upper bound on `lengths`."""
+        by_discount = self._checker.longest_by_discount
+        if by_discount <= 10_000:
+            return by_discount
+        ones = np.ones((self._n, 1))
+        lengths, residual = np.zeros_like(ones), ones
+        for _ in range(_REFINEMENTS):
+            lengths += self._approximate(residual, Goal(absolute=0.4), transposed=False)
+            check = self._checker.check(ones, lengths)
+            residual = check.residual
+            if not check.misfit[0] > 0.5:
+                break
+        longest = min(by_discount, self._checker.longest(lengths, check))
+        if longest == np.inf:
+            raise SolverError(
+                f"The values could not be certified: some episodes never end, or almost never. {_REMEDY}"
+            )
+        self._rough_lengths = lengths
+        return longest
+
+    def _approximate(self, b: Floats, goal: Goal, transposed: bool) -> Floats:
+        try:
+            return self._method.solve(b, goal, transposed)
+        except Stalled:
+            raise SolverError(
+                f"The values could not be certified: no method converged on these {self._n:,} states, "
+                f"where some episodes may almost never end. {_REMEDY}"
+            ) from None
+
+
+def _methods(P: Rows, equations: Equations, layouts: list[Layout]) -> Iterator[Method]:
+    """The methods for a whole system, cheapest first. A layout that is worked out is left in `layouts`."""
+    if P.shape[0] <= DENSE_STATES:
+        yield Dense(P, equations.hub)
+        return
+    # Where episodes are short or the states mix fast, iterating costs less than looking at the structure.
+    if not layouts and (patience := patience_for(P, equations.staying)):
+        yield unaided(equations, patience)
+
+    from rlpe_offline.solver.blocks import Blocks, WithHub
+    from rlpe_offline.solver.layout import lay_out
+
+    if not layouts:
+        layouts.append(lay_out(P))
+    blocks = Blocks(P, layouts[0])
+    yield blocks if equations.hub is None else WithHub(blocks, equations)
+
+
+def _require_finite(numbers: Floats) -> None:
+    if not np.isfinite(numbers).all():
+        raise SolverError(
+            "The rewards or their sums are too large for floating point. "
+            "Rescale the rewards, or discount with --gamma."
         )

@@ -1,0 +1,83 @@
+"""Sparse factorisation, and Gauss-Seidel sweeps, of which one is exact on an acyclic graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import eye_array
+from scipy.sparse.linalg import splu
+
+from rlpe_offline.solver.equations import Floats, Goal, Rows, Stalled
+
+
+def identity_minus(P: Rows) -> Rows:
+    return eye_array(P.shape[0], format="csr") - P
+
+
+class Factors:
+    """LU without pivoting, which diagonal dominance makes stable. So the order alone decides the fill."""
+
+    def __init__(self, P: Rows, in_order: bool) -> None:
+        n = P.shape[0]
+        ordering = "NATURAL" if in_order else "MMD_AT_PLUS_A"
+        # Minimum degree is quadratic in the edges of a popular state. COLAMD sets such states aside.
+        if not in_order and max(np.diff(P.indptr).max(), np.bincount(P.indices).max()) > 10 * n**0.5:
+            ordering = "COLAMD"
+        try:
+            # The transpose is already in SuperLU's format. Panels only cost time where there is little fill.
+            self._factors = splu(
+                identity_minus(P).T,
+                permc_spec=ordering,
+                diag_pivot_thresh=0,
+                relax=1,
+                panel_size=1 if in_order else 4,
+                options={"SymmetricMode": True},
+            )
+        except (RuntimeError, MemoryError):
+            raise Stalled from None
+
+    def solve(self, b: Floats, goal: Goal, transposed: bool) -> Floats:
+        return np.ascontiguousarray(self._factors.solve(b, "N" if transposed else "T"))
+
+
+class Sweeps:
+    """Gauss-Seidel on A x = b, or on its transpose."""
+
+    def __init__(self, A: Rows) -> None:
+        self._A = A
+
+    @cached_property
+    def _transposed(self) -> Rows:
+        return self._A.T.tocsr()
+
+    def matrix(self, transposed: bool) -> Rows:
+        return self._transposed if transposed else self._A
+
+    def sweep(self, x: Floats, b: Floats, transposed: bool, direction: str = "symmetric") -> Floats:
+        """Improve the single vector x in place."""
+        from pyamg.relaxation.relaxation import gauss_seidel
+
+        gauss_seidel(self.matrix(transposed), x, b, sweep=direction)
+        return x
+
+    def there_and_back(self, b: Floats, transposed: bool) -> Floats:
+        return by_column(lambda column: self.sweep(np.zeros(len(b)), column, transposed), b)
+
+
+class Triangular:
+    """For states that lead only to themselves and to earlier states."""
+
+    def __init__(self, P: Rows) -> None:
+        self._sweeps = Sweeps(identity_minus(P))
+
+    def solve(self, b: Floats, goal: Goal, transposed: bool) -> Floats:
+        direction = "backward" if transposed else "forward"
+        return by_column(
+            lambda column: self._sweeps.sweep(np.zeros(len(b)), column, transposed, direction), b
+        )
+
+
+def by_column(solve: Callable[[Floats], Floats], b: Floats) -> Floats:
+    return np.column_stack([solve(column) for column in np.ascontiguousarray(b.T)])

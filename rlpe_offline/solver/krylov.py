@@ -1,0 +1,115 @@
+"""BiCGSTAB that notices when it stalls, and a quick look at whether it is worth trying unaided."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlpe_offline.solver.equations import Equations, Floats, Goal, Rows, Stalled
+
+
+@dataclass(frozen=True)
+class Krylov:
+    """Stalls when `patience` iterations, of two products each, fail to cut the residual tenfold.
+
+    The columns are iterated as one long vector. That takes about as many steps as the slowest would alone,
+    and every product reads the matrix once for all of them.
+    """
+
+    equations: Equations
+    patience: int
+    precondition: Callable[[Floats, bool], Floats] = lambda residual, transposed: residual
+
+    def solve(self, b: Floats, goal: Goal, transposed: bool) -> Floats:
+        if not b.any():
+            return np.zeros(b.shape)
+        apply = self.equations.facing(transposed).apply
+        x, r, p, scratch = np.zeros(b.shape), b.copy(), b.copy(), np.empty(b.shape)
+        # The usual choice of b breaks down at once when b is sparse, as rewards and start states are.
+        shadow = np.random.default_rng(0).random(b.shape)
+        rho, progress = _dot(shadow, r), _Progress(goal, _size(b), self.patience)
+
+        def advance(length: float, direction: Floats, image: Floats) -> bool:
+            np.add(x, np.multiply(direction, length, out=scratch), out=x)
+            np.subtract(r, np.multiply(image, length, out=scratch), out=r)
+            return progress.done(r, x)
+
+        while True:
+            direction = self.precondition(p, transposed)
+            v = apply(direction)
+            alpha = rho / _dot(shadow, v)
+            if advance(alpha, direction, v):
+                break
+            direction = self.precondition(r, transposed)
+            t = apply(direction)
+            omega = _dot(t, r) / _dot(t, t)
+            if advance(omega, direction, t):
+                break
+            before, rho = rho, _dot(shadow, r)
+            v *= omega
+            p -= v
+            p *= (rho / before) * (alpha / omega)
+            p += r
+        return x
+
+
+class _Progress:
+    def __init__(self, goal: Goal, residual: float, patience: int) -> None:
+        self._goal, self._mark, self._allowed = goal, residual, 2 * patience
+        # The slowest mode shows only after the others have faded, so the first gain may take twice as long.
+        self._left = 2 * self._allowed
+
+    def done(self, r: Floats, x: Floats) -> bool:
+        residual = _size(r)
+        if self._goal.met(residual, _size(x)):
+            return True
+        self._left -= 1
+        if residual <= self._mark / 10:
+            self._mark, self._left = residual, self._allowed
+        if self._left == 0 or not np.isfinite(residual):
+            raise Stalled
+        return False
+
+
+def unaided(equations: Equations, patience: int) -> Krylov:
+    """With no set-up but to skip the waiting in states that mostly lead to themselves."""
+    loops = equations.P.diagonal()[:, None]
+    if loops.max() < 0.5:
+        return Krylov(equations, patience)
+    stays = 1 / (1 - loops)
+    return Krylov(equations, patience, lambda residual, transposed: residual * stays)
+
+
+def patience_for(P: Rows, staying: Floats) -> int:
+    """How long unaided iteration deserves to be tried: not at all on long walks through a lattice."""
+    if staying.mean() <= 0.97:
+        return 10
+    return 15 if _spreads_fast(P) else 0
+
+
+def _spreads_fast(P: Rows) -> bool:
+    """Whether a few steps from a few states reach much of the graph, as they do in an expander."""
+    n = P.shape[0]
+    frontier = np.random.default_rng(0).integers(n, size=3)
+    seen = np.zeros(n, dtype=bool)
+    count = 0
+    for _ in range(n.bit_length()):
+        reached = P[frontier].indices
+        fresh = np.sort(reached[~seen[reached]])
+        frontier = fresh[np.diff(fresh, prepend=-1) > 0]
+        seen[frontier] = True
+        count += len(frontier)
+        if count > min(n / 4, 5 * n**0.7):
+            return len(frontier) > count / 4
+    return False
+
+
+def _dot(a: Floats, b: Floats) -> np.float64:
+    """Not by BLAS, whose threads cost more than the product."""
+    return np.float64(np.einsum("ij,ij->", a, b))
+
+
+def _size(x: Floats) -> float:
+    return float(max(x.max(), -x.min()))
