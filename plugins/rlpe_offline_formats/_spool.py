@@ -1,0 +1,40 @@
+"""Keeps parsed batches of steps: in memory while they are few, then in scratch files."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from tempfile import mkdtemp
+
+import polars as pl
+
+from rlpe_offline import DataError
+from rlpe_offline_formats._arrays import changes_shape
+
+_IN_MEMORY_BYTES = 32 << 20
+
+
+def spooled(tables: Iterable[pl.DataFrame], scratch: Path) -> pl.LazyFrame:
+    """The tables end to end. A column that some lack is null there, and whole numbers may become floats."""
+    frames: list[pl.LazyFrame] = []
+    shapes: dict[str, object] = {}
+    size, folder = 0.0, None
+    for table in tables:
+        for name, dtype in table.schema.items():
+            if shapes.setdefault(name, _shape(dtype)) != _shape(dtype):
+                raise changes_shape(name)
+        size += table.estimated_size()
+        if size <= _IN_MEMORY_BYTES:
+            frames.append(table.lazy())
+            continue
+        folder = folder or Path(mkdtemp(dir=scratch))
+        path = folder / f"{len(frames)}.arrow"
+        table.write_ipc(path, compression="uncompressed")
+        frames.append(pl.scan_ipc(path, glob=False))
+    if not frames:
+        raise DataError("It holds no steps. Check what wrote it.")
+    return pl.concat(frames, how="diagonal_relaxed")
+
+
+def _shape(dtype: pl.DataType) -> object:
+    if isinstance(dtype, pl.Struct):
+        return [field.name for field in dtype.fields]
+    return dtype.shape if isinstance(dtype, pl.Array) else ()

@@ -1,0 +1,80 @@
+"""RLlib's recordings: JSON batches from the old API stack, and Parquet episodes or steps from the new one.
+
+Episodes may span lines and files. Name the folder of a Parquet recording, not its files: a worker can write
+the same rows again in each run, and in a folder they are counted once. Each agent of a multi-agent episode
+has an episode of its own. An episode whose first steps were not recorded does not count as a start.
+
+Old `dones` are set at a time limit too. Gym's `TimeLimit.truncated` in `infos` tells them apart; without it,
+reading stops and asks if lengths pile up at their maximum.
+
+Options:
+    policy: whose steps to read from a multi-agent log. It is needed if there are several policies.
+    step_limit: the environment's time limit, or `none`; `--step-limit` sets it too.
+    encoding: the text encoding of JSON, if it is not detected.
+
+Limits: 2,048 numbers a step, so no images; 256 MiB for a line, and for a packed column once unpacked; spaces
+nest 16 deep. Packed columns must be numpy arrays of numbers: any other pickle is refused, and none is run.
+"""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from rlpe_offline_formats._sniff import head
+
+name = "rllib"
+extensions = (".json", ".jsonl", ".parquet")
+description = "RLlib's recordings: JSON batches (also multi-agent), and Parquet episodes or steps"
+
+_BATCH = rb'"type"\s*:\s*"(Sample|MultiAgent)Batch"'
+_RUN = r"run-\d+-\d+"
+
+
+def recognises(source: str) -> bool:
+    if Path(source).is_dir():
+        entries = (entry for entry in Path(source).iterdir() if not entry.name.startswith("."))
+        return all(re.fullmatch(_RUN, entry.name) for entry in entries) and any(
+            Path(source).glob("*/*.parquet")
+        )
+    if not _is_parquet(source):
+        return re.search(_BATCH, head(source, 1024).replace(b"\0", b"")) is not None
+    schema = pl.read_parquet_schema(source)
+    if dict(schema) == {"item": pl.Binary}:
+        return True
+    return {"eps_id", "obs", "new_obs", "rewards"} <= set(schema) and (
+        "terminateds" in schema or "dones" in schema
+    )
+
+
+def hints(source: str) -> dict[str, Any]:
+    # Steps are saved without their number, and files are cut in mid-episode. The ids are random.
+    return {"episode_scope": "all"} if _is_parquet(source) else {}
+
+
+def scan(
+    source: str,
+    *,
+    scratch: Path,
+    policy: str | None = None,
+    step_limit: object = None,
+    encoding: str | None = None,
+) -> pl.LazyFrame:
+    from rlpe_offline_formats._rllib_batches import batch_tables, json_batches
+    from rlpe_offline_formats._rllib_columns import as_steps
+    from rlpe_offline_formats._spool import spooled
+    from rlpe_offline_formats._text import as_utf8
+    from rlpe_offline_formats._time_limits import parse_limit
+
+    path, limit = Path(source), parse_limit(step_limit)
+    if path.is_dir() or _is_parquet(source):
+        from rlpe_offline_formats._rllib_parquet import parquet_steps, recorded_files
+
+        return parquet_steps(recorded_files(path) if path.is_dir() else [path], scratch, limit, policy)
+    batches = json_batches(as_utf8(source, encoding, scratch))
+    return as_steps(spooled(batch_tables(batches, policy), scratch), limit)
+
+
+def _is_parquet(source: str) -> bool:
+    return head(source, 4) == b"PAR1"
