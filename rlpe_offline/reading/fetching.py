@@ -2,11 +2,12 @@
 
 import shutil
 import sys
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import IO, Any
 from urllib.parse import unquote, urlsplit
 
 from rlpe_offline.errors import DataError, RlpeError
+from rlpe_offline.reading.folders import parts_before_wildcard
 from rlpe_offline.reading.plugin import install_command
 from rlpe_offline.reading.secrets import scheme_of, scrubbed
 
@@ -65,7 +66,7 @@ def _download_objects(url: str, folder: Path) -> tuple[Path, str | None]:
         target = folder / path.rpartition("/")[2]
         system.get_file(path, str(target))
         return target, None
-    pattern = _pattern_in(path)
+    pattern = "/".join(PurePath(path).parts[parts_before_wildcard(path) :])
     root = path.removesuffix(pattern).rstrip("/")
     keys = _keys_under(system, system.glob(path, detail=True) if pattern else {path: {"type": "directory"}})
     if not keys:
@@ -77,13 +78,6 @@ def _download_objects(url: str, folder: Path) -> tuple[Path, str | None]:
     for key, target in zip(keys, targets, strict=True):
         system.get_file(key, str(target))
     return folder, url.rstrip("/").removesuffix(pattern).rstrip("/")
-
-
-def _pattern_in(path: str) -> str:
-    """The path from its first part with a wildcard on."""
-    parts = path.split("/")
-    first = next((i for i, part in enumerate(parts) if set(part) & set("*?[")), len(parts))
-    return "/".join(parts[first:])
 
 
 def _keys_under(system: Any, matches: dict[str, dict[str, Any]]) -> list[str]:

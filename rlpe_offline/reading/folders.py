@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable
+from pathlib import PurePath
 from urllib.parse import unquote
 
 from rlpe_offline.errors import DataError
@@ -28,23 +29,28 @@ _HIVE_PART = re.compile(r"(?:^|(?<=[/\\]))([^/\\=?]+)=([^/\\]*)(?=[/\\])")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def logs_among(paths: Iterable[str], where: str) -> list[str]:
-    """The paths that may be logs, `part-2` before `part-10`."""
+def logs_among(paths: Iterable[str], where: str, chosen_parts: int = 0) -> list[str]:
+    """The paths that may be logs, `part-2` before `part-10`. Their first `chosen_parts` are not judged."""
     kept: list[str] = []
     passed_over: list[str] = []
     for path in sorted(paths, key=_natural):
-        name = path.replace("\\", "/").rstrip("/").rpartition("/")[2]
-        if name in _VERSIONED_TABLES:
+        parts = [part for part in PurePath(path).parts[chosen_parts:] if part != ".."]
+        for marker in _VERSIONED_TABLES.keys() & parts:
             raise DataError(
-                f"{where} is a {_VERSIONED_TABLES[name]} table, whose files include replaced and deleted "
+                f"{where} is a {_VERSIONED_TABLES[marker]} table, whose files include replaced and deleted "
                 "rows. Export its current version to Parquet, or pass it as a frame from Python."
             )
-        if not _CLUTTER.fullmatch(name):
-            (passed_over if _NOT_A_LOG.fullmatch(name) else kept).append(path)
+        if not any(map(_CLUTTER.fullmatch, parts)):
+            (passed_over if any(map(_NOT_A_LOG.fullmatch, parts)) else kept).append(path)
     if passed_over:
         more = f" and {len(passed_over) - 5} more" if len(passed_over) > 5 else ""
         logger.warning("%s: not read, as they are no logs: %s%s", where, ", ".join(passed_over[:5]), more)
     return kept
+
+
+def parts_before_wildcard(pattern: str) -> int:
+    parts = PurePath(pattern).parts
+    return next((position for position, part in enumerate(parts) if set(part) & set("*?[")), len(parts))
 
 
 def hive_keys(name: str) -> dict[str, str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rlpe_offline.errors import DataError, UsageError, did_you_mean
 from rlpe_offline.reading import fetching, registry, unpacking
-from rlpe_offline.reading.folders import hive_keys, logs_among
+from rlpe_offline.reading.folders import hive_keys, logs_among, parts_before_wildcard
 from rlpe_offline.reading.plugin import Format, Scratch
 from rlpe_offline.reading.secrets import masked, scheme_of
 
@@ -85,7 +85,9 @@ class _Finder:
         matches = glob.glob(expanded, recursive=True)  # noqa: PTH207 - Path.glob takes no absolute pattern
         if not matches:
             raise DataError(_not_found(log, Path(expanded)))
-        return [_Item(match, Path(match)) for match in logs_among(matches, log)]
+        return [
+            _Item(match, Path(match)) for match in logs_among(matches, log, parts_before_wildcard(expanded))
+        ]
 
     def _visit(self, item: _Item) -> Iterator[Source]:
         with _naming(item.name):
@@ -132,7 +134,8 @@ class _Finder:
         """Workbooks and npz files are zip archives too."""
         if packing != "zip" or path.suffix.lower() == ".zip":
             return False
-        return registry.format_of_file(str(path), path.suffix.lower()) is not None
+        format = registry.format_of_file(str(path), path.suffix.lower())
+        return format is not None and format.recognises(str(path)) is not False
 
     def _unpack(self, item: _Item, packing: str, size: int) -> _Item:
         if item.nesting >= unpacking.MAX_NESTING:

@@ -1,0 +1,133 @@
+"""Excel and OpenDocument workbooks. The header is the row that names the most columns in use.
+
+Options: sheet, and header=a,b,c for a sheet without one.
+"""
+
+import zipfile
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from rlpe_offline import DataError
+from rlpe_offline_formats import _cells, _xlsx
+from rlpe_offline_formats._choice import Wanted, anything, chosen
+from rlpe_offline_formats._sniff import head
+
+name = "excel"
+extensions = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+description = "A sheet of an Excel or OpenDocument workbook"
+
+HEADER_WITHIN_ROWS = 100
+_OLE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
+
+Rows = list[list[Any]]
+
+
+def recognises(source: str) -> bool:
+    start = head(source, len(_OLE))
+    if not start.startswith(b"PK"):
+        return start == _OLE
+    with zipfile.ZipFile(source) as archive:
+        return not {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}.isdisjoint(archive.namelist())
+
+
+def scan(
+    source: str,
+    *,
+    wanted: Wanted = anything,
+    sheet: str | None = None,
+    header: str | Sequence[str] | None = None,
+) -> pl.LazyFrame:
+    from python_calamine import CalamineWorkbook, PasswordError, SheetTypeEnum
+
+    zipped = zipfile.is_zipfile(source)
+    if zipped:
+        _xlsx.check_size(source)
+    with Path(source).open("rb") as file:  # by content, since the extension may be untrue
+        try:
+            book = CalamineWorkbook.from_filelike(file)
+        except PasswordError:
+            raise DataError("The workbook is protected by a password. Save a copy without one.") from None
+
+    @cache
+    def rows_of(title: str) -> Rows:
+        hidden = _xlsx.hidden_cells(source, title) if zipped else {}
+        return _as_shown(book.get_sheet_by_name(title, load_merged_cells=not _is_ods(source)), hidden)
+
+    def merit(title: str) -> int:
+        return max((wanted(_names(row)) for row in rows_of(title)[:HEADER_WITHIN_ROWS]), default=-1)
+
+    titles = [about.name for about in book.sheets_metadata if about.typ == SheetTypeEnum.WorkSheet]
+    title = chosen(titles, sheet, "sheet", merit)
+    if not rows_of(title):
+        raise DataError(f"Sheet {title!r} is empty.")
+    given = header.split(",") if isinstance(header, str) else header
+    return _table(rows_of(title), wanted, given).lazy()
+
+
+def _is_ods(source: str) -> bool:
+    if not zipfile.is_zipfile(source):
+        return False
+    with zipfile.ZipFile(source) as archive:
+        return "content.xml" in archive.namelist()
+
+
+def _as_shown(sheet: Any, hidden: dict[tuple[int, int], str]) -> Rows:
+    """The cells from A1 on. One merged down over several rows, such as an id, counts in each."""
+    rows: Rows = sheet.to_python(skip_empty_area=False)
+    for (row, column), text in hidden.items():
+        rows.extend([] for _ in range(row + 1 - len(rows)))
+        rows[row].extend([""] * (column + 1 - len(rows[row])))
+        rows[row][column] = text
+    width = max(map(len, rows), default=0)
+    for cells in rows if hidden else ():
+        cells.extend([""] * (width - len(cells)))
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for cells in rows[top + 1 : bottom + 1] if left < width else ():
+            cells[left] = rows[top][left]
+    return rows
+
+
+def _names(row: Sequence[Any]) -> list[str]:
+    return [str(cell).removesuffix(".0") if type(cell) is float else str(cell).strip() for cell in row]
+
+
+def _table(rows: Rows, wanted: Wanted, given: Sequence[str] | None) -> pl.DataFrame:
+    if given:
+        blank = next(i for i in range(len(rows[0])) if any(row[i] != "" for row in rows))
+        start, written = 0, [*[""] * blank, *_names(given), *[""] * len(rows[0])][: len(rows[0])]
+    else:
+        candidates = [_names(row) for row in rows[:HEADER_WITHIN_ROWS]]
+        written = max(candidates, key=lambda names: (wanted(names), min(2, sum(map(bool, names)))))
+        start = candidates.index(written) + 1
+        while rows[start : start + 1] == [rows[start - 1]]:  # a header merged over two rows
+            start += 1
+    names = _cells.distinct(written, wanted)
+    body = {number: row for number, row in enumerate(rows[start:], start + 1) if row.count("") < len(row)}
+    columns = {}
+    for position, name in enumerate(names):
+        cells = [None if (cell := row[position]) == "" else cell for row in body.values()]
+        if _xlsx.UNCALCULATED in cells and wanted([name]):
+            raise DataError(
+                f"Row {list(body)[cells.index(_xlsx.UNCALCULATED)]}, column {name!r}: the formula has never "
+                "been calculated. Open the workbook in a spreadsheet program, recalculate and save it."
+            )
+        series = _whole(_cells.column(cells))
+        if written[position] or series.null_count() < len(series):
+            columns[name] = series
+    return pl.DataFrame({**columns, "__line__": pl.Series(list(body), dtype=pl.Int64)}).cast(
+        {pl.Null: pl.String}
+    )
+
+
+def _whole(series: pl.Series) -> pl.Series:
+    """A spreadsheet has only floats, and shows 4.0 as 4."""
+    if (
+        series.dtype.is_float()
+        and ((series == series.floor()) & (series.abs() <= _cells.EXACT_IN_FLOAT)).all()
+    ):
+        return series.cast(pl.Int64)
+    return series

@@ -1,0 +1,159 @@
+"""A JSON document: an array of steps or of episodes, at the top or under a key; or a table that pandas wrote.
+
+Options: records (the dotted path to the array), steps (the key of each record's array of steps, or `none`)
+and encoding.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from rlpe_offline import DataError
+from rlpe_offline_formats import _cells, _records
+from rlpe_offline_formats._batches import BATCH_ROWS, gathered
+from rlpe_offline_formats._choice import Wanted, anything, chosen
+from rlpe_offline_formats._text import as_utf8
+
+name = "json"
+extensions = (".json",)
+description = "A JSON array of steps or episodes, with nested fields"
+
+_SEARCH_DEPTH = 4
+_SAMPLED_RECORDS = 100
+
+
+def recognises(source: str) -> bool:
+    return bool(re.match(rb'(\[\s*)*\{\s*["}]', _records.opening(source, 1 << 12)))
+
+
+def scan(
+    source: str,
+    *,
+    scratch: Path,
+    wanted: Wanted = anything,
+    records: str | None = None,
+    steps: str | None = None,
+    encoding: str | None = None,
+) -> pl.LazyFrame:
+    text = Path(as_utf8(source, encoding, scratch)).read_bytes().removeprefix(_records.BOM)
+    try:
+        try:
+            frame = gathered(_batches(text, wanted, records), scratch)
+        except ValueError:
+            frame = gathered(_batches(_standard(text), wanted, records), scratch)
+    except RecursionError:
+        raise DataError(
+            f"Values are nested more than {_cells.MAX_DEPTH} deep. Export flatter records."
+        ) from None
+    return _records.flattened(frame, source, wanted, steps)
+
+
+def _standard(text: bytes) -> bytes:
+    """The document without Python's NaN and Infinity. If it is broken, this says where."""
+    if not text.strip():
+        raise DataError("The file is empty.")
+    try:
+        document = json.loads(text.decode(), parse_constant=lambda word: None if word == "NaN" else word)
+    except UnicodeDecodeError:
+        raise DataError("This is not all UTF-8 text. Name its encoding with -O encoding=NAME.") from None
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        if error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated"):
+            raise DataError(f"The JSON is cut short at {place}. Get a fresh copy.") from None
+        raise DataError(f"This is not valid JSON: {error.msg} at {place}. Correct it there.") from None
+    return json.dumps(document, ensure_ascii=False).encode(errors="replace")
+
+
+def _batches(text: bytes, wanted: Wanted, path: str | None) -> Iterator[pl.DataFrame]:
+    """The records stay text until their batch is due: as Python objects they take ten times the room."""
+    from msgspec import Raw
+    from msgspec.json import Decoder, decode
+
+    values = Decoder(Raw).decode_lines(text)  # jq prints one value after another
+    if not values:
+        raise DataError("The file is empty.")
+    records = values if len(values) > 1 else _opened(values[0])
+    if isinstance(records, dict):
+        arrays = dict(_arrays(records, ""))
+        if not arrays and path is None:
+            yield _from_pandas(decode(text))
+            return
+        key = chosen(arrays, path, "records", lambda key: wanted(_keys_in(arrays[key])))
+        # One episode to a file: the fields beside its steps belong to them.
+        records = values if path is None and key == "steps" else arrays[key]
+    if not isinstance(records, list):
+        raise DataError("It holds a single value. A log is an array of objects.")
+    size = max(1, min(BATCH_ROWS, len(records) * (8 << 20) // len(text)))
+    for start in range(0, len(records), size):
+        batch = decode(b"[" + b",".join(records[start : start + size]) + b"]")
+        if set(map(type, batch)) != {dict}:
+            batch = list(map(_records.as_record, batch))
+        if start == 0 and all(_records.FAULT in record for record in batch):
+            raise DataError(
+                'The array holds no objects. A log looks like [{"state": "a", "reward": 1}, ...].'
+            )
+        yield _cells.table(batch)
+
+
+def _opened(value: Any) -> Any:
+    """An array or object with its members still text; None for anything else."""
+    from msgspec import Raw
+    from msgspec.json import decode
+
+    nested = re.match(rb"\s*[\[{]", memoryview(value))
+    return decode(value, type=list[Raw] | dict[str, Raw]) if nested else None
+
+
+def _arrays(members: dict[str, Any], prefix: str, depth: int = 0) -> Iterator[tuple[str, list[Any]]]:
+    """The arrays of records, by dotted path."""
+    for key, text in members.items():
+        value = _opened(text)
+        if isinstance(value, list) and value and re.match(rb"\s*(\[\s*)?\{", memoryview(value[0])):
+            yield prefix + key, value
+        elif isinstance(value, dict) and depth < _SEARCH_DEPTH:
+            yield from _arrays(value, f"{prefix}{key}.", depth + 1)
+
+
+def _keys_in(records: list[Any]) -> list[str]:
+    """The keys of the first records, at any depth, plain and dotted."""
+    from msgspec.json import decode
+
+    def keys(value: Any, prefix: str) -> Iterator[str]:
+        if isinstance(value, list):
+            yield from (key for item in value[:_SAMPLED_RECORDS] for key in keys(item, ""))
+        elif isinstance(value, dict):
+            for key, member in value.items():
+                yield prefix + key
+                yield from keys(member, f"{prefix}{key}.")
+
+    return list(dict.fromkeys(keys([decode(record) for record in records[:_SAMPLED_RECORDS]], "")))
+
+
+def _from_pandas(document: dict[str, Any]) -> pl.DataFrame:
+    """An object of columns, or one in the `split` or `index` orientation. Any other is a single record."""
+    members = list(document.values())
+    if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
+        names = _cells.distinct(map(str, document["columns"]))
+        if not all(isinstance(row, list) and len(row) == len(names) for row in document["data"]):
+            raise DataError(f'Each row of "data" needs {len(names)} cells, one for each of "columns".')
+        return _cells.table([dict(zip(names, row, strict=True)) for row in document["data"]])
+    if members and all(isinstance(member, list) for member in members):
+        if len(set(map(len, members))) > 1:
+            lengths = ", ".join(f"{key} {len(member)}" for key, member in list(document.items())[:8])
+            raise DataError(
+                f"Its arrays differ in length ({lengths}). A table needs one value a step in each."
+            )
+        return pl.DataFrame({key: _cells.column(member) for key, member in document.items()})
+    if members and all(isinstance(member, dict) for member in members):
+        if all(key.isdigit() for key in document):
+            return _cells.table(members)
+        if all(member.keys() == members[0].keys() for member in members):
+            rows = members[0].keys()
+            return pl.DataFrame(
+                {key: _cells.column([cells[row] for row in rows]) for key, cells in document.items()}
+            )
+    return _cells.table([document])

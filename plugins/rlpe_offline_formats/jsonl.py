@@ -1,0 +1,132 @@
+"""JSON Lines: one record a line, read in batches.
+
+Options: steps (the key of each record's array of steps, or `none`) and encoding.
+"""
+
+import io
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from rlpe_offline import DataError
+from rlpe_offline_formats import _cells, _records
+from rlpe_offline_formats._batches import gathered
+from rlpe_offline_formats._choice import Wanted, anything
+from rlpe_offline_formats._text import as_utf8
+
+name = "jsonl"
+extensions = (".jsonl", ".ndjson", ".json")
+description = "JSON Lines: a step or an episode on each line"
+
+LONGEST_LINE = 64 << 20
+_FIRST_BLOCK = 1 << 20
+_BLOCK = 8 << 20
+_RECORD_THEN_MORE = re.compile(rb'(\{\s*"|\[\s*\{)[^\r\n]*[}\]][ \t]*[\r\n]\s*[{\[]')
+
+
+def recognises(source: str) -> bool:
+    for size in (1 << 12, LONGEST_LINE):
+        head = _records.opening(source, size)
+        if not head.startswith((b"{", b"[")) or re.search(rb"[\r\n]\s*\S", head):
+            break
+    if source.lower().endswith(extensions[:2]) and re.search(rb'(?m)^\{ *"', head):
+        return True  # even with one line, or a broken first one
+    return bool(_RECORD_THEN_MORE.match(head))
+
+
+def scan(
+    source: str,
+    *,
+    scratch: Path,
+    wanted: Wanted = anything,
+    steps: str | None = None,
+    encoding: str | None = None,
+) -> pl.LazyFrame:
+    records = gathered(_batches(as_utf8(source, encoding, scratch)), scratch)
+    if set(records.collect_schema()) == {_records.FAULT, "__line__"}:
+        cause, line = records.select(_records.FAULT, "__line__").drop_nulls().head(1).collect().row(0)
+        raise DataError(f"Line {line} is {cause}, and no line is a record. Is this JSON Lines?")
+    return _records.flattened(records, source, wanted, steps)
+
+
+def _batches(path: str) -> Iterator[pl.DataFrame]:
+    """Python's objects keep every value as it is. Arrow is faster, and reads blocks without surprises."""
+    first_line, schema = 1, None
+    for block in _blocks(path):
+        lines = block.count(b"\n") + (not block.endswith(b"\n"))
+        batch = None if schema is None else _as_expected(block, lines, schema)
+        if batch is None:
+            batch = _line_by_line(block, first_line)
+            schema = batch.drop("__line__", _records.FAULT, strict=False).clear()
+        else:
+            batch = batch.with_columns(__line__=pl.int_range(first_line, first_line + lines))
+        first_line += lines
+        if batch.height:
+            yield batch
+
+
+def _blocks(path: str) -> Iterator[bytes]:
+    with Path(path).open("rb") as file:
+        block = file.read(_FIRST_BLOCK).removeprefix(_records.BOM)
+        while block:
+            rest = file.readline(LONGEST_LINE)
+            if len(rest) == LONGEST_LINE:
+                raise DataError(
+                    f"A line is longer than {LONGEST_LINE >> 20} MB. For one array, use --format json."
+                )
+            yield block + rest
+            block = file.read(_BLOCK)
+
+
+def _as_expected(block: bytes, lines: int, like: pl.DataFrame) -> pl.DataFrame | None:
+    """The block, unless it has a new key, another type, a blank or bad line, or a number at risk."""
+    import pyarrow as pa
+    from pyarrow import json
+
+    strict = json.ParseOptions(explicit_schema=like.to_arrow().schema, unexpected_field_behavior="error")
+    try:
+        arrow = json.read_json(io.BytesIO(block), parse_options=strict)
+        arrow.validate(full=True)
+    except pa.ArrowException:
+        return None
+    batch = pl.DataFrame(arrow)
+    return batch if batch.height == lines and not any(map(_may_be_rounded, batch)) else None
+
+
+def _may_be_rounded(series: pl.Series) -> bool:
+    if isinstance(series.dtype, pl.Struct):
+        return any(map(_may_be_rounded, series.struct.unnest()))
+    if isinstance(series.dtype, pl.List):
+        return _may_be_rounded(series.explode())
+    return series.dtype.is_float() and (series.abs() >= _cells.EXACT_IN_FLOAT).any()
+
+
+def _line_by_line(block: bytes, first_line: int) -> pl.DataFrame:
+    from msgspec.json import Decoder
+
+    decode = Decoder().decode
+    numbers, records = [], []
+    for number, line in enumerate(block.split(b"\n"), start=first_line):
+        try:
+            record = decode(line)
+        except (ValueError, RecursionError):
+            if not line.strip():
+                continue
+            record = _doubtful(line)
+        numbers.append(number)
+        records.append(record if type(record) is dict else _records.as_record(record))
+    return _cells.table(records).with_columns(__line__=pl.Series(numbers, dtype=pl.Int64))
+
+
+def _doubtful(line: bytes) -> Any:
+    try:
+        return _records.lenient(line.removeprefix(_records.BOM))  # files joined by cat keep their BOMs
+    except UnicodeDecodeError:
+        return {_records.FAULT: "not UTF-8 text (name the encoding with -O encoding=NAME)"}
+    except RecursionError:
+        return {_records.FAULT: f"nested more than {_cells.MAX_DEPTH} deep"}
+    except ValueError:
+        return {_records.FAULT: "not valid JSON"}

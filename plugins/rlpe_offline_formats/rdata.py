@@ -1,0 +1,152 @@
+"""A data frame or matrix saved by R's `save` or `saveRDS`. Nothing in the file is evaluated.
+
+Options: object (its name in the file; `results$log` for a member of a list).
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from rlpe_offline import DataError
+from rlpe_offline_formats import _cells
+from rlpe_offline_formats._choice import Wanted, anything, chosen
+from rlpe_offline_formats._sniff import head
+
+name = "rdata"
+extensions = (".rda", ".rdata", ".rds")
+description = "A data frame or matrix saved by R"
+extra = "r"
+requires = ("rdata",)
+
+_WORKSPACE_STARTS = tuple(b"RD%c%c\n" % (style, version) for style in b"XAB" for version in b"23")
+_LATIN_1 = 1 << 2  # in a string's flags
+_SECONDS = {"secs": 1, "mins": 60, "hours": 3600, "days": 86400, "weeks": 604800}
+_SEARCH_DEPTH = 3
+
+
+def recognises(source: str) -> bool:
+    return head(source, 8).startswith((*_WORKSPACE_STARTS, b"X\n\0\0\0", b"A\n2\n", b"A\n3\n"))
+
+
+def scan(source: str, *, wanted: Wanted = anything, object: str | None = None) -> pl.LazyFrame:
+    from rlpe_offline_formats._rparser import parsed
+
+    data = Path(source).read_bytes()
+    is_workspace = data.startswith(_WORKSPACE_STARTS)
+    file = parsed(data, is_workspace)
+    members = _pairs(file.object) if is_workspace else {"": file.object}
+    tables = dict(_tables(members, 0))
+    if not tables:
+        raise DataError("It holds no data frame or matrix. In R, save one made with as.data.frame().")
+    table = tables[chosen(tables, object, "object", lambda key: wanted(_column_names(tables[key])))]
+    names = _cells.distinct(_column_names(table), wanted)
+    columns = _matrix_columns(table) if _is_matrix(table) else list(map(_series, table.value))
+    return pl.LazyFrame(
+        {name: column for name, column in zip(names, columns, strict=True) if column is not None}
+    )
+
+
+def _tables(members: dict[str, Any], depth: int) -> Iterator[tuple[str, Any]]:
+    for key, value in members.items():
+        if "data.frame" in _texts(value, "class") or _is_matrix(value):
+            yield key, value
+        elif value.info.type.name == "VEC" and depth < _SEARCH_DEPTH:
+            names = _texts(value, "names") or [""] * len(value.value)
+            paths = (f"{key}${name or position}".lstrip("$") for position, name in enumerate(names, start=1))
+            yield from _tables(dict(zip(paths, value.value, strict=True)), depth + 1)
+
+
+def _pairs(node: Any) -> dict[str, Any]:
+    """One of R's linked lists, by tag."""
+    found = {}
+    while node is not None and node.info.type.name == "LIST":
+        symbol = node.tag.referenced_object or node.tag
+        found[_text(symbol.value) or ""], node = node.value
+    return found
+
+
+def _text(characters: Any) -> str | None:
+    if characters.value is None:
+        return None
+    return str(
+        characters.value.decode("cp1252" if characters.info.gp & _LATIN_1 else "utf-8", "backslashreplace")
+    )
+
+
+def _texts(value: Any, attribute: str) -> list[str]:
+    return _strings(_pairs(value.attributes).get(attribute))
+
+
+def _strings(vector: Any) -> list[str]:
+    is_text = vector is not None and vector.info.type.name == "STR"
+    return [_text(item) or "" for item in vector.value] if is_text else []
+
+
+def _is_matrix(value: Any) -> bool:
+    shape = _pairs(value.attributes).get("dim")
+    return shape is not None and len(shape.value) == 2 and value.info.type.name != "VEC"
+
+
+def _column_names(table: Any) -> list[str]:
+    if not _is_matrix(table):
+        return _texts(table, "names")
+    attributes = _pairs(table.attributes)
+    given = _strings(attributes["dimnames"].value[1]) if "dimnames" in attributes else []
+    return given or [f"V{number + 1}" for number in range(attributes["dim"].value[1])]
+
+
+def _matrix_columns(matrix: Any) -> list[pl.Series | None]:
+    rows, columns = map(int, _pairs(matrix.attributes)["dim"].value)
+    cells = _vector(matrix)
+    return [None if cells is None else cells.slice(column * rows, rows) for column in range(columns)]
+
+
+def _series(value: Any) -> pl.Series | None:
+    """A data frame's column, or None for one that is no data, such as a column of fitted models."""
+    if _is_matrix(value):
+        parts = {str(i): part for i, part in enumerate(_matrix_columns(value)) if part is not None}
+        return pl.DataFrame(parts).to_struct() if parts else None
+    if value.info.type.name != "VEC":
+        return _vector(value)
+    if "POSIXlt" in _texts(value, "class"):
+        return None
+    parts = {str(i): part for i, part in enumerate(map(_series, value.value)) if part is not None}
+    if "data.frame" in _texts(value, "class"):
+        names = _cells.distinct(_texts(value, "names"))
+        return pl.DataFrame({names[int(i)]: part for i, part in parts.items()}).to_struct() if parts else None
+    return _cells.column(
+        [parts[str(i)].to_list() if str(i) in parts else None for i in range(len(value.value))]
+    )
+
+
+def _vector(value: Any) -> pl.Series | None:
+    import numpy as np
+
+    kind, classes = value.info.type.name, _texts(value, "class")
+    if kind == "STR":
+        texts = {key: _text(item) for key, item in {id(item): item for item in value.value}.items()}
+        return pl.Series([texts[id(item)] for item in value.value], dtype=pl.String)
+    if kind not in ("LGL", "INT", "REAL"):
+        return None
+    numbers = np.ma.getdata(value.value)
+    missing = np.ma.getmaskarray(value.value)
+    if "integer64" in classes:  # bit64 keeps its integers in the bits of doubles
+        numbers = numbers.view(np.int64)
+        missing = numbers == np.iinfo(np.int64).min
+    series = pl.Series(numbers, nan_to_null=True).scatter(np.flatnonzero(missing), None)
+    if "factor" in classes:
+        levels = _vector(_pairs(value.attributes)["levels"])
+        return None if levels is None else levels.gather(series - 1)
+    if "Date" in classes:
+        return series.floor().cast(pl.Int32).cast(pl.Date)
+    if "POSIXct" in classes:
+        return _microseconds(series, 1).cast(pl.Datetime("us", "UTC"))
+    if "difftime" in classes:
+        return _microseconds(series, _SECONDS[_texts(value, "units")[0]]).cast(pl.Duration("us"))
+    return series
+
+
+def _microseconds(series: pl.Series, seconds: int) -> pl.Series:
+    return (series.cast(pl.Float64) * seconds * 1e6).round().cast(pl.Int64)

@@ -1,0 +1,98 @@
+import json
+
+import pandas as pd
+import pytest
+
+from rlpe_offline import DataError
+from table_reading import cells, read, written
+
+STEPS = [{"state": "007", "reward": 1}, {"state": "7", "reward": 0.5}]
+TABLE = {"state": ["007", "7"], "reward": [1.0, 0.5]}
+
+
+@pytest.fixture
+def log(tmp_path):
+    return lambda document, name="log.json", **style: written(tmp_path / name, json.dumps(document, **style))
+
+
+@pytest.mark.parametrize("indent", [None, 0, 2])
+@pytest.mark.parametrize(
+    "document",
+    [STEPS, {"data": STEPS}, {"meta": {"links": [{"href": "x"}]}, "result": {"rows": STEPS}, "n": 2}, TABLE],
+)
+def test_the_array_is_found(log, document, indent):
+    assert cells(log(document, indent=indent)) == TABLE
+
+
+@pytest.mark.parametrize("orient", ["records", "columns", "split", "index", "table"])
+def test_what_pandas_writes_is_read(tmp_path, orient):
+    pd.DataFrame(TABLE).to_json(tmp_path / "log.json", orient=orient)
+    assert read(tmp_path / "log.json").select("state", "reward").to_dict(as_series=False) == TABLE
+
+
+def test_what_jq_prints_is_read(tmp_path):
+    text = "\n".join(json.dumps(step, indent=2) for step in STEPS)
+    assert cells(written(tmp_path / "log.jsonl", text)) == TABLE
+
+
+def test_two_possible_arrays_are_a_question(log):
+    path = log({"train": STEPS, "test": STEPS[:1]})
+    with pytest.raises(DataError, match=r"'train' or 'test'.*-O records"):
+        read(path)
+    assert cells(path, records="test")["state"] == ["007"]
+    with pytest.raises(DataError, match="Did you mean 'train'"):
+        read(path, records="trian")
+
+
+def test_episodes_keep_their_ids_and_give_their_flags_to_the_last_step(log):
+    episodes = [{"episode_id": n, "truncated": n == 2, "reward": 1.5, "events": STEPS} for n in (1, 2)]
+    assert cells(log({"episodes": episodes})) == {
+        "state": ["007", "7"] * 2,
+        "reward": [1.0, 0.5] * 2,
+        "episode_id": [1, 1, 2, 2],
+        "truncated": [None, False, None, True],
+        "episode.reward": [1.5] * 4,
+    }
+
+
+def test_episodes_without_ids_stay_apart_across_files(log):
+    first = cells(log([STEPS, STEPS], "a.json"))["episode"]
+    second = cells(log({"steps": STEPS}, "b.json"))["episode"]
+    assert first[0] == first[1] and first[2] == first[3]
+    assert len({*first, *second}) == 3
+
+
+def test_nan_as_python_writes_it_is_empty(log):
+    assert cells(log([{"state": "NaN", "reward": float("nan")}, {"state": float("nan"), "reward": 1}])) == {
+        "state": ["NaN", None],
+        "reward": [None, 1],
+    }
+
+
+def test_a_member_that_is_no_object_is_a_fault(log):
+    assert cells(log([STEPS[0], 3]))["__fault__"] == [None, "not a JSON object"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_encodings_make_no_difference(tmp_path, encoding):
+    path = written(tmp_path / "log.json", '[{"state": "café crème"}]'.encode(encoding))
+    assert cells(path) == {"state": ["café crème"]}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "empty"),
+        ("[]", "no records"),
+        ("3", "single value"),
+        ("[[1, 2], [3, 4]]", "no objects"),
+        ('[{"a": 1},\n {"a": ', "cut short at line 2"),
+        ('[{"a": 1},\n {"a": 2,}]', "not valid JSON.* line 2"),
+        ('{"state": [1, 2, 3], "reward": [1, 2]}', "state 3, reward 2"),
+        ('[{"a":' * 100_000, "nested more than"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_refusals_name_the_cause(tmp_path, text, message):
+    with pytest.raises(DataError, match=message):
+        read(written(tmp_path / "log.json", text))

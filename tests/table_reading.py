@@ -1,0 +1,32 @@
+"""Reads one source the way the core does, for the tests of formats and sources."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+
+from rlpe_offline.options import LogOptions
+from rlpe_offline.reading.roles import header_merit
+from rlpe_offline.reading.sources import find_sources
+
+
+def read(log, *, format=None, **options):
+    with TemporaryDirectory() as folder:
+
+        def scratch():
+            return Path(mkdtemp(dir=folder))
+
+        [source] = find_sources([log], format, scratch)
+        frame = source.format.scan(
+            source.location, options, wanted=lambda names: header_merit(names, LogOptions()), scratch=scratch
+        )
+        return frame.collect()
+
+
+def cells(log, **options):
+    """The table by column, without the line numbers."""
+    return read(log, **options).drop("__line__", strict=False).to_dict(as_series=False)
+
+
+def written(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
