@@ -1,0 +1,47 @@
+"""From what the user names to a `Log`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rlpe_offline.config import with_config
+from rlpe_offline.counting.log import Log
+from rlpe_offline.errors import UsageError
+from rlpe_offline.options import LogOptions, ModelOptions, refuse_unknown
+from rlpe_offline.reading.tables import Scratch, open_tables, sample_options
+
+
+def load(log: Any = None, **options: Any) -> Log:
+    """Open a log: files, globs, folders, URLs, a store, `sample:NAME`, or polars, pandas or Arrow frames.
+
+    The keywords are the log options, and `config` for a TOML file of them. The rows are read when needed.
+    """
+    refuse_unknown(options, ["config", *LogOptions().names()])
+    return log_and_model_options(log, options)[0]
+
+
+def log_and_model_options(log: Any, keywords: Mapping[str, Any]) -> tuple[Log, ModelOptions]:
+    """All options are checked before anything is opened."""
+    given = with_config(keywords)
+    configured = given.pop("log", None)
+    refuse_unknown(given, [*LogOptions().names(), *ModelOptions.names()])
+    model = ModelOptions(**{name: given.pop(name) for name in ModelOptions.names() if name in given})
+    if isinstance(log, Log):
+        return (log.reread(given) if given else log), model
+    return _opened(logs_named(log, configured), given), model
+
+
+def logs_named(log: Any, configured: Any = None) -> list[Any]:
+    for named in (log, configured):
+        if logs := list(named) if isinstance(named, list | tuple) else [] if named is None else [named]:
+            return logs
+    raise UsageError("Name a log: a file, a folder, a glob, a URL, or sample:lecture.")
+
+
+def _opened(logs: list[Any], given: Mapping[str, Any]) -> Log:
+    options = LogOptions().updated(**{**sample_options(logs), **given})
+    scratch = Scratch(options.resources.scratch)
+    try:
+        return Log(open_tables(logs, options, scratch), options, keeps_alive=scratch)
+    except BaseException:
+        scratch.close()
+        raise
