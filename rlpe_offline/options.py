@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, Union
 
 from rlpe_offline import option_types as kind
 from rlpe_offline.errors import UsageError, did_you_mean
@@ -14,7 +14,7 @@ from rlpe_offline.option_types import option
 if TYPE_CHECKING:
     import polars as pl
 
-Column: TypeAlias = "str | pl.Expr"
+Column: TypeAlias = Union[str, "pl.Expr"]
 
 
 def flag_name(keyword: str) -> str:

@@ -1,5 +1,8 @@
 """Numbers and flags from cells, typed or as people write them. A cell that is neither becomes null."""
 
+import re
+from dataclasses import dataclass, replace
+
 import polars as pl
 
 from rlpe_offline.reading.labels import trimmed
@@ -15,60 +18,82 @@ _WRITTEN_WITH = {
 }
 
 
+def missing(text: pl.Expr) -> pl.Expr:
+    """Empty, or one of the words that programs write for a missing number."""
+    return text.str.strip_chars().str.to_lowercase().is_in(_MISSING).fill_null(True)
+
+
 def is_missing(cells: pl.Series) -> pl.Series:
-    """Empty, NaN, or one of the words that programs write for a missing number."""
     if cells.dtype == pl.String:
-        return cells.str.strip_chars().str.to_lowercase().is_in(_MISSING).fill_null(True)
+        return pl.select(missing(pl.lit(cells))).to_series()
     return cells.is_nan().fill_null(True) if cells.dtype.is_float() else cells.is_null()
 
 
-def _bare(text: pl.Series) -> pl.Series:
+def bare(text: pl.Expr) -> pl.Expr:
     """Without the spaces or apostrophes that group digits, and with a plain minus."""
     text = text.str.strip_chars().str.replace("−", "-", literal=True)
     return text.str.replace_all(r"[ '’\u{a0}\u{202f}](\d{3})", "${1}")
 
 
-def decimal_marks(text: pl.Series) -> set[str]:
+def decimal_marks(text: pl.Series) -> frozenset[str]:
     """The decimal marks that these cells prove to be in use."""
-    marked = _bare(text.filter(text.str.contains_any([".", ","])))
-    fits = {mark: marked.str.contains(pattern) for mark, pattern in _WRITTEN_WITH.items()}
-    return {mark for mark, other in (".,", ",.") if (fits[mark] & ~fits[other]).any()}
+    marked = text.filter(text.str.contains_any([".", ","]))
+    if marked.is_empty():
+        return frozenset()
+    point, comma = (bare(pl.lit(marked)).str.contains(_WRITTEN_WITH[mark]) for mark in ".,")
+    found = pl.select((point & ~comma).any().alias("."), (comma & ~point).any().alias(","))
+    return frozenset(mark for mark in ".," if found[mark].item())
 
 
-def is_ambiguous(text: pl.Series) -> pl.Series:
-    return _bare(text).str.contains(_EITHER_MARK)
+def is_ambiguous(cell: str) -> bool:
+    return bool(re.match(_EITHER_MARK, cell.strip()))
 
 
-def numbers(
-    cells: pl.Series, decimal: str | None = None, *, proven: frozenset[str] = frozenset(), foreign: bool = False
-) -> pl.Series:
-    """Float64. Without `decimal`, the marks `proven` elsewhere or in these cells settle what 1,234 is.
+@dataclass(frozen=True)
+class NumberStyle:
+    """What settles whether 1,234 is about one or over a thousand."""
 
-    With no proof either way a point is a decimal point, unless the file looks `foreign`.
-    """
+    decimal: str | None = None  # the user's word
+    proven: frozenset[str] = frozenset()  # marks that other cells have shown
+    foreign: bool = False  # with no proof either way a point is decimal, unless the file looks foreign
+
+    def shown(self, text: pl.Series) -> "NumberStyle":
+        return replace(self, proven=self.proven | decimal_marks(text))
+
+    @property
+    def points_are_decimal(self) -> bool:
+        if self.decimal or self.proven:
+            return self.decimal == "." if self.decimal else self.proven == {"."}
+        return not self.foreign
+
+    def number(self, text: pl.Expr) -> pl.Expr:
+        cell = bare(text)
+
+        def read_with(mark: str) -> pl.Expr:
+            digits = cell.str.replace_all("," if mark == "." else ".", "", literal=True).str.replace(",", ".")
+            return pl.when(cell.str.contains(_WRITTEN_WITH[mark])).then(digits.cast(pl.Float64, strict=False))
+
+        if self.decimal:
+            return read_with(self.decimal)
+        number = pl.coalesce(map(read_with, ",." if self.proven == {","} else ".,"))
+        if len(self.proven) == 1:
+            return number
+        pointed = cell.str.contains(".", literal=True) & self.points_are_decimal
+        return pl.when(pointed | ~cell.str.contains(_EITHER_MARK)).then(number)
+
+
+def numbers(cells: pl.Series, style: NumberStyle = NumberStyle()) -> pl.Series:
     if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
         return cells.cast(pl.Float64)
     text = cells.cast(pl.String)
     plain = text.cast(pl.Float64, strict=False)
-    points_are_decimal = decimal == "." or (decimal is None and "," not in proven and not foreign)
-    if plain.null_count() == text.null_count() and points_are_decimal:
+    if plain.null_count() == text.null_count() and style.points_are_decimal:
         return plain
-    marks = {decimal} if decimal else decimal_marks(text) | proven
-    cell = pl.col("cell")
-
-    def read_with(mark: str) -> pl.Expr:
-        digits = cell.str.replace_all("," if mark == "." else ".", "", literal=True).str.replace(",", ".")
-        return pl.when(cell.str.contains(_WRITTEN_WITH[mark])).then(digits.cast(pl.Float64, strict=False))
-
-    if len(marks) == 1:
-        number = read_with(*marks)
-        if not decimal:
-            number = pl.coalesce(number, read_with("."), read_with(","))
-    else:
-        settled = ~cell.str.contains(_EITHER_MARK) | (cell.str.contains(r"\.") & (not marks and not foreign))
-        number = pl.when(settled).then(pl.coalesce(read_with("."), read_with(",")))
-    word = cell.str.to_lowercase().replace_strict({"true": 1.0, "false": 0.0}, default=None)
-    return _bare(text).to_frame("cell").select(pl.coalesce(number, word).alias(cells.name)).to_series()
+    written = text.unique().drop_nulls()
+    cell = pl.lit(written)
+    word = cell.str.strip_chars().str.to_lowercase().replace_strict({"true": 1.0, "false": 0.0}, default=None)
+    meaning = pl.select(pl.coalesce(style.shown(written).number(cell), word)).to_series()
+    return text.replace_strict(written, meaning, default=None, return_dtype=pl.Float64)
 
 
 def flags(cells: pl.Series) -> pl.Series:

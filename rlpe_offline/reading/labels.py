@@ -36,6 +36,10 @@ def joined(parts: Sequence[pl.Expr]) -> pl.Expr:
     return pl.concat_str([part.fill_null("") for part in escaped], separator="|")
 
 
+def label_text(parts: Sequence[str]) -> pl.Expr:
+    return joined([pl.col(part) for part in parts]) if len(parts) > 1 else pl.col(parts).cast(pl.String)
+
+
 def spelling(text: pl.Expr) -> pl.Expr:
     """What a label has in common with the other ways to type it: 4, '4.0' and ' 4' share one."""
     return trimmed(text).str.replace_all(r"(^|\|)([+-]?\d+)\.0\b", "${1}${2}").replace(_BOOLEANS)

@@ -1,94 +1,114 @@
 """Times from text: finding the patterns that a column is written in, then parsing by them."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import product
+from typing import Literal
 
 import polars as pl
 
 from rlpe_offline.errors import DataError
 
 EPOCH_UNITS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+DATE_ORDERS = ("day-first", "month-first")
 _EPOCH_SECONDS = (3e8, 5e9)  # 1979 to 2128: a number in this range, in any unit, is no step count
 _NUMERIC_DATE = r"^\s*(\d{1,2})[/-](\d{1,2})[/-]\d{2}"
-_DATES = {
-    None: ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d %B %Y", "%B %d, %Y", "%B %d %Y", "%d-%b-%y", "%d-%b-%Y"],
-    "dotted": ["%d.%m.%y", "%d.%m.%Y"],
+_ANY_DATE = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d{2,4}|\d\d?\.\d\d?\.\d{4})($|[T ])"
+_YEAR_FIRST = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d"]
+_YEAR_LAST = {
     "day-first": ["%d/%m/%y", "%d/%m/%Y", "%d-%m-%y", "%d-%m-%Y"],
     "month-first": ["%m/%d/%y", "%m/%d/%Y", "%m-%d-%y", "%m-%d-%Y", "%m.%d.%y", "%m.%d.%Y"],
 }
+_NEVER_IN_DOUBT = ["%d.%m.%y", "%d.%m.%Y", "%d %B %Y", "%B %d, %Y", "%B %d %Y", "%d-%b-%y", "%d-%b-%Y"]
 _CLOCKS = ["%H:%M:%S", "%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"]
 _ZONES = ["", "%#z", " %#z", " UTC", " GMT"]
-_YEAR_FIRST = r"^\d{4}\D"
+_WHOLE_PATTERNS = [*_CLOCKS, "%Y-%m", "%d/%b/%Y:%H:%M:%S %z", "%a, %d %b %Y %H:%M:%S GMT"]
 
 
-def date_order(text: pl.LazyFrame) -> str | None:
-    """Whether the dates in this one column put the day or the month first; an error if they could be either."""
-    field = pl.first().str.extract_groups(_NUMERIC_DATE)
-    first, second = (field.struct[index].cast(pl.Int32) for index in (0, 1))
-    found = text.select(
-        day=(first > 12).any(), month=(second > 12).any(), example=pl.first().filter(first != second).first()
+@dataclass(frozen=True)
+class TimeStyle:
+    patterns: tuple[str, ...]
+    date_order: str | None = None
+    unit: Literal["us", "ns"] = "us"
+    fixed: bool = False  # the user gave the pattern
+
+    def expression(self, text: pl.Expr) -> pl.Expr:
+        """UTC times, null where no pattern fits."""
+        return pl.coalesce(_parsed(text, pattern, self.unit) for pattern in self.patterns)
+
+    def read(self, text: pl.Series) -> pl.Series:
+        """Cells that fit no pattern may bring their own, as when files of two programs are mixed."""
+        result = pl.select(_parsed(pl.lit(text), self.patterns[0], self.unit)).to_series()
+        if result.null_count() == text.null_count():
+            return result
+        text = text.str.strip_chars()
+        return pl.select(self.widened(text.filter(result.is_null())).expression(pl.lit(text))).to_series()
+
+    def widened(self, text: pl.Series) -> "TimeStyle":
+        if self.fixed:
+            return self
+        shapes = text.drop_nulls().str.replace_all(r"\d+", "0").str.replace_all(r"\pL+", "a")
+        examples = text.drop_nulls().filter(shapes.is_first_distinct()).head(20)
+        found = [pattern for cell in examples if (pattern := _pattern_for(cell, self.date_order))]
+        patterns = list(dict.fromkeys([*self.patterns, *found]))
+        # A time with an offset cannot be put in order with one without, nor a clock with a date.
+        return replace(self, patterns=tuple(p for p in patterns if _kind(p) == _kind(patterns[0])))
+
+
+def time_style(column: pl.LazyFrame, sample: pl.Series, time_format: str | None) -> TimeStyle:
+    """How this one column of text is written, by its trimmed `sample`. No pattern if it holds no times."""
+    unit: Literal["us", "ns"] = "ns" if sample.str.contains(r":\d\d\.\d{7}").any() else "us"
+    if time_format and "%" in time_format:
+        return TimeStyle((time_format,), unit=unit, fixed=True)
+    order = time_format if time_format in DATE_ORDERS else None
+    if order is None and sample.str.contains(_NUMERIC_DATE).any():
+        order = _date_order(column)
+    return TimeStyle((), order, unit).widened(sample.head(200))
+
+
+def looks_like_dates(sample: pl.Series) -> bool:
+    return bool(sample.str.contains(_ANY_DATE).all())
+
+
+def _date_order(column: pl.LazyFrame) -> str:
+    date = pl.first().str.extract(_NUMERIC_DATE + r"\d*", 0)
+    fields = pl.first().str.extract_groups(_NUMERIC_DATE)
+    first, second = (fields.struct[index].cast(pl.Int32) for index in (0, 1))
+    found = column.select(date.unique()).select(
+        day=(first > 12).any(), month=(second > 12).any(), example=pl.first().filter(first != second).min()
     )
     day, month, example = found.collect().row(0)
-    if day != month:
-        return "day-first" if day else "month-first"
-    if example is None:
-        return "day-first"
-    problem = "some dates have the day first and some the month" if day else f"{example!r} could be either"
-    raise DataError(f"Day or month first? Here {problem}. Pass --time-format day-first or month-first.")
+    if day != month or example is None:
+        return "month-first" if month else "day-first"
+    problem = "Some dates have the day first and some the month" if day else f"{example!r} could be either"
+    raise DataError(f"Is the day or the month first? {problem}. Pass --time-format day-first or month-first.")
 
 
-def needs_date_order(text: pl.Series) -> bool:
-    return bool(text.str.contains(_NUMERIC_DATE).any())
+def _kind(pattern: str) -> tuple[bool, bool]:
+    return _has_date(pattern), pattern.endswith(("z", "UTC", "GMT"))
 
 
-def _parsed(text: pl.Series, pattern: str, unit: str) -> pl.Series:
-    if not any(part in pattern for part in ("%Y", "%y", "%F", "%D", "%s", "%+", "%c")):
+def _has_date(pattern: str) -> bool:
+    return any(part in pattern for part in ("%Y", "%y", "%F", "%D", "%s", "%+", "%c"))
+
+
+def _parsed(text: pl.Expr, pattern: str, unit: Literal["us", "ns"] = "us") -> pl.Expr:
+    if not _has_date(pattern):
         text, pattern = "1970-01-01 " + text, "%Y-%m-%d " + pattern
-    times = text.str.to_datetime(pattern, time_unit="ns" if unit == "ns" else "us", strict=False, cache=False)
+    times = text.str.to_datetime(pattern, time_unit=unit, strict=False, cache=False)
     return times.dt.replace_time_zone(None)
 
 
-def pattern_for(cell: str, order: str | None) -> str | None:
-    """The first pattern that reads this cell."""
-    text = pl.Series([cell.strip()])
-    year_first = text.str.contains(_YEAR_FIRST).item()
-    dates = [*_DATES[order], *_DATES["dotted"], *_DATES[None]]
-    dates = [date for date in dates if date.startswith("%Y") == year_first]
-    clocks = [joint + clock + zone for zone, clock, joint in product(_ZONES, _CLOCKS, ["T", " ", ", "])]
-    for date in dates:
-        if text.str.to_date(date, strict=False, exact=False).null_count() == 0:
-            for clock in ["", *clocks]:
-                if _parsed(text, date + clock, "us").null_count() == 0:
-                    return date + clock
-    others = [*_CLOCKS, "%Y-%m", "%d/%b/%Y:%H:%M:%S %z", "%a, %d %b %Y %H:%M:%S GMT"]
-    return next((other for other in others if _parsed(text, other, "us").null_count() == 0), None)
+def _pattern_for(cell: str, order: str | None) -> str | None:
+    def first_fit(patterns: list[str]) -> str | None:
+        times = pl.select(**{pattern: _parsed(pl.lit(cell), pattern) for pattern in patterns})
+        return next((pattern for pattern in patterns if times[pattern].item() is not None), None)
 
-
-def is_zoned(pattern: str) -> bool:
-    return pattern.endswith(("z", "UTC", "GMT"))
-
-
-def times(text: pl.Series, patterns: Sequence[str], order: str | None, unit: str, *, fixed: bool) -> pl.Series:
-    """UTC times. Cells that fit none of `patterns` may bring their own, unless those are `fixed`."""
-    result = _parsed(text, patterns[0], unit)
-    if result.null_count() == text.null_count():
-        return result
-    text = text.str.strip_chars()
-    for pattern in patterns:
-        result = result.fill_null(_parsed(text, pattern, unit))
-    tried = set(patterns)
-    while not fixed:
-        left = text.filter(result.is_null() & text.str.contains(r"\d"))
-        shapes = left.filter(left.str.replace_all(r"\d+", "0").is_first_distinct()).head(20)
-        # A time with an offset and one without cannot be put in order, so the odd one stays unread.
-        fitting = {pattern_for(cell, order) for cell in shapes} - tried
-        new = sorted(found for found in fitting if found and is_zoned(found) == is_zoned(patterns[0]))
-        if not new:
-            break
-        for pattern in new:
-            result = result.fill_null(_parsed(text, pattern, unit))
-        tried.update(new)
-    return result
+    dates = _YEAR_FIRST if cell[:4].isdigit() else [*_YEAR_LAST.get(order or "", []), *_NEVER_IN_DOUBT]
+    for zone, date in product(_ZONES, dates):
+        clocks = [joint + clock + zone for clock, joint in product(_CLOCKS, ["T", " ", ", "])]
+        if found := first_fit([date + clock for clock in ["", *clocks]]):
+            return found
+    return first_fit(_WHOLE_PATTERNS)
 
 
 def epoch_unit(values: pl.Series) -> str | None:

@@ -1,0 +1,207 @@
+"""Turns a batch of selected cells into typed rows, and deals with those that cannot be typed."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from rlpe_offline.errors import DataError
+from rlpe_offline.reading import cells
+from rlpe_offline.reading.cells import NumberStyle
+from rlpe_offline.reading.labels import trimmed
+from rlpe_offline.reading.layouts import FIRST, unfolded
+from rlpe_offline.reading.ordering import OrderStyle
+from rlpe_offline.reading.selecting import KEEP, ROW, SOURCE, key_columns
+from rlpe_offline.reading.tables import FAULT, LINE
+
+BAD = "__bad__"  # true on a row that --on-error skip has turned into a gap
+LARGEST_REWARD = 1e100  # its square must stay finite
+LARGEST_WEIGHT = 1e12  # and sums of weights must fit 64 bits
+
+
+@dataclass(frozen=True)
+class Batch:
+    rows: pl.DataFrame
+    tally: Counter[str] = field(default_factory=Counter)  # its part of the row account
+    rejects: list[pl.DataFrame] = field(
+        default_factory=list
+    )  # source, row, column, cause and value of each bad cell
+
+
+@dataclass(frozen=True)
+class Parser:
+    sources: list[str]
+    names: dict[str, str]  # what the user calls each column
+    numbers: NumberStyle
+    orders: dict[str, OrderStyle]
+    skip: bool
+    path_sep: str
+    numeric_parts: tuple[str, ...] = ()  # parts of the state that are to be binned
+
+    def parse(self, rows: pl.DataFrame) -> Batch:
+        tally = Counter(read=rows.height)
+        if KEEP in rows.columns:
+            rows = rows.filter(KEEP).drop(KEEP)
+            tally["filtered"] = tally["read"] - rows.height
+        audit = _Audit(self, rows)
+        if FAULT in rows.columns and rows[FAULT].count():
+            audit.reject(FAULT, rows[FAULT].is_not_null(), "")
+        rows = rows.with_columns(audit.read(column) for column in rows.columns if _reader(column))
+        rows, rejects = audit.settled(rows.drop(FAULT, strict=False))
+        if "reward" in rows.columns:
+            tally.update(empty_rewards=audit.empty_rewards, rewards=rows.height - audit.empty_rewards)
+        if "path" in rows.columns or "wide:0" in rows.columns:
+            folded_rows, rows = rows.height, unfolded(rows, self.path_sep)
+            tally["read"] += rows.height - folded_rows
+        if self.numeric_parts:
+            audit = _Audit(self, rows)
+            rows, more = audit.settled(rows.with_columns(map(audit.number, self.numeric_parts)))
+            rejects += more
+        # An episode's id says where a fault is; rows without one need their number.
+        spent = [LINE, ROW] if "episode:0" in rows.columns or FIRST in rows.columns else [LINE]
+        return Batch(rows.drop(spent, strict=False), tally, rejects)
+
+
+@dataclass
+class _Audit:
+    """Reads the columns of one batch, and notes each cell that is at fault."""
+
+    parser: Parser
+    rows: pl.DataFrame
+    faults: list[pl.DataFrame] = field(default_factory=list)
+    empty_rewards: int = 0
+
+    def read(self, column: str) -> pl.Series:
+        reader = _reader(column)
+        assert reader
+        return reader(self, column).alias(column)
+
+    def reject(self, column: str, bad: pl.Series, cause: str) -> None:
+        if not bad.any():
+            return
+        found = self.rows.with_row_index("position").filter(bad)
+        value = pl.col(column).cast(pl.String)
+        self.faults.append(
+            found.select(
+                "position",
+                source=pl.col(SOURCE) if SOURCE in found.columns else pl.lit(0, pl.UInt32),
+                row=pl.col(ROW).cast(pl.Int64),
+                line=(pl.col(LINE) if LINE in found.columns else pl.lit(None)).cast(pl.Int64),
+                column=pl.lit(self.parser.names.get(column), pl.String),
+                cause=value if column == FAULT else pl.lit(cause),
+                value=pl.lit(None, pl.String) if column == FAULT else value.fill_null(""),
+            )
+        )
+
+    def _unread(self, column: str, values: pl.Series, cause: str) -> None:
+        """Rejects the cells that hold something, yet gave no value."""
+        written = self.rows[column]
+        if values.null_count() > written.null_count():
+            lost = (values.is_null() & written.is_not_null()).arg_true()
+            lost = lost.filter(~cells.is_missing(written.gather(lost)))
+            self.reject(column, pl.repeat(False, len(values), eager=True).scatter(lost, True), cause)
+
+    def number(self, column: str) -> pl.Series:
+        values = cells.numbers(self.rows[column], self.parser.numbers)
+        self._unread(column, values, "is not a number")
+        return values.alias(column)
+
+    def reward(self, column: str) -> pl.Series:
+        values = self.number(column)
+        if values.has_nulls() or not abs(values.sum()) < LARGEST_REWARD or values.max() > LARGEST_REWARD:  # type: ignore[operator]
+            values = values.fill_nan(None)
+            self.reject(column, values.abs() > LARGEST_REWARD, "is infinite, or beyond 1e100")
+            self.empty_rewards = cells.is_missing(self.rows[column]).sum()  # type: ignore[assignment]
+            values = values.fill_null(0.0).clip(-LARGEST_REWARD, LARGEST_REWARD)
+        return values
+
+    def weight(self, column: str) -> pl.Series:
+        values = self.number(column).fill_nan(None)
+        self.reject(column, cells.is_missing(self.rows[column]), "is empty where a weight is needed")
+        self.reject(column, values < 0, "is a negative weight")
+        self.reject(column, values > LARGEST_WEIGHT, "is a weight beyond 1e12")
+        values = values.fill_null(0.0).clip(0, LARGEST_WEIGHT)
+        if column == "survey_weight":
+            return values
+        self.reject(
+            column, values != values.floor(), "is no whole number (other weights go in --survey-weight)"
+        )
+        return values.cast(pl.Int64)
+
+    def propensity(self, column: str) -> pl.Series:
+        values = self.number(column).fill_nan(None)
+        self.reject(column, (values < 0) | (values > 1 + 1e-6), "is not a probability")
+        return values.fill_null(float("nan"))
+
+    def flag(self, column: str) -> pl.Series:
+        values = cells.flags(self.rows[column])
+        self._unread(column, values, "is not a flag such as true, false, 1 or 0")
+        return values.fill_null(False)
+
+    def order(self, column: str) -> pl.Series:
+        style = self.parser.orders[column]
+        values = style.read(self.rows[column], self.parser.numbers)
+        if values.has_nulls():
+            empty = cells.is_missing(self.rows[column])
+            self.reject(column, empty, "is empty, so the row has no place in its episode")
+            kind = "a time written like the others (see --time-format)" if style.time else "a number"
+            self.reject(column, values.is_null() & ~empty, f"is not {kind}")
+        return values
+
+    def episode(self, column: str) -> pl.Series:
+        ids = self.rows[column]
+        if ids.dtype == pl.String:
+            ids = _tidy_ids(ids)
+        elif ids.dtype.is_float():
+            ids = ids.fill_nan(None)
+        if ids.has_nulls() and len(key_columns(self.rows.columns, "episode")) == 1:
+            self.reject(column, ids.is_null(), "is empty, so the row is in no episode")
+        return ids
+
+    def settled(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, list[pl.DataFrame]]:
+        """Stops at the first fault, or marks the rows that have one."""
+        if self.parser.skip and BAD not in rows.columns:
+            rows = rows.with_columns(pl.lit(False).alias(BAD))
+        if not self.faults:
+            return rows, []
+        faults = pl.concat(self.faults).sort("position", maintain_order=True)
+        if not self.parser.skip:
+            raise DataError(_message(self.parser.sources, **faults.drop("position").row(0, named=True)))
+        bad = rows[BAD].clone().scatter(faults["position"].unique(), True)
+        return rows.with_columns(bad), [faults.drop("position")]
+
+
+def _reader(column: str) -> Callable[[_Audit, str], pl.Series] | None:
+    role = column.partition(":")[0]
+    if role in ("terminated", "truncated", "finished"):
+        return _Audit.flag
+    if role in ("weight", "survey_weight", "conversions", "nulls"):
+        return _Audit.weight
+    return getattr(_Audit, role) if role in ("reward", "propensity", "order", "episode") else None
+
+
+def _tidy_ids(ids: pl.Series) -> pl.Series:
+    ids = pl.select(trimmed(pl.lit(ids))).to_series()
+    return ids.str.replace(r"^(-?\d+)\.0$", "${1}") if ids.str.ends_with(".0").any() else ids
+
+
+def _message(
+    sources: list[str],
+    source: int,
+    row: int,
+    line: int | None,
+    column: str | None,
+    cause: str,
+    value: str | None,
+) -> str:
+    place = f"{sources[source]}, row {row}" + (f" (line {line})" if line else "")
+    if value is None:
+        return f"{place}: {cause}. Fix the row, or pass --on-error skip."
+    place += f", column {column!r}" if column else ""
+    if cause == "is not a number" and cells.is_ambiguous(value):
+        return (
+            f"{place}: {value!r} may have a decimal mark or a thousands mark. Pass --decimal . or --decimal ,"
+        )
+    subject = repr(value[:60]) if value.strip() else "the cell"
+    return f"{place}: {subject} {cause}. Fix it, or pass --on-error skip."

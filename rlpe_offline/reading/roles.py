@@ -1,0 +1,179 @@
+"""Which column plays which role: the user's choice, else the format's hint, else a usual name."""
+
+import re
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from rlpe_offline.errors import DataError, UsageError, did_you_mean
+from rlpe_offline.option_types import several
+from rlpe_offline.options import Column, LogOptions, flag_name
+
+Roles: TypeAlias = dict[str, tuple[Column, ...]]
+
+USUAL_NAMES = {
+    "state": ("s", "obs", "observation", "concept:name", "activity", "event"),
+    "next_state": ("s'", "s2", "next_obs", "new_obs", "next_observation"),
+    "action": ("a", "act"),
+    "reward": ("r", "rew"),
+    "episode": (
+        *("ep", "episode_id", "eps_id", "trajectory", "trajectory_id"),
+        *("session_id", "case_id", "case:concept:name"),
+    ),
+    "order": ("step", "t", "timestep", "timestamp", "time", "time:timestamp"),
+    "terminated": ("termination", "terminal", "done"),
+    "truncated": ("truncation", "timeout"),
+}
+_ATTRIBUTION = {"path": "path", "conversions": "total_conversions", "nulls": "total_null"}
+_WITHIN_EPISODES = ("next_state", "episode", "order")
+
+
+def folded(name: str) -> str:
+    """A name without what people vary freely: case, spaces, underscores and hyphens."""
+    return re.sub(r"[\s_\-\ufeff]", "", name.casefold()).replace("’", "'")
+
+
+def _spellings(role: str) -> list[set[str]]:
+    """The names of a role in ranks: a column of an earlier rank wins, and two in one rank are rivals."""
+    own, others = folded(role), [folded(name) for name in USUAL_NAMES[role]]
+    if role == "order":
+        return [{name} for name in (own, *others)]
+    plurals = {name[:-1] + "ies" if name.endswith("y") else name + "s" for name in others}
+    return [{own}, {own + "s"}, {*others, *plurals}]
+
+
+_RANKS = {role: _spellings(role) for role in USUAL_NAMES}
+_KNOWN = {name for ranks in _RANKS.values() for rank in ranks for name in rank} | {
+    folded(name) for name in (*_ATTRIBUTION.values(), "probability")
+}
+
+
+def column_named(name: Column, columns: Sequence[str]) -> str | None:
+    """The column that `name` means, if it is one."""
+    if not isinstance(name, str):
+        return None
+    if name in columns and name + " " not in columns:
+        return name
+    matches = [column for column in columns if folded(column) == folded(name)]
+    if len(matches) > 1:
+        raise DataError(f"The columns {_listed(matches)} share the name {name!r}. Rename one of them.")
+    # With a sign or a space between two names it may be arithmetic, as in `-cost` beside `cost`.
+    return matches[0] if matches and name.count("-") <= matches[0].count("-") else None
+
+
+def chosen_roles(options: LogOptions) -> Roles:
+    """The roles that options name. An empty name switches a role off."""
+    chosen = {**options.columns.given(), **options.endings.given(), **options.layout.given()}
+    roles = (*USUAL_NAMES, "weight", "survey_weight", "propensity", "finished", "path")
+    return {
+        role: tuple(column for column in several(chosen[role]) if not isinstance(column, str) or column)
+        for role in roles
+        if role in chosen and not isinstance(chosen[role], bool)
+    }
+
+
+def header_merit(names: Sequence[str], options: LogOptions) -> int:
+    """How many of these names a run with these options could use."""
+    asked = [column for columns in chosen_roles(options).values() for column in columns]
+    texts = [text for text in (*asked, options.shaping.where) if isinstance(text, str)]
+    words = [word for text in texts for word in (text, *re.findall(r"[^\W\d]\w+", text))]
+    usable = _KNOWN | set(map(folded, [*words, *(options.layout.wide or "").split(":")])) - {""}
+    return len(usable & set(map(folded, names)))
+
+
+def find_roles(columns: Sequence[str], options: LogOptions) -> Roles:
+    roles = {
+        role: tuple(column_named(name, columns) or name for name in names)
+        for role, names in chosen_roles(options).items()
+    }
+    if options.layout.wide:
+        roles["wide"] = _wide_columns(options.layout.wide, columns)
+    roles |= _attribution(roles, columns)
+    for role in _open_roles(roles, options):
+        if role == "next_state" and not _state_is_as_logged(roles, columns):
+            continue
+        taken = {name for names in roles.values() for name in names if isinstance(name, str)}
+        roles[role] = _guess(role, [column for column in columns if column not in taken])
+    roles = {role: names for role, names in roles.items() if names}
+    _check_layout(roles, columns, options)
+    return roles
+
+
+def _guess(role: str, columns: Sequence[str]) -> tuple[str, ...]:
+    for rank in _RANKS[role]:
+        found = [column for column in columns if folded(column) in rank]
+        if len(found) > 1:
+            raise DataError(f"{_listed(found)} could each be the {role}. Pick one with {flag_name(role)}.")
+        if found:
+            return (found[0],)
+    return ()
+
+
+def _open_roles(roles: Roles, options: LogOptions) -> list[str]:
+    settled = set(roles)
+    if "path" in roles or "wide" in roles:
+        settled |= {"state", *_WITHIN_EPISODES}
+    if options.layout.one_step:
+        settled |= {*_WITHIN_EPISODES, "terminated", "truncated"}
+    return [role for role in USUAL_NAMES if role not in settled]
+
+
+def _has_episodes(roles: Roles) -> bool:
+    return "path" in roles or "wide" in roles
+
+
+def _state_is_as_logged(roles: Roles, columns: Sequence[str]) -> bool:
+    """A next-state column says nothing about a state that the user has defined anew."""
+    state = roles.get("state", ())
+    if len(state) != 1 or not isinstance(state[0], str) or state[0] not in columns:
+        return False
+    usual = set().union(*_RANKS["state"])
+    return folded(state[0]) in usual or not any(folded(column) in usual for column in columns)
+
+
+def _attribution(roles: Roles, columns: Sequence[str]) -> Roles:
+    """ChannelAttribution's table: a row is so many paths that converted, and so many that did not."""
+    found = {role: (name,) for role, usual in _ATTRIBUTION.items() if (name := column_named(usual, columns))}
+    worth = column_named("total_conversion_value", columns)
+    own_reward = any(not isinstance(name, str) or name != worth for name in roles.get("reward", ()))
+    if "conversions" not in found or own_reward or roles.keys() & {"state", "wide", "weight"}:
+        return {}
+    return {"reward": (), **found, **roles} if "path" in found or "path" in roles else {}
+
+
+def _wide_columns(span: str, columns: Sequence[str]) -> tuple[str, ...]:
+    for colon in (match.start() for match in re.finditer(":", span)):
+        first, last = column_named(span[:colon], columns), column_named(span[colon + 1 :], columns)
+        if first and last and columns.index(first) <= columns.index(last):
+            return tuple(columns[columns.index(first) : columns.index(last) + 1])
+    if ":" not in span:
+        raise UsageError(f"--wide takes FIRST:LAST, two column names, not {span!r}.")
+    for name in span.split(":"):
+        if not column_named(name, columns):
+            raise no_column(name, "--wide", columns)
+    raise DataError(f"--wide {span}: the first column must stand before the last.")
+
+
+def _check_layout(roles: Roles, columns: Sequence[str], options: LogOptions) -> None:
+    layouts = [flag_name(role) for role in ("path", "wide") if role in roles]
+    layouts += ["--one-step"] * options.layout.one_step
+    excluded = (*_WITHIN_EPISODES, "state") if _has_episodes(roles) else _WITHIN_EPISODES
+    clashes = layouts[1:] + [flag_name(role) for role in excluded if role in roles]
+    if layouts and clashes:
+        raise UsageError(f"{layouts[0]} makes each row an episode, so it does not go with {clashes[0]}.")
+    if "state" not in roles and not _has_episodes(roles):
+        raise DataError(
+            f"No column has a usual name for the state. Name it with --state, --path or --wide. {_known(columns)}"
+        )
+
+
+def no_column(name: str, flag: str, columns: Sequence[str]) -> DataError:
+    return DataError(f"{flag}: there is no column {name!r}.{did_you_mean(name, columns)} {_known(columns)}")
+
+
+def _known(columns: Sequence[str]) -> str:
+    more = f" and {len(columns) - 20:,} more" if len(columns) > 20 else ""
+    return f"The columns are {', '.join(repr(column[:40]) for column in columns[:20])}{more}."
+
+
+def _listed(names: Sequence[str]) -> str:
+    return " and ".join(map(repr, names))

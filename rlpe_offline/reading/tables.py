@@ -1,0 +1,187 @@
+"""Opens what the user gave (files, samples or frames) as lazy tables."""
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+from typing import Any
+
+import polars as pl
+
+import rlpe_offline_samples
+from rlpe_offline.errors import DataError, RlpeError, UsageError, did_you_mean
+from rlpe_offline.options import LogOptions
+from rlpe_offline.reading.roles import header_merit
+from rlpe_offline.reading.sources import Source, find_sources
+
+SAMPLE_PREFIX = "sample:"
+LINE, FAULT, START = "__line__", "__fault__", "__start__"
+RESERVED = (LINE, FAULT, START)  # what a format may say about a row, beside its cells
+POLARS_FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    frame: pl.LazyFrame
+    schema: pl.Schema
+    hints: dict[str, Any] = field(default_factory=dict)  # log options that the format suggests
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in self.schema if name not in RESERVED]
+
+
+class Scratch:
+    """Makes empty folders, which all go when this object is closed or collected."""
+
+    def __init__(self, parent: Any = None) -> None:
+        self._parent = parent
+        self._root: TemporaryDirectory[str] | None = None
+
+    def __call__(self) -> Path:
+        try:
+            self._root = self._root or TemporaryDirectory(prefix="rlpe-", dir=self._parent)
+            return Path(mkdtemp(dir=self._root.name)).absolute()
+        except OSError as error:
+            raise DataError(f"No scratch folder can be made: {error}. Name one with --scratch.") from None
+
+    def close(self) -> None:
+        if self._root:
+            self._root.cleanup()
+        self._root = None
+
+    __del__ = close
+
+
+def is_path(log: Any) -> bool:
+    return isinstance(log, str | os.PathLike)
+
+
+def sample_options(logs: Sequence[Any]) -> dict[str, Any]:
+    """The options that the named samples come with."""
+    return {key: value for log in logs if (sample := _sample(log)) for key, value in sample.options.items()}
+
+
+def _sample(log: Any) -> rlpe_offline_samples.Sample | None:
+    if not (isinstance(log, str) and log.startswith(SAMPLE_PREFIX)):
+        return None
+    name, samples = log.removeprefix(SAMPLE_PREFIX), rlpe_offline_samples.SAMPLES
+    if name not in samples:
+        raise UsageError(f"There is no sample {name!r}.{did_you_mean(name, samples)} See `rlpe samples`.")
+    return samples[name]
+
+
+def sources_of(logs: Sequence[Any], options: LogOptions, scratch: Scratch) -> list[Source]:
+    paths = [sample.path if (sample := _sample(log)) else log for log in logs]
+    names = {str(path): log for path, log in zip(paths, logs, strict=True) if path is not log}
+    sources = find_sources(paths, options.reading.format, scratch)
+    return [Source(names.get(s.name, s.name), s.location, s.format, s.keys) for s in sources]
+
+
+def open_tables(logs: Sequence[Any], options: LogOptions, scratch: Scratch) -> list[Table]:
+    if all(map(is_path, logs)):
+        return [open_source(source, options, scratch) for source in sources_of(logs, options, scratch)]
+    if any(map(is_path, logs)):
+        raise UsageError("Give either files or frames, not both.")
+    names = ["the frame"] if len(logs) == 1 else [f"frame {number + 1}" for number in range(len(logs))]
+    return [table_of(name, lazy_frame(log)) for name, log in zip(names, logs, strict=True)]
+
+
+def open_source(source: Source, options: LogOptions, scratch: Scratch) -> Table:
+    given = dict(options.reading.format_options)
+    try:
+        frame = source.format.scan(
+            source.location,
+            given,
+            wanted=partial(header_merit, options=options),
+            scratch=scratch,
+            step_limit=options.endings.step_limit,
+        )
+        hints = source.format.hints(source.location, given)
+    except RlpeError as error:
+        error.args = (f"{source.name}: {error}",)
+        raise
+    table = table_of(source.name, frame, hints)
+    keys = {key: pl.lit(value or None, pl.String) for key, value in source.keys.items()}
+    keys = {key: value for key, value in keys.items() if key not in table.schema}
+    return table_of(source.name, frame.with_columns(**keys), hints) if keys else table
+
+
+def table_of(name: str, frame: pl.LazyFrame, hints: dict[str, Any] | None = None) -> Table:
+    try:
+        return Table(name, frame, frame.collect_schema(), hints or {})
+    except POLARS_FAILURES as error:
+        raise unreadable(name, error) from error
+
+
+def unreadable(name: str, error: BaseException) -> DataError:
+    cause = str(error).strip().partition("\n")[0][:300].rstrip(".")
+    if "utf-8" in cause.lower() or "utf8" in cause.lower():
+        return DataError(
+            f"{name}: This is not all UTF-8 text. Name its encoding, such as -O encoding=cp1252."
+        )
+    if "malformed" in cause or "not properly escaped" in str(error) or 'could not parse `"' in cause:
+        return DataError(
+            f"{name}: A quotation mark is left open. If the file is cut, get a fresh copy; "
+            "if its quotation marks are plain text, pass -O quote=."
+        )
+    return DataError(f"{name}: Could not read it: {cause}. If it is cut or damaged, get a fresh copy.")
+
+
+def lazy_frame(frame: Any) -> pl.LazyFrame:
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return frame.lazy()
+    pandas = sys.modules.get("pandas")
+    try:
+        if pandas and isinstance(frame, pandas.DataFrame):
+            return _from_pandas(frame).lazy()
+        if hasattr(frame, "__arrow_c_stream__") or hasattr(frame, "__arrow_c_array__"):
+            return pl.DataFrame(frame).lazy()
+    except (ValueError, TypeError, *POLARS_FAILURES) as error:
+        raise DataError(f"The frame could not be converted: {error}") from error
+    raise UsageError(f"A log is a path, or a polars, pandas or Arrow frame, not a {type(frame).__name__}.")
+
+
+def _from_pandas(frame: Any) -> pl.DataFrame:
+    """Named index levels are columns too, and a column of mixed types is read as text."""
+    from pandas.api.types import infer_dtype
+
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = frame.reset_index(levels) if levels else frame
+    mixed = [name for name, cells in frame.items() if infer_dtype(cells) in ("mixed", "mixed-integer")]
+    scalar = [
+        name
+        for name in mixed
+        if not frame[name].map(lambda cell: hasattr(cell, "__iter__") and not isinstance(cell, str)).any()
+    ]
+    return pl.from_pandas(frame.astype(dict.fromkeys(scalar, "string")) if scalar else frame)
+
+
+def read_lines(path: Any) -> pl.Series:
+    """The lines of a text file, in any of the encodings that a log may have."""
+    whole_lines = {"header": "line", "separator": "\x1f", "quote": ""}
+    return read_table(path, format="csv", format_options=whole_lines)["line"]
+
+
+def read_table(source: Any, **options: Any) -> pl.DataFrame:
+    """A small side table, such as a policy, from a file of any format or a frame."""
+    scratch = Scratch()
+    try:
+        frames = [_whole(table) for table in open_tables([source], LogOptions().updated(**options), scratch)]
+    finally:
+        scratch.close()
+    return pl.concat(frames, how="diagonal_relaxed")
+
+
+def _whole(table: Table) -> pl.DataFrame:
+    try:
+        frame = table.frame.collect()
+    except POLARS_FAILURES as error:
+        raise unreadable(table.name, error) from error
+    if FAULT in frame.columns and len(faulty := frame[FAULT].is_not_null().arg_true()):
+        raise DataError(f"{table.name}, row {faulty[0] + 1}: {frame[FAULT][faulty[0]]}.")
+    return frame.drop(RESERVED, strict=False)

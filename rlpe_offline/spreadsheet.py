@@ -1,0 +1,18 @@
+"""CSV that is safe to open in a spreadsheet: no cell of text is taken for a formula."""
+
+import polars as pl
+
+_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+
+
+def _defused(text: pl.Expr) -> pl.Expr:
+    risky = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
+    return pl.when(risky).then("'" + text).otherwise(text).name.keep()
+
+
+def safe_csv(frame: pl.DataFrame) -> str:
+    """Text that starts like a formula gets an apostrophe in front, in the header too."""
+    names = pl.DataFrame({"name": frame.columns}).select(_defused(pl.col("name")))["name"]
+    frame = frame.with_columns(_defused(pl.col(pl.String)))
+    return frame.rename(dict(zip(frame.columns, names, strict=True))).write_csv()

@@ -1,0 +1,160 @@
+"""All that turns typed rows into steps, settled before the first batch. It travels to workers."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from rlpe_offline.errors import DataError, UsageError
+from rlpe_offline.option_types import SECONDS
+from rlpe_offline.options import Endings, Rewards
+from rlpe_offline.reading.bins import Edges, part_names
+from rlpe_offline.reading.rows import Rows
+from rlpe_offline.reading.selecting import MOST_PARTS, ROW, SOURCE, key_columns
+
+
+@dataclass(frozen=True)
+class Rules:
+    columns: tuple[str, ...]
+    sources: list[str]
+    parts: list[str]  # the names of the state's parts
+    edges: Edges
+    endings: Endings
+    rewards: Rewards
+    scope: str | None
+    one_step: bool
+    history: int
+    session_gap: float | None  # in the order column's own ticks
+    elapsed_unit: float | None  # likewise
+
+    def has(self, role: str) -> bool:
+        return role in self.columns or f"{role}:0" in self.columns
+
+    @cached_property
+    def ids(self) -> list[str]:
+        """The columns that tell episodes apart, if there are any."""
+        named = key_columns(self.columns, "episode")
+        return [*named, SOURCE] if named and self.scope == "file" and self.has(SOURCE) else named
+
+    @cached_property
+    def orders(self) -> list[str]:
+        return key_columns(self.columns, "order")
+
+    @property
+    def row_is_episode(self) -> bool:
+        return self.one_step or self.has("path") or self.has("wide")
+
+    @property
+    def undelimited(self) -> bool:
+        """Whether episodes have to be found from flags, next states and the like."""
+        return not (self.ids or self.row_is_episode)
+
+    @property
+    def flagged(self) -> bool:
+        return self.has("terminated") or self.has("truncated")
+
+    def place(self, rows: pl.DataFrame, index: int) -> str:
+        """Where a row is, for a message."""
+        row = rows.row(index, named=True)
+        source = self.sources[row.get(SOURCE, 0)]
+        ids = [str(row[column]) for column in key_columns(rows.columns, "episode")]
+        return f"{source}, episode {'|'.join(ids)!r}" if ids else f"{source}, row {row[ROW]}"
+
+
+def rules_for(rows: Rows, edges: Edges) -> Rules:
+    options = rows.options
+    gap, unit = options.shaping.session_gap, options.rewards.elapsed_reward
+    if isinstance(gap, str):
+        gap = float(gap.removesuffix("s")) * _ticks(rows, "--session-gap", "a bare number")
+    elif gap is not None:
+        _raw_ticks(rows, "--session-gap", "a unit, such as 30m")
+    if unit == "raw":
+        elapsed = _raw_ticks(rows, "--elapsed-reward", "a unit, such as days")
+    else:
+        elapsed = unit and SECONDS[unit] * _ticks(rows, "--elapsed-reward", "raw")  # type: ignore[assignment]
+    rules = Rules(
+        columns=tuple(rows.columns),
+        sources=rows.parser.sources,
+        parts=part_names(rows),
+        edges=edges,
+        endings=options.endings,
+        rewards=options.rewards,
+        scope=options.columns.episode_scope,
+        one_step=options.layout.one_step,
+        history=options.shaping.history,
+        session_gap=gap,
+        elapsed_unit=elapsed,
+    )
+    _check_episodes(rules)
+    _check_states(rules, declared=options.shaping.states is not None)
+    return rules
+
+
+def _order_ticks(rows: Rows, flag: str) -> tuple[float | None, bool]:
+    """Ticks a second, if the order is a time; and whether it is written as a number."""
+    if len(rows.parser.orders) != 1:
+        raise DataError(f"{flag} needs the time of each row. Name that one column with --order.")
+    style = rows.parser.orders["order:0"]
+    return style.ticks, not (style.time or rows.sample.schema["order:0"].is_temporal())
+
+
+def _ticks(rows: Rows, flag: str, plain: str) -> float:
+    ticks, _ = _order_ticks(rows, flag)
+    if ticks is None:
+        raise DataError(
+            f"{flag}: the order column {rows.parser.names['order:0']!r} holds plain numbers. Give {plain}, "
+            "name a column of times with --order, or name their unit with --time-format s, ms, us or ns."
+        )
+    return ticks
+
+
+def _raw_ticks(rows: Rows, flag: str, timed: str) -> float:
+    if not _order_ticks(rows, flag)[1]:
+        raise DataError(
+            f"{flag}: the order column {rows.parser.names['order:0']!r} holds times. Give {timed}."
+        )
+    return 1.0
+
+
+def _check_episodes(rules: Rules) -> None:
+    restarts = rules.endings.terminal and rules.endings.after_terminal == "restart"
+    delimiters = (
+        rules.flagged,
+        rules.has("next_state"),
+        rules.endings.step_limit,
+        rules.session_gap,
+        restarts,
+    )
+    if rules.undelimited and not any(delimiters):
+        raise DataError(
+            f"{rules.sources[0]}: Nothing says where one episode ends and the next begins. Name a column with "
+            "--episode, --terminated or --next-state, or pass --one-step if each row stands alone. "
+            "If all rows are one episode, pass --episode 1."
+        )
+    if rules.rewards.reward_on == "enter" and (rules.has("next_state") or rules.one_step):
+        raise UsageError("Each row here is a whole step, with its own reward: leave out --reward-on enter.")
+    if rules.one_step and (rules.rewards.reward_for or rules.rewards.step_reward is not None):
+        raise UsageError("With --one-step no row moves to a state, so its reward must come from --reward.")
+
+
+def check_rewards(rules: Rules) -> None:
+    rewards = rules.rewards
+    derived = rewards.reward_for or rewards.step_reward is not None or rewards.elapsed_reward
+    if not (derived or rules.has("reward") or rules.has("conversions")):
+        raise DataError(
+            f"{rules.sources[0]}: The log has no reward. Name its column with --reward, or supply one with "
+            "--reward-for STATE=X, --step-reward X or --elapsed-reward UNIT."
+        )
+
+
+def _check_states(rules: Rules, *, declared: bool) -> None:
+    following = len(key_columns(rules.columns, "next_state"))
+    if following and following != len(rules.parts):
+        raise DataError(
+            f"The state has {len(rules.parts)} parts and the next state {following}. "
+            "Give --next-state once for each --state, in the same order."
+        )
+    if rules.history * len(rules.parts) > MOST_PARTS:
+        raise DataError(f"--history would make a state of over {MOST_PARTS:,} parts. Use a shorter one.")
+    if declared and rules.history > 1:
+        raise UsageError("--states lists single states, so it does not go with --history.")
