@@ -12,7 +12,7 @@ from rlpe_offline.errors import DataError, did_you_mean
 from rlpe_offline.model.chain import Chain, solve_chain
 from rlpe_offline.model.hub import laplace_hub, pooled_hub
 from rlpe_offline.model.logged import Floats, Logged, Matrix
-from rlpe_offline.model.loops import Loops, find_loops, hub_pairs, without_bound
+from rlpe_offline.model.loops import Loops, find_loops, smoothable, without_bound
 from rlpe_offline.model.moves import Moves
 from rlpe_offline.model.policy import Policy, resolve_policy
 from rlpe_offline.model.strength import choose_beta
@@ -103,15 +103,19 @@ def _solved(
 ) -> Estimate:
     raw = moves.between_states(policy.mix)
     loops = find_loops(logged, moves, policy, raw, options)
-    chain = plain = solve_chain(moves, policy, raw, loops, pooled_hub(logged, moves, loops, 0.0), options)
+    chain = plain = solve_chain(
+        moves, policy, raw, loops, pooled_hub(logged, moves, policy, loops, 0.0), options
+    )
     method, _, alpha = options.smoothing.partition(":")
     beta = 0.0
     if method == "auto":
         y = logged.rows.reward + options.gamma * moves.following(plain.ahead)
-        beta = choose_beta(logged, hub_pairs(logged, moves, loops), y)
-        chain = solve_chain(moves, policy, raw, loops, pooled_hub(logged, moves, loops, beta), options, plain)
+        beta = choose_beta(logged, smoothable(logged, loops) * policy.mix, y)
+        chain = solve_chain(
+            moves, policy, raw, loops, pooled_hub(logged, moves, policy, loops, beta), options, plain
+        )
     elif method == "laplace":
-        hub = laplace_hub(plain.hub, moves, loops, float(alpha or 1))
+        hub = laplace_hub(plain.hub, loops, float(alpha or 1))
         chain = solve_chain(moves, policy, raw, loops, hub, options, plain)
     return Estimate(logged, moves, options, policy, start, raw, loops, plain, chain, beta)
 

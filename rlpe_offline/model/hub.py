@@ -8,8 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from rlpe_offline.model.logged import Floats, Logged, ratio, totals
-from rlpe_offline.model.loops import Loops, hub_pairs
+from rlpe_offline.model.loops import Loops, pooled, smoothable
 from rlpe_offline.model.moves import Moves
+from rlpe_offline.model.policy import Policy
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,26 +47,25 @@ class _EvenHub(Hub):
         return self.chance, self.rewards
 
 
-def pooled_hub(logged: Logged, moves: Moves, loops: Loops, beta: float) -> Hub:
+def pooled_hub(logged: Logged, moves: Moves, policy: Policy, loops: Loops, beta: float) -> Hub:
     """The hub is made of exactly the mass that it takes, so expected visits stay as logged."""
-    usable, n = hub_pairs(logged, moves, loops), logged.n[logged.pair_state]
-    weight = np.where(usable, np.maximum(beta / (n + beta), loops.leak[logged.pair_state]), 0.0)
-    pool = logged.pair_mass * (weight if beta else usable / n)
-    pool /= pool.sum() or 1.0
+    of_states = np.maximum(ratio(beta, logged.n + beta), loops.leak)
+    weight = np.where(smoothable(logged, loops), of_states[logged.pair_state], 0.0)
+    pool = pooled(logged, policy, loops, of_states if beta else ratio(1.0, logged.n))
     return Hub(logged, weight, pool, moves.arrivals(pool), float(pool @ logged.pair_reward))
 
 
-def laplace_hub(pooled: Hub, moves: Moves, loops: Loops, alpha: float) -> Hub:
+def laplace_hub(plain: Hub, loops: Loops, alpha: float) -> Hub:
     """Add `alpha` to the count of every state as a successor, and of every ending that was logged."""
-    logged = pooled.logged
-    if not pooled.pool.any():
-        return pooled
-    seen, rewards = pooled.outcomes
+    logged = plain.logged
+    if not plain.pool.any():
+        return plain
+    seen, rewards = plain.outcomes
     possible = np.concatenate([~(loops.endless | logged.only_an_ending), seen[logged.size :] > 0])
     possible[logged.somewhere] = False
     added = alpha * possible.sum()
-    weight = np.where(hub_pairs(logged, moves, loops), added / (logged.pair_n + added), 0.0)
-    chance, rewards = possible / possible.sum(), np.where(seen > 0, rewards, pooled.reward)
+    weight = np.where(smoothable(logged, loops), added / (logged.pair_n + added), 0.0)
+    chance, rewards = possible / possible.sum(), np.where(seen > 0, rewards, plain.reward)
     return _EvenHub(
-        logged, weight, pooled.pool, chance[: logged.size], float(chance @ rewards), chance, rewards
+        logged, weight, plain.pool, chance[: logged.size], float(chance @ rewards), chance, rewards
     )

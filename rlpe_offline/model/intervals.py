@@ -65,33 +65,33 @@ class Uncertainty:
         self._noise = np.sqrt(rows.spread / rows.mass)
         self._size = np.sqrt(rows.mass2) / rows.mass  # of a row's error, per unit of its share
 
-        doubt = np.sqrt(self._surprise())
-        self._pair_doubt = chain.taken / logged.pair_n * doubt[logged.pair_state] * given
-        kept, live = 1 - chain.jump, ~estimate.loops.endless & ~logged.unseen
-        own = np.where(policy.given, policy.missing, ratio(1.0, logged.n))
-        borrowed = ratio(chain.jump * kept**2, logged.n * kept)  # β / (n + β)²
-        self._state_doubt = doubt * live * np.sqrt((kept * own) ** 2 + borrowed) + doubt * logged.unseen
-        self._missing = doubt * live * policy.missing
-        self._unseen = doubt * logged.unseen
+        usual, rare = self._surprises()
+        live, kept = ~estimate.loops.endless & ~logged.unseen, 1 - chain.jump
+        self._pair_doubt = given * chain.taken / logged.pair_n * np.sqrt(rare)[logged.pair_state]
+        own = np.where(policy.given, policy.missing**2 * usual, ratio(rare, logged.n**2))
+        borrowed = ratio(chain.jump * kept, logged.n) * usual  # β / (n + β)²
+        self._unseen = logged.unseen * np.sqrt(usual)
+        self._missing = live * policy.missing * np.sqrt(usual)
+        self._state_doubt = live * np.sqrt(kept**2 * own + borrowed) + self._unseen
 
-    def _surprise(self) -> Floats:
-        """For each state, the squared distance from its value to an outcome that it has not shown."""
+    def _surprises(self) -> tuple[Floats, Floats]:
+        """For each state, the squared distance from its value to a usual outcome, and to one not yet shown."""
         estimate = self._estimate
         logged, chain = estimate.logged, estimate.chain
-        pooled = chain.hub.row_shares @ (self._hub_gap**2 + self._noise**2)
-        surprise: Floats = pooled + (chain.hub_value - chain.values) ** 2
+        shares, squares = chain.hub.row_shares, self._gap**2
+        usual = shares @ (self._hub_gap**2 + self._noise**2) + (chain.hub_value - chain.values) ** 2
+        # Where rare jumps make most of the variance, this is their square, however rare they are.
+        jump = shares * squares @ squares / (shares @ squares or 1.0)
+        rare = np.maximum(usual, jump - estimate.beta * usual)  # smoothing already brings β usual ones
         if estimate.options.value_range:
             low, high = estimate.options.value_range
-            surprise += np.maximum(high - chain.values, chain.values - low) ** 2 / 2
-        # A terminal's reward is known as well as terminals' rewards repeat.
+            possible = np.maximum(high - chain.values, chain.values - low) ** 2 / 2
+            usual, rare = usual + possible, rare + possible
+        # A terminal's reward is known as well as the terminals' rewards repeat.
         mass = logged.terminal[logged.pair_state] * logged.pair_mass
-        if mass.any():
-            surprise[logged.terminal] = (
-                mass @ logged.by_pair(logged.share * (self._gap**2 + self._noise**2)) / mass.sum()
-            )
-        else:
-            surprise[logged.terminal] = 0
-        return surprise
+        spread = mass @ logged.by_pair(logged.share * (squares + self._noise**2)) if mass.any() else 0.0
+        rare[logged.terminal] = spread / (mass.sum() or 1.0)
+        return usual, rare
 
     @cached_property
     def influence(self) -> Influence:
@@ -129,14 +129,20 @@ class Uncertainty:
     def intervals(self) -> tuple[Floats, Floats]:
         estimate = self._estimate
         logged, chain = estimate.logged, estimate.chain
-        squares = (logged.share * self._size) ** 2
-        pair_variance = chain.taken**2 * logged.by_pair(squares * (self._gap**2 + self._noise**2))
-        deviation = np.sqrt(logged.by_state(pair_variance + self._pair_doubt**2) + self._state_doubt**2)
-        hub = math.sqrt(chain.hub.pool**2 @ logged.by_pair(squares * (self._hub_gap**2 + self._noise**2)))
+        weight, noise = (logged.share * self._size) ** 2, self._noise**2
+
+        def covariance(first: Floats, second: Floats) -> Floats:
+            return logged.by_pair(weight * (first * second + noise))
+
+        pair_variance = chain.taken**2 * covariance(self._gap, self._gap) + self._pair_doubt**2
+        deviation = np.sqrt(logged.by_state(pair_variance) + self._state_doubt**2)
+        # The hub is made of the same steps, so its error is partly the states' own.
+        pool = chain.hub.pool
+        along = ratio(logged.by_state(chain.taken * pool * covariance(self._gap, self._hub_gap)), deviation)
+        apart = math.sqrt(max(0.0, pool**2 @ covariance(self._hub_gap, self._hub_gap) - along @ along))
         probes, quantile = _probes(logged.size, estimate.options.confidence)
-        sources = np.column_stack(
-            [probes * deviation[:, None], chain.jump * hub, self._missing + self._unseen]
-        )
+        drawn = probes * deviation[:, None] + np.outer(chain.jump, along @ probes)
+        sources = np.column_stack([drawn, chain.jump * apart, self._missing + self._unseen])
         errors = chain.system.solve(sources, tolerance=_ROUGH).x
         own = np.einsum("ij,ij->i", errors[:, :-2], errors[:, :-2])
         shared = normal_quantile(estimate.options.confidence) * errors[:, -2]

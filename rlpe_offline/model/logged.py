@@ -136,7 +136,7 @@ class Logged:
 
 def too_few(n: Floats, min_count: int) -> Flags:
     """An effective sample size is a quotient, so 30 may come out a hair under 30."""
-    return n < min_count * (1 - 1e-9)
+    return np.less(n, min_count * (1 - 1e-9))
 
 
 def _with_mass(steps: pl.DataFrame) -> pl.DataFrame:

@@ -44,21 +44,24 @@ def find_loops(logged: Logged, moves: Moves, policy: Policy, P: Matrix, options:
     loops = _settle(P, reward, np.where(leak > 0, -1, classes), leak)
 
     # The hub fills the holes. If it finds no ending either, it closes one more loop.
-    pool = hub_pairs(logged, moves, loops) * ratio(logged.pair_mass, logged.n[logged.pair_state])
+    pool = pooled(logged, policy, loops, ratio(1.0, logged.n))
     exits = (logged.terminal | loops.settled).astype(float)
     if not pool.any() or pool @ logged.pair_ends > 0 or pool @ moves.expected(exits) > 0:
         return loops
-    reward[logged.somewhere] = pool @ logged.pair_reward / pool.sum()
-    P = csr_array(P + _through_hub(logged, moves.arrivals(pool / pool.sum())))
+    reward[logged.somewhere] = pool @ logged.pair_reward
+    P = csr_array(P + _through_hub(logged, moves.arrivals(pool)))
     return _settle(P, reward, closed_classes(P, ends), np.zeros(logged.size))
 
 
-def hub_pairs(logged: Logged, moves: Moves, loops: Loops) -> Flags:
-    """The pairs that the hub pools: not a terminal's or a loop's, nor any that lead to an endless state."""
-    usable: Flags = ~(logged.terminal | loops.settled)[logged.pair_state]
-    if loops.endless.any():
-        usable &= moves.expected(loops.endless.astype(float)) == 0
-    return usable
+def smoothable(logged: Logged, loops: Loops) -> Flags:
+    """The pairs that take part in smoothing: all but those of terminals and settled states."""
+    return ~(logged.terminal | loops.settled)[logged.pair_state]
+
+
+def pooled(logged: Logged, policy: Policy, loops: Loops, of_states: Floats) -> Floats:
+    """Each pair's share in a hub that takes this fraction of each state's steps, as the policy mixes them."""
+    pool = smoothable(logged, loops) * (of_states * logged.mass)[logged.pair_state] * policy.mix
+    return pool / float(pool.sum() or 1)
 
 
 def _leaks(logged: Logged, policy: Policy, classes: Codes, options: ModelOptions) -> Floats:

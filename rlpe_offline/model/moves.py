@@ -24,7 +24,7 @@ class Moves:
         chance = np.where(rows.ends, 0.0, logged.share)
         if len(self._cut_rows):
             self._share_cuts(chance, np.where(cut | logged.terminal[rows.next_state], 0.0, chance))
-        self._own = self._matrix(chance, logged.offsets)
+        self._own: Matrix = self._matrix(chance, logged.offsets)
 
     def _share_cuts(self, chance: Floats, open_share: Floats) -> None:
         logged, cut_rows = self._logged, self._cut_rows

@@ -6,19 +6,20 @@ import math
 
 import numpy as np
 
-from rlpe_offline.model.logged import Flags, Floats, Logged, ratio, totals
+from rlpe_offline.model.logged import Floats, Logged, ratio, totals
 
 _MOST = 1000.0
 _SAMPLE = 50_000  # rows are plenty to fit one number
 
 
-def choose_beta(logged: Logged, usable: Flags, y: Floats) -> float:
+def choose_beta(logged: Logged, chance: Floats, y: Floats) -> float:
     """The weaker of what the transitions and the values ask for, and never quite 0.
 
-    `usable` marks the pairs that take part, and `y` is each row's unsmoothed return.
+    `chance` is the policy's for each pair that takes part, and `y` each row's unsmoothed return.
     """
     least = 0.01 * _episodes(logged) / logged.n.sum()
-    scale = usable * ratio(logged.n, logged.mass)[logged.pair_state]  # turns mass into effective steps
+    # From mass to the steps that the policy would have taken; 1 for the logged policy without weights.
+    scale = chance * logged.n[logged.pair_state] / logged.pair_mass
     most = min(_by_variance(logged, scale, y), _MOST)
     return float(least if most <= least else _by_likelihood(logged, scale, least, most))
 
