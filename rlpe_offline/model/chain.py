@@ -39,7 +39,9 @@ class Chain:
 
 
 def scaled_rows(P: Matrix, factors: Floats) -> Matrix:
-    return csr_array((P.data * np.repeat(factors, np.diff(P.indptr)), P.indices, P.indptr), shape=P.shape)
+    """A matrix of its own: scipy sorts a matrix's indices in place, which would scramble any that shared them."""
+    data = P.data * np.repeat(factors, np.diff(P.indptr))
+    return csr_array((data, P.indices.copy(), P.indptr.copy()), shape=P.shape)
 
 
 def system_for(
@@ -51,7 +53,7 @@ def system_for(
 ) -> System | HorizonSystem:
     """`P` and `landing` are undiscounted."""
     gamma = options.gamma
-    discounted = P if gamma == 1 else csr_array((gamma * P.data, P.indices, P.indptr), shape=P.shape)
+    discounted = P if gamma == 1 else gamma * P
     if options.horizon is not None:
         return HorizonSystem(discounted, jump, gamma * landing, options.horizon, gamma)
     return System(discounted, jump, gamma * landing, like=like if isinstance(like, System) else None)

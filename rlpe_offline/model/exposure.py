@@ -17,7 +17,7 @@ def exposure(estimate: Estimate) -> Floats:
     at_once = np.where(thin, 1.0, policy.missing)
     P = estimate.moves.between_states(policy.chance) if policy.missing.any() else estimate.raw
     # Only states that can get there are solved for, so a loop on firm ground does no harm at γ = 1.
-    undecided = reaching(P, at_once > 0) & ~thin
+    undecided = reaching(P, (P @ at_once > 0) & ~thin) & ~thin
     if not undecided.any():
         return at_once
     nothing = np.zeros(logged.size)

@@ -75,7 +75,7 @@ class Uncertainty:
         self._state_doubt = live * np.sqrt(kept**2 * own + borrowed) + self._unseen
 
     def _surprises(self) -> tuple[Floats, Floats]:
-        """For each state, the squared distance from its value to a usual outcome, and to one not yet shown."""
+        """For each state, the squared distance from its value to a usual outcome and to a new one."""
         estimate = self._estimate
         logged, chain = estimate.logged, estimate.chain
         shares, squares = chain.hub.row_shares, self._gap**2

@@ -8,7 +8,9 @@ from typing import Any
 import polars as pl
 
 from rlpe_offline.errors import DataError
+from rlpe_offline.reading.cells import numbers
 from rlpe_offline.reading.labels import as_typed, joined, trimmed
+from rlpe_offline.reading.tables import read_table
 
 SCHEMA = pl.Schema({"state": pl.String(), "action": pl.String(), "probability": pl.Float64()})
 _PROBABILITY = ("probability", "probabilities", "prob", "p")
@@ -16,9 +18,6 @@ _PROBABILITY = ("probability", "probabilities", "prob", "p")
 
 def policy_table(source: Any, parts: list[str]) -> pl.DataFrame:
     """State and action as text, and probability. `parts` may stand for a composite state."""
-    from rlpe_offline.reading.cells import numbers
-    from rlpe_offline.reading.tables import read_table
-
     frame = _from_mapping(source) if isinstance(source, Mapping) else read_table(source)
     frame = frame.filter(~pl.all_horizontal(pl.all().is_null()))
     if frame.is_empty():

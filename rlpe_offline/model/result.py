@@ -22,6 +22,7 @@ from rlpe_offline.options import ModelOptions
 
 if TYPE_CHECKING:
     from rlpe_offline.model.model import Model
+    from rlpe_offline.report.plots import Plots
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -82,6 +83,19 @@ class Result:
     def uncertainty(self) -> Uncertainty:
         """The errors behind the intervals, for analyses to build on."""
         return Uncertainty(self.estimate)
+
+    @property
+    def plot(self) -> Plots:
+        """Charts, such as `result.plot.values()`."""
+        from rlpe_offline.report.plots import Plots
+
+        return Plots(self)
+
+    def annotate(self, frame: Any) -> Any:
+        """The user's own rows, with value, n, status and advantage joined on."""
+        from rlpe_offline.analysis.annotating import annotate
+
+        return annotate(self, frame)
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write the four tables and summary.json, all or nothing, and never over anyone else's file."""

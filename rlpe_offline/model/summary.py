@@ -15,6 +15,7 @@ from rlpe_offline.model.intervals import Uncertainty
 from rlpe_offline.model.logged import Flags
 from rlpe_offline.model.tables import STATUSES, state_statuses
 from rlpe_offline.reading.labels import as_typed
+from rlpe_offline.reading.secrets import masked
 
 POLICY_FILE = "model-policy.parquet"
 
@@ -138,6 +139,6 @@ def _model_options(estimate: Estimate) -> dict[str, Any]:
         plain["value_range"] = list(options.value_range)
     if options.policy is not None:
         plain["policy"] = (
-            os.fspath(options.policy) if isinstance(options.policy, str | os.PathLike) else POLICY_FILE
+            masked(str(options.policy)) if isinstance(options.policy, str | os.PathLike) else POLICY_FILE
         )
     return plain
