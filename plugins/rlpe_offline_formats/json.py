@@ -14,14 +14,16 @@ import polars as pl
 
 from rlpe_offline import DataError
 from rlpe_offline_formats import _cells, _records
-from rlpe_offline_formats._batches import BATCH_ROWS, gathered
+from rlpe_offline_formats._batches import gathered
 from rlpe_offline_formats._choice import Wanted, anything, chosen
+from rlpe_offline_formats._fast_json import as_expected
 from rlpe_offline_formats._text import as_utf8
 
 name = "json"
 extensions = (".json",)
 description = "A JSON array of steps or episodes, with nested fields"
 
+_BATCH_BYTES = 4 << 20
 _SEARCH_DEPTH = 4
 _SAMPLED_RECORDS = 100
 
@@ -87,16 +89,23 @@ def _batches(text: bytes, wanted: Wanted, path: str | None) -> Iterator[pl.DataF
         records = values if path is None and key == "steps" else arrays[key]
     if not isinstance(records, list):
         raise DataError("It holds a single value. A log is an array of objects.")
-    size = max(1, min(BATCH_ROWS, len(records) * (8 << 20) // len(text)))
+    yield from _tables(records, size=max(1, len(records) * _BATCH_BYTES // len(text)))
+
+
+def _tables(records: list[Any], size: int) -> Iterator[pl.DataFrame]:
+    from msgspec.json import decode
+
+    schema = None
     for start in range(0, len(records), size):
-        batch = decode(b"[" + b",".join(records[start : start + size]) + b"]")
-        if set(map(type, batch)) != {dict}:
-            batch = list(map(_records.as_record, batch))
-        if start == 0 and all(_records.FAULT in record for record in batch):
-            raise DataError(
-                'The array holds no objects. A log looks like [{"state": "a", "reward": 1}, ...].'
-            )
-        yield _cells.table(batch)
+        texts = records[start : start + size]
+        batch = as_expected(b"\n".join(texts), len(texts), schema)
+        if batch is None:
+            values = list(map(_records.as_record, decode(b"[" + b",".join(texts) + b"]")))
+            if start == 0 and all(_records.FAULT in value for value in values):
+                raise DataError('The array holds no objects. A log looks like [{"state": "a"}, ...].')
+            batch = _cells.table(values)
+            schema = batch.drop(_records.FAULT, strict=False).schema
+        yield batch
 
 
 def _opened(value: Any) -> Any:

@@ -3,7 +3,6 @@
 Options: steps (the key of each record's array of steps, or `none`) and encoding.
 """
 
-import io
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +14,7 @@ from rlpe_offline import DataError
 from rlpe_offline_formats import _cells, _records
 from rlpe_offline_formats._batches import gathered
 from rlpe_offline_formats._choice import Wanted, anything
+from rlpe_offline_formats._fast_json import as_expected
 from rlpe_offline_formats._text import as_utf8
 
 name = "jsonl"
@@ -53,14 +53,13 @@ def scan(
 
 
 def _batches(path: str) -> Iterator[pl.DataFrame]:
-    """Python's objects keep every value as it is. Arrow is faster, and reads blocks without surprises."""
     first_line, schema = 1, None
     for block in _blocks(path):
         lines = block.count(b"\n") + (not block.endswith(b"\n"))
-        batch = None if schema is None else _as_expected(block, lines, schema)
+        batch = as_expected(block, lines, schema)
         if batch is None:
             batch = _line_by_line(block, first_line)
-            schema = batch.drop("__line__", _records.FAULT, strict=False).clear()
+            schema = batch.drop("__line__", _records.FAULT, strict=False).schema
         else:
             batch = batch.with_columns(__line__=pl.int_range(first_line, first_line + lines))
         first_line += lines
@@ -79,29 +78,6 @@ def _blocks(path: str) -> Iterator[bytes]:
                 )
             yield block + rest
             block = file.read(_BLOCK)
-
-
-def _as_expected(block: bytes, lines: int, like: pl.DataFrame) -> pl.DataFrame | None:
-    """The block, unless it has a new key, another type, a blank or bad line, or a number at risk."""
-    import pyarrow as pa
-    from pyarrow import json
-
-    strict = json.ParseOptions(explicit_schema=like.to_arrow().schema, unexpected_field_behavior="error")
-    try:
-        arrow = json.read_json(io.BytesIO(block), parse_options=strict)
-        arrow.validate(full=True)
-    except pa.ArrowException:
-        return None
-    batch = pl.DataFrame(arrow)
-    return batch if batch.height == lines and not any(map(_may_be_rounded, batch)) else None
-
-
-def _may_be_rounded(series: pl.Series) -> bool:
-    if isinstance(series.dtype, pl.Struct):
-        return any(map(_may_be_rounded, series.struct.unnest()))
-    if isinstance(series.dtype, pl.List):
-        return _may_be_rounded(series.explode())
-    return series.dtype.is_float() and (series.abs() >= _cells.EXACT_IN_FLOAT).any()
 
 
 def _line_by_line(block: bytes, first_line: int) -> pl.DataFrame:

@@ -62,6 +62,16 @@ def test_episodes_without_ids_stay_apart_across_files(log):
     assert len({*first, *second}) == 3
 
 
+@pytest.mark.parametrize("indent", [None, 2])
+def test_late_keys_and_types_are_kept(log, monkeypatch, indent):
+    monkeypatch.setattr("rlpe_offline_formats.json._BATCH_BYTES", 1)
+    records = [{"a": 1}, {"a": 2}, {"a": 0.5}, {"a": 2**53 + 1}, {"a": 3, "b": "x"}, {"b": "y"}]
+    assert cells(log(records, indent=indent)) == {
+        "a": ["1", "2", "0.5", str(2**53 + 1), "3", None],
+        "b": [None, None, None, None, "x", "y"],
+    }
+
+
 def test_nan_as_python_writes_it_is_empty(log):
     assert cells(log([{"state": "NaN", "reward": float("nan")}, {"state": float("nan"), "reward": 1}])) == {
         "state": ["NaN", None],
