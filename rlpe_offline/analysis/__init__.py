@@ -1,0 +1,1 @@
+"""What goes beyond the values: checks, comparisons and explanations."""
