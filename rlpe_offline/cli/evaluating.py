@@ -1,0 +1,122 @@
+"""The main job: evaluate, coverage and solve."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import rlpe_offline as rlpe
+from rlpe_offline.cli import showing, streams
+from rlpe_offline.cli.declaring import ALL_OPTIONS, command
+from rlpe_offline.cli.logs import Logs, keeping_bad_rows
+from rlpe_offline.cli.showing import CSV, JSON, TOP
+from rlpe_offline.option_types import flag, one_of, option
+from rlpe_offline.options import ModelOptions
+from rlpe_offline.report.terminal.orders import PAIR_ORDERS, STATE_ORDERS, in_order
+
+if TYPE_CHECKING:
+    from rlpe_offline import Result
+
+HEADING = "Values"
+GATE_FAILED = 3
+
+OUT = option("Also save the tables and summary.json in this folder.", str, "DIR")
+SORT_STATES = option(
+    "Which states come first (default visits).", one_of(*STATE_ORDERS), "|".join(STATE_ORDERS)
+)
+SORT_PAIRS = option("Which pairs come first (default doubt).", one_of(*PAIR_ORDERS), "|".join(PAIR_ORDERS))
+GATE = option("Exit with 3 if a state or pair is starved or unseen.", flag, default=False)
+
+
+@command(HEADING, ALL_OPTIONS)
+def evaluate(
+    log: Logs = None,
+    *,
+    out: str | None = OUT,
+    json: bool = JSON,
+    csv: bool = CSV,
+    top: int | None = TOP,
+    sort: str | None = SORT_STATES,
+    **options: Any,
+) -> None:
+    """What each state is worth, with intervals and sample counts."""
+    _check_output(out, json, csv)
+    with keeping_bad_rows(options) as options:
+        _finish(rlpe.evaluate(log, **options), out, json, csv, top, sort)
+
+
+@command(HEADING, ALL_OPTIONS)
+def coverage(
+    log: Logs = None,
+    *,
+    fail_on_starved: bool = GATE,
+    json: bool = JSON,
+    csv: bool = CSV,
+    top: int | None = TOP,
+    sort: str | None = SORT_PAIRS,
+    **options: Any,
+) -> int:
+    """Where the log is too thin, and what to log next."""
+    from rlpe_offline.report.terminal.coverage import draw_coverage, shortfall
+
+    showing.check_form(json, csv)
+    with keeping_bad_rows(options) as options:
+        result = rlpe.evaluate(log, **options)
+        if json or csv:
+            pairs = showing.first(in_order(result.coverage, PAIR_ORDERS[sort or "doubt"]), top)
+            showing.print_json(result.summary, coverage=pairs) if json else showing.print_csv(pairs)
+        else:
+            showing.print_page(draw_coverage, result, showing.rows_shown(top), sort or "doubt")
+        showing.tell_caveats(result.summary, with_assumptions=csv)
+    if fail_on_starved and (lacking := shortfall(result.summary)):
+        streams.tell(f"Failed --fail-on-starved: {lacking}.")
+        return GATE_FAILED
+    return 0
+
+
+@command(HEADING, [ModelOptions])
+def solve(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A folder that `rlpe evaluate --out` wrote.")],
+    *,
+    out: str | None = OUT,
+    json: bool = JSON,
+    csv: bool = CSV,
+    top: int | None = TOP,
+    sort: str | None = SORT_STATES,
+    **options: Any,
+) -> None:
+    """Values from saved tables, for another discount or policy.
+
+    Options that are not given stay as they were when the tables were saved.
+    """
+    _check_output(out, json, csv)
+    _finish(rlpe.solve(folder, **options), out, json, csv, top, sort)
+
+
+def _check_output(out: str | None, json: bool, csv: bool) -> None:
+    showing.check_form(json, csv)
+    if out is not None:
+        from rlpe_offline.model import check_destination
+
+        check_destination(out)
+
+
+def _finish(
+    result: Result, out: str | None, json: bool, csv: bool, top: int | None, sort: str | None
+) -> None:
+    if out is not None:
+        result.save(out)
+    if json or csv:
+        tables = {}
+        if csv or sort or top is not None:
+            order = STATE_ORDERS[sort or ("state" if top is None else "visits")]
+            tables["values"] = showing.first(in_order(result.values, order), top)
+        showing.print_json(result.summary, **tables) if json else showing.print_csv(tables["values"])
+    else:
+        from rlpe_offline.report.terminal.values import draw_result
+
+        showing.print_page(draw_result, result, showing.rows_shown(top), sort or "visits")
+    showing.tell_caveats(result.summary, with_assumptions=csv)
+    if out is not None:
+        streams.tell(f"Saved the tables in {out}")
