@@ -65,7 +65,7 @@ class Blocks:
 
 
 class WithHub:
-    """Sherman-Morrison: x = y + z (landing · y) / (1 − landing · z), where P alone gives y for b, z for jump."""
+    """Sherman-Morrison. If P alone gives y for b and z for jump, x = y + z (landing·y) / (1 − landing·z)."""
 
     def __init__(self, method: Method, equations: Equations) -> None:
         self._method, self._equations = method, equations
@@ -114,8 +114,11 @@ def _methods_for_component(P: Rows, may_shorten: bool = True) -> Iterator[Method
         return
     if may_shorten and not flat and has_corridors(P):
         yield WithoutCorridors(P, lambda core: FirstThatWorks(_methods_for_component(core, False)))
-    yield Krylov(equations, 10, Multigrid(identity_minus(P), flat).cycle)
-    if flat or work <= _BEARABLE_WORK:
+    multigrid = Multigrid(identity_minus(P), flat)
+    can_factorise = work <= _BEARABLE_WORK or (flat and multigrid.stayed_sparse)
+    yield Krylov(equations, 10 if can_factorise else 40, multigrid.cycle)
+    del multigrid
+    if can_factorise:
         yield Factors(P, in_order=False)
     else:
-        yield Krylov(equations, 250, Sweeps(identity_minus(P)).there_and_back)
+        yield Krylov(equations, 500, Sweeps(identity_minus(P)).there_and_back)

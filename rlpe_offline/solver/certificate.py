@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
-from rlpe_offline.solver.equations import ROUNDOFF, Equations, Floats, dots, fold, largest
+from rlpe_offline.solver.equations import ROUNDOFF, Equations, Floats, dots, fold, largest, times
 
 # Covers second-order terms, and the rounding of the bound's own arithmetic.
 _MARGIN = 1.001
@@ -73,7 +74,7 @@ class Checker:
         P = self._equations.P
         return self._equations.step(self._rounding(np.bincount(P.indices, minlength=P.shape[0])[:, None]))
 
-    def _rounding(self, terms: np.ndarray[tuple[int, ...], np.dtype[np.integer]]) -> Floats:
+    def _rounding(self, terms: NDArray[np.integer]) -> Floats:
         """A sum of m products is off by at most m roundoffs of the sum of their sizes.
 
         One more is for adding the hub's part, and one for probabilities that were themselves rounded.
@@ -84,7 +85,7 @@ class Checker:
 
 
 def _residual(equations: Equations, b: Floats, x: Floats) -> Floats:
-    residual: Floats = equations.P @ x
+    residual = times(equations.P, x)
     if equations.hub is not None:
         jump, landing = equations.hub
         residual += jump * fold(np.add, landing * x)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 from scipy.sparse import eye_array
 from scipy.sparse.linalg import splu
 
 from rlpe_offline.solver.equations import Floats, Goal, Rows, Stalled
+
+_Ordering = Literal["NATURAL", "MMD_AT_PLUS_A", "COLAMD"]
 
 
 def identity_minus(P: Rows) -> Rows:
@@ -21,7 +24,7 @@ class Factors:
 
     def __init__(self, P: Rows, in_order: bool) -> None:
         n = P.shape[0]
-        ordering = "NATURAL" if in_order else "MMD_AT_PLUS_A"
+        ordering: _Ordering = "NATURAL" if in_order else "MMD_AT_PLUS_A"
         # Minimum degree is quadratic in the edges of a popular state. COLAMD sets such states aside.
         if not in_order and max(np.diff(P.indptr).max(), np.bincount(P.indices).max()) > 10 * n**0.5:
             ordering = "COLAMD"
@@ -52,14 +55,11 @@ class Sweeps:
     def _transposed(self) -> Rows:
         return self._A.T.tocsr()
 
-    def matrix(self, transposed: bool) -> Rows:
-        return self._transposed if transposed else self._A
-
     def sweep(self, x: Floats, b: Floats, transposed: bool, direction: str = "symmetric") -> Floats:
         """Improve the single vector x in place."""
         from pyamg.relaxation.relaxation import gauss_seidel
 
-        gauss_seidel(self.matrix(transposed), x, b, sweep=direction)
+        gauss_seidel(self._transposed if transposed else self._A, x, b, sweep=direction)
         return x
 
     def there_and_back(self, b: Floats, transposed: bool) -> Floats:

@@ -36,7 +36,7 @@ class Equations:
 
     def step(self, x: Floats) -> Floats:
         """T x."""
-        moved: Floats = self.P @ x
+        moved = times(self.P, x)
         if self.hub is not None:
             jump, landing = self.hub
             moved += jump * dots(landing, x)
@@ -89,6 +89,10 @@ class FirstThatWorks:
             except Stalled:
                 self._current = method = None  # frees its memory before the next is set up
         raise Stalled
+
+
+def times(matrix: csr_array[np.float64] | csc_array[np.float64], x: Floats) -> Floats:
+    return np.asarray(matrix @ x)
 
 
 def dots(a: Floats, b: Floats) -> Floats:

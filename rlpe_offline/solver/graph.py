@@ -26,7 +26,7 @@ def reaching(P: Rows, targets: NDArray[np.bool_]) -> NDArray[np.bool_]:
         if count == before:
             return found
     if count:
-        found[breadth_first((P > 0).T.tocsr().astype(float), np.flatnonzero(found))] = True
+        found[breadth_first(_edges(P).T.tocsr(), np.flatnonzero(found))] = True
     return found
 
 
@@ -41,8 +41,7 @@ def closed_classes(P: Rows, leaks: NDArray[np.bool_]) -> NDArray[np.intp]:
         return classes
     from scipy.sparse.csgraph import connected_components
 
-    edges = P[trapped][:, trapped] > 0
-    edges.sum_duplicates()
+    edges = _edges(P[trapped][:, trapped])
     count, component = connected_components(edges, connection="strong")
     source, target = (component[ends] for ends in edges.nonzero())
     closed = np.ones(count, dtype=bool)
@@ -64,3 +63,11 @@ def breadth_first(P: Rows, starts: NDArray[np.integer]) -> Indices:
     indptr = np.concatenate([P.indptr, [len(indices)]], dtype=np.int32)
     edges = csr_array((np.ones(len(indices)), indices, indptr), shape=(n + 1, n + 1))
     return breadth_first_order(edges, n, return_predecessors=False)[1:]
+
+
+def _edges(P: Rows) -> Rows:
+    """scipy's searches follow stored zeros, and can hang on a repeated entry."""
+    edges = P.copy()
+    edges.sum_duplicates()
+    edges.eliminate_zeros()
+    return edges

@@ -92,7 +92,7 @@ def patience_for(P: Rows, staying: Floats) -> int:
 def _spreads_fast(P: Rows) -> bool:
     """Whether a few steps from a few states reach much of the graph, as they do in an expander."""
     n = P.shape[0]
-    frontier = np.random.default_rng(0).integers(n, size=3)
+    frontier = np.random.default_rng(0).integers(n, size=3, dtype=np.int32)
     seen = np.zeros(n, dtype=bool)
     count = 0
     for _ in range(n.bit_length()):

@@ -42,13 +42,25 @@ def lay_out(P: Rows) -> Layout:
     if not P.has_canonical_format:  # scipy's search can hang on a repeated entry
         P = P.copy()
         P.sum_duplicates()
+    # In random order every step of a search misses the cache. One search puts neighbours side by side.
+    near = breadth_first(P, np.array([0]))
+    if len(near) < 0.9 * P.shape[0]:
+        return Layout(*_order_and_blocks(P), pattern)
+    missed = np.ones(P.shape[0], dtype=bool)
+    missed[near] = False
+    near = np.concatenate([np.flatnonzero(missed), near], dtype=np.int32)
+    order, blocks = _order_and_blocks(reordered(P, near))
+    return Layout(near[order], blocks, pattern)
+
+
+def _order_and_blocks(P: Rows) -> tuple[Indices, list[Block]]:
     n = P.shape[0]
     # scipy numbers the components as its depth-first search finishes them, so successors come first.
     count, component = connected_components(P, connection="strong")
     if count == n:
-        return Layout(inverse(component), [Block(slice(0, n), n, shared=True)], pattern)
+        return inverse(component), [Block(slice(0, n), n, shared=True)]
     if count == 1:
-        return Layout(_narrow_order(P, component, 1), [Block(slice(0, n), 1, shared=False)], pattern)
+        return _narrow_order(P, component, 1), [Block(slice(0, n), 1, shared=False)]
 
     target = component[P.indices]
     inside = np.repeat(component, np.diff(P.indptr)) == target
@@ -62,7 +74,7 @@ def lay_out(P: Rows) -> Layout:
     if np.count_nonzero(~cheap) > 16:  # enough blocks to be worth a closer look
         below, above = envelope(reordered(within, order))
         cheap = np.bincount(component[order], below + above) <= room
-    return Layout(order, _blocks(sizes, cheap), pattern)
+    return order, _blocks(sizes, cheap)
 
 
 def envelope(P: Rows) -> tuple[Floats, Floats]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from rlpe_offline.solver.direct import Sweeps, by_column
-from rlpe_offline.solver.equations import Floats, Rows
+from rlpe_offline.solver.equations import Floats, Rows, times
 
 _COARSEST = 60
 # No level may hold more than this many times the entries of the finest.
@@ -19,16 +19,18 @@ _GROWTH = 3
 class Multigrid:
     def __init__(self, A: Rows, flat: bool) -> None:
         A.sort_indices()
-        limit = _GROWTH * A.nnz
+        finest = A.nnz
+        # Levels that only shrink are the mark of a graph with small cuts, on which LU stays sparse too.
+        self.stayed_sparse = True
         self._levels = [Sweeps(A)]
         self._transfers: list[tuple[Rows, Rows]] = []
-        while A.shape[0] > _COARSEST and (coarser := _coarsen(A, limit, flat)):
+        while A.shape[0] > _COARSEST and (coarser := _coarsen(A, _GROWTH * finest, flat)):
             A, down, up = coarser
             self._levels.append(Sweeps(A))
             self._transfers.append((down, up))
-        self._inverse = None
-        if A.shape[0] <= _COARSEST:
-            self._inverse = np.linalg.pinv(A.toarray())
+            self.stayed_sparse &= A.nnz <= 1.25 * finest
+        self.stayed_sparse &= A.shape[0] <= max(_COARSEST, finest**0.5)
+        self._inverse = np.linalg.pinv(A.toarray()) if A.shape[0] <= _COARSEST else None
 
     def cycle(self, b: Floats, transposed: bool) -> Floats:
         return by_column(lambda column: self._descend(0, column, transposed), b)
@@ -37,11 +39,11 @@ class Multigrid:
         level, last = self._levels[depth], depth == len(self._transfers)
         if last and self._inverse is not None:
             return np.asarray((self._inverse.T if transposed else self._inverse) @ b, dtype=float)
-        x = level.sweep(np.zeros(len(b)), b, transposed)
         if last:
-            return x
+            return level.sweep(np.zeros(len(b)), b, transposed)
+        # Smoothing on the way down too would save a fifth of the cycles, at twice the cost of each.
         down, up = self._transfers[depth]
-        x += up @ self._descend(depth + 1, down @ (b - level.matrix(transposed) @ x), transposed)
+        x = times(up, self._descend(depth + 1, times(down, b), transposed))
         return level.sweep(x, b, transposed)
 
 
@@ -51,7 +53,7 @@ def _coarsen(A: Rows, limit: int, flat: bool) -> tuple[Rows, Rows, Rows] | None:
     from pyamg.classical.split import RS
     from pyamg.strength import classical_strength_of_connection
 
-    strong = classical_strength_of_connection(A, theta=0.25)
+    strong = classical_strength_of_connection(A, theta=0.1)  # at the usual 0.25, drift takes twice as long
     # The more careful choices pay in the plane. With more dimensions they take most of the time.
     coarse = RS(strong, second_pass=flat)
     if not 0 < coarse.sum() < 0.9 * len(coarse):

@@ -98,7 +98,8 @@ class System:
     ) -> tuple[Floats, Floats]:
         """Correct x by its residual until the bound is met, or rounding leaves nothing to gain."""
         allowed = tolerance / self._longest  # residual, for each unit of x
-        if x is None or not np.isfinite(x).all():
+        # A guess that is larger than any solution can be would only slow things down.
+        if x is None or not (largest(x) <= self._longest * largest(b)).all():
             x = self._approximate(b, Goal(relative=allowed / 2), transposed)
         before = np.full(b.shape[1], np.inf)
         for rounds_left in reversed(range(_REFINEMENTS)):
