@@ -1,37 +1,21 @@
 """Rows from the lines of a dsjson log."""
 
 import json
-from collections.abc import Iterator
-from functools import lru_cache
-from itertools import islice
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import msgspec
 import polars as pl
 from msgspec import Raw, field
 
 from rlpe_offline import DataError
+from rlpe_offline_formats._arrays import in_groups
+from rlpe_offline_formats._dsjson_features import features_of
 from rlpe_offline_formats._json_lines import BadLine, numbered_lines
 
 MAX_LINE_BYTES = 16 << 20
-MAX_FEATURES = 1000
-MAX_DEPTH = 32
-_EVENTS_AT_ONCE = 1 << 13
-_REMEMBERED_BYTES = 1 << 10
-
-_SCHEMA: dict[str, Any] = {
-    "__line__": pl.Int64,
-    "__fault__": pl.String,
-    "action": pl.String,
-    "reward": pl.Float64,
-    "propensity": pl.Float64,
-    "survey_weight": pl.Float64,
-    "EventId": pl.String,
-    "event_time": pl.String,
-}
 
 
-class _Event(msgspec.Struct):
+class _Event(msgspec.Struct, gc=False):
     """The context stays unparsed, since most of a line describes actions that were not chosen."""
 
     cost: float | None = field(default=None, name="_label_cost")
@@ -52,111 +36,89 @@ _decode_list = msgspec.json.Decoder(list[Raw]).decode
 
 
 def event_tables(path: str) -> Iterator[pl.DataFrame]:
-    lines = numbered_lines(path, MAX_LINE_BYTES)
-    names: set[str] = set()
-    while True:
-        events = []
-        for row, context in islice(filter(None, (_parsed(*line) for line in lines)), _EVENTS_AT_ONCE):
-            events.append((row, context))
-            names.update(context)
-            if len(names) > MAX_FEATURES:
-                raise DataError(
-                    f"Its contexts have over {MAX_FEATURES:,} features. Keep the few that matter."
-                )
-        if not events:
-            return
-        columns = [
-            pl.Series(name, [context.get(name) for _, context in events], pl.String) for name in sorted(names)
-        ]
-        labels = zip(_SCHEMA.items(), zip(*(row for row, _ in events), strict=True), strict=True)
-        yield pl.DataFrame([pl.Series(name, values, dtype) for (name, dtype), values in labels] + columns)
+    features: set[str] = set()
+    for lines in in_groups((line, len(line[1])) for line in numbered_lines(path, MAX_LINE_BYTES)):
+        try:
+            yield _table(lines, features)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, DataError) as error:
+            cause = error if isinstance(error, DataError) else f"A context is not valid JSON ({error})."
+            raise DataError(f"Lines {lines[0][0]:,} to {lines[-1][0]:,}: {cause}") from None
 
 
-def _parsed(number: int, line: bytes) -> tuple[tuple[Any, ...], dict[str, str]] | None:
-    """The cells of `_SCHEMA` and the context's features, or None for an event that was never shown."""
-    try:
-        event = _decode_event(line)
-        if event.skipped:
-            return None
+def _table(lines: Iterable[tuple[int, bytes]], features: set[str]) -> pl.DataFrame:
+    numbers, events, chosen, faults = [], [], [], []
+    for number, line in lines:
+        try:
+            event = _decode_event(line)
+            if event.skipped:
+                continue
+            action, fault = _chosen_action(event), None
+        except (BadLine, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            event, action, fault = _Event(), None, _cause(error)
+        numbers.append(number)
+        events.append(event)
+        chosen.append(action)
+        faults.append(fault)
+    names = {action: _name(action) for action in set(chosen)}
+    contexts = msgspec.json.decode(msgspec.json.encode([event.c for event in events]))
+    columns = {
+        "action": pl.Series([names[action] for action in chosen], dtype=pl.String),
+        "reward": 0.0 - pl.Series([event.cost for event in events], dtype=pl.Float64),
+        "propensity": pl.Series([event.probability for event in events], dtype=pl.Float64),
+        "survey_weight": pl.Series([1 / (1 - event.pdrop) for event in events], dtype=pl.Float64),
+        "EventId": pl.Series([event.id for event in events], dtype=pl.String, strict=False),
+        "event_time": pl.Series([event.time for event in events], dtype=pl.String, strict=False),
+        "__line__": pl.Series(numbers, dtype=pl.Int64),
+        "__fault__": pl.Series(faults, dtype=pl.String),
+    }
+    for name, values in features_of(contexts, features).items():
+        columns[f"c.{name}"] = pl.Series(values, dtype=pl.String)
+    return pl.DataFrame(columns)
+
+
+def _chosen_action(event: _Event) -> bytes | int:
+    """Its JSON, or its number where the line describes no actions. Takes `_multi` out of the context."""
+    if event.cost is None:
         if event.slots or event.continuous:
             raise DataError(
-                f"Line {number:,} has several slots or a continuous action. Only one discrete action "
-                "a line is read: export a table with a row for each decision."
+                "An event has several slots or a continuous action. Only one discrete action a line is read: "
+                "export a table with a row for each decision."
             )
-        if event.cost is None:
-            raise BadLine("no _label_cost")
-        if not 0 <= event.pdrop < 1:
-            raise BadLine("pdrop is not from 0 to under 1")
-        labels = _action(event), 0.0 - event.cost, event.probability, 1 / (1 - event.pdrop)
-        return (number, None, *labels, _text(event.id), _text(event.time)), _context(event)
-    except BadLine as fault:
-        cause = str(fault)
-    except msgspec.ValidationError as fault:
-        cause = f"a field of the wrong type ({fault})"
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        cause = "not one whole JSON object"
-    except RecursionError:
-        cause = "JSON nested too deeply"
-    return (number, cause, *[None] * (len(_SCHEMA) - 2)), {}
-
-
-def _context(event: _Event) -> dict[str, str]:
-    context: dict[str, str] = {}
-    for key, raw in event.c.items():
-        if key == "_text" or not key.startswith("_"):  # other such keys are not features
-            context |= (_remembered if len(raw) < _REMEMBERED_BYTES else _features)(f"c.{key}", bytes(raw))
-    return context
-
-
-def _action(event: _Event) -> str:
+        raise BadLine("no _label_cost")
+    if not 0 <= event.pdrop < 1:
+        raise BadLine("pdrop is not from 0 to under 1")
     index = event.index if event.number is None or event.index is not None else event.number - 1
     if index is None:
         raise BadLine("no _labelIndex or _label_Action")
     if "_multi" not in event.c:
-        return str(index + 1)
-    offered = _decode_list(event.c["_multi"])
+        return index + 1
+    offered = _decode_list(event.c.pop("_multi"))
     if not 0 <= index < len(offered):
         raise BadLine("the chosen action is not in _multi")
-    chosen = bytes(offered[index])
-    return (_remembered_name if len(chosen) < _REMEMBERED_BYTES else _name)(chosen) or str(index + 1)
+    action = bytes(offered[index])
+    return index + 1 if action == b"{}" else action
 
 
-def _name(action: bytes) -> str:
+def _name(action: bytes | int | None) -> str | None:
     """An action's place in `_multi` changes from line to line, so it goes by what it says of itself."""
-    features = _features("", action)
-    ids = [value for key, value in features.items() if key.lower().endswith(".id")]
-    if features.get("._tag") or len(ids) == 1:
-        return features.get("._tag") or ids[0]
-    return (
-        json.dumps({key[1:]: features[key] for key in sorted(features)}, ensure_ascii=False)
-        if features
-        else ""
-    )
+    if not isinstance(action, bytes):
+        return None if action is None else str(action)
+    described = msgspec.json.decode(action)
+    if isinstance(described, dict):
+        if described.get("_tag"):
+            return str(described["_tag"])
+        spaces = [
+            s for v in described.values() for s in (v if isinstance(v, list) else [v]) if isinstance(s, dict)
+        ]
+        ids = [space[key] for space in (described, *spaces) for key in ("id", "Id", "ID") if key in space]
+        if len(ids) == 1:
+            return str(ids[0])
+    return json.dumps(described, ensure_ascii=False, sort_keys=True)
 
 
-def _features(prefix: str, text: bytes) -> dict[str, str]:
-    return dict(_leaves(prefix, msgspec.json.decode(text), 0))
-
-
-def _leaves(path: str, value: Any, depth: int) -> Iterator[tuple[str, str]]:
-    if depth > MAX_DEPTH:
-        raise BadLine("JSON nested too deeply")
-    if isinstance(value, dict):
-        for key, inner in value.items():
-            yield from _leaves(f"{path}.{key}", inner, depth + 1)
-    elif isinstance(value, list):
-        # A namespace is often a list of one object, or of several with different keys.
-        keys = [key for inner in value if isinstance(inner, dict) for key in inner]
-        merges = all(isinstance(inner, dict) for inner in value) and len(set(keys)) == len(keys)
-        for i, inner in enumerate(value):
-            yield from _leaves(path if merges else f"{path}.{i}", inner, depth + 1)
-    elif value is not None:
-        yield path, str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def _text(value: object) -> str | None:
-    return None if value is None else str(value)
-
-
-_remembered = lru_cache(4096)(_features)
-_remembered_name = lru_cache(4096)(_name)
+def _cause(error: Exception) -> str:
+    if isinstance(error, BadLine):
+        return str(error)
+    if isinstance(error, msgspec.ValidationError):
+        return f"a field of the wrong type ({error})"
+    return "JSON nested too deeply" if isinstance(error, RecursionError) else "not one whole JSON object"

@@ -1,7 +1,9 @@
 """Steps from formats that lay all episodes end to end, with flags between them."""
 
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Self
 
 import numpy as np
@@ -10,6 +12,8 @@ import polars as pl
 from rlpe_offline import DataError
 from rlpe_offline_formats._arrays import Stored, Values, check_rows, flags, row_slices, table
 from rlpe_offline_formats._time_limits import ASK_FOR_LIMIT, parse_limit, refuse_pile_up
+
+_ROWS_WORTH_THREADS = 20_000
 
 
 @dataclass(frozen=True)
@@ -77,9 +81,11 @@ def flat_tables(arrays: Mapping[str, Stored], count: int, ends: Boundaries | Non
     """Tables of these arrays' rows, with episodes and flags if `ends` is given."""
     for name, array in arrays.items():
         check_rows(f"The {name} array", array.shape, count)
-    for rows in row_slices(count, arrays.values()):
-        columns = {name: array[rows] for name, array in arrays.items()}
-        yield table({**columns, **ends.columns(rows)} if ends else columns)
+    with ThreadPoolExecutor(4) as pool:
+        each = pool.map if count > _ROWS_WORTH_THREADS else map  # zlib lets other threads run
+        for rows in row_slices(count, arrays.values()):
+            columns = dict(zip(arrays, each(itemgetter(rows), arrays.values()), strict=True))
+            yield table({**columns, **ends.columns(rows)} if ends else columns)
 
 
 def d4rl_tables(

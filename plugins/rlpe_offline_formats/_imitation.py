@@ -9,9 +9,10 @@ import polars as pl
 from rlpe_offline import DataError
 from rlpe_offline_formats._arrays import Stored, Values, check_rows, check_width, flags, row_slices, table
 from rlpe_offline_formats._flat import Boundaries, step_count
+from rlpe_offline_formats._time_limits import NO_LIMIT
 
 
-def npz_tables(arrays: Mapping[str, Stored]) -> Iterator[pl.DataFrame]:
+def npz_tables(arrays: Mapping[str, Stored], limit: int | None) -> Iterator[pl.DataFrame]:
     """`indices` splits the steps into episodes, and `obs` has one more row for each episode."""
     count, indices = step_count("acts", arrays["acts"]), arrays["indices"]
     if (
@@ -25,7 +26,7 @@ def npz_tables(arrays: Mapping[str, Stored]) -> Iterator[pl.DataFrame]:
     ends = Boundaries(stops, flags("terminal", arrays["terminal"][:]))
     if (ends.lengths <= 0).any():
         raise DataError(f"`indices` must rise from 1 to under {count:,}, the number of steps. Save it again.")
-    observations = arrays["obs"]
+    ends, observations = ends.limited(limit, "terminal"), arrays["obs"]
     check_rows("obs", observations.shape, count + len(stops))
     check_width("obs", observations.shape[1:])
     per_step = {
@@ -56,7 +57,9 @@ def folder_tables(folder: Path, shards: list[str]) -> Iterator[pl.DataFrame]:
                 arrays = {name: _end_to_end(rows[name]) for name in ("obs", "acts", "rews") if name in rows}
                 arrays["indices"] = rows["acts"].list.len().to_numpy().cumsum()[:-1]
                 arrays["terminal"] = rows["terminal"].to_numpy()
-                yield from (steps.with_columns(pl.col("episode") + episodes) for steps in npz_tables(arrays))
+                yield from (
+                    steps.with_columns(pl.col("episode") + episodes) for steps in npz_tables(arrays, NO_LIMIT)
+                )
                 episodes += len(rows)
 
 

@@ -1,7 +1,6 @@
 """What a Minari dataset declares about itself, and how the parts of its spaces are named."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
@@ -31,7 +30,7 @@ def named_parts(leaves: Mapping[str, T], paths: Sequence[str]) -> dict[str, T]:
 
 
 def is_under(leaf: str, paths: Sequence[str]) -> bool:
-    return any(f"{leaf}/".startswith(f"{re.sub('(?<=/)_index_', '', path)}/") for path in paths)
+    return any(f"{leaf}/".startswith(f"{path}/") for path in paths)
 
 
 @dataclass(frozen=True)

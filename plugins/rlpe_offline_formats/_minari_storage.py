@@ -46,8 +46,19 @@ def _episode(number: int, group: "Group", state: Sequence[str]) -> Episode:
 
 
 def _read(group: "Group", paths: Sequence[str], remedy: str = "") -> Parts:
-    leaves = {path + rest: array for path in paths for rest, array in group.leaves(path).items()}
+    leaves = {
+        path + rest: array for path in paths for rest, array in group.leaves(_stored(group, path)).items()
+    }
     return {name: array.narrow(remedy).read() for name, array in named_parts(leaves, paths).items()}
+
+
+def _stored(group: "Group", path: str) -> str:
+    """HDF5 storage calls a tuple's members `_index_0`, `_index_1` and so on."""
+    parent, _, key = path.rpartition("/")
+    if not parent:
+        return path
+    parent = _stored(group, parent)
+    return f"{parent}/_index_{key}" if f"_index_{key}" in group.group(parent) else f"{parent}/{key}"
 
 
 def arrow_tables(folders: Sequence[Path], state: Sequence[str]) -> Iterator[pl.DataFrame]:

@@ -1,6 +1,7 @@
 """Keeps parsed batches of steps: in memory while they are few, then in scratch files."""
 
 from collections.abc import Iterable
+from itertools import takewhile
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -9,20 +10,23 @@ import polars as pl
 from rlpe_offline import DataError
 from rlpe_offline_formats._arrays import changes_shape
 
-_IN_MEMORY_BYTES = 32 << 20
+_IN_MEMORY_BYTES = 256 << 20
+"""For all the logs that are open at one time, so that many files cost no more than one."""
+_held: dict[Path, float] = {}
 
 
 def spooled(tables: Iterable[pl.DataFrame], scratch: Path) -> pl.LazyFrame:
     """The tables end to end. A column that some lack is null there, and whole numbers may become floats."""
     frames: list[pl.LazyFrame] = []
     shapes: dict[str, object] = {}
-    size, folder = 0.0, None
+    room, folder = _room(), None
     for table in tables:
         for name, dtype in table.schema.items():
             if shapes.setdefault(name, _shape(dtype)) != _shape(dtype):
                 raise changes_shape(name)
-        size += table.estimated_size()
-        if size <= _IN_MEMORY_BYTES:
+        room -= table.estimated_size()
+        if room >= 0:
+            _held[scratch] = _held.get(scratch, 0) + table.estimated_size()
             frames.append(table.lazy())
             continue
         folder = folder or Path(mkdtemp(dir=scratch))
@@ -32,6 +36,13 @@ def spooled(tables: Iterable[pl.DataFrame], scratch: Path) -> pl.LazyFrame:
     if not frames:
         raise DataError("It holds no steps. Check what wrote it.")
     return pl.concat(frames, how="diagonal_relaxed")
+
+
+def _room() -> float:
+    """A frame lives as long as its scratch folder, so those that are gone have given their memory back."""
+    for folder in takewhile(lambda folder: not folder.exists(), list(_held)):
+        _held.pop(folder, None)
+    return _IN_MEMORY_BYTES - sum(list(_held.values()))
 
 
 def _shape(dtype: pl.DataType) -> object:

@@ -70,7 +70,7 @@ def scan(source: str, *, scratch: Path, state: str = "observations") -> pl.LazyF
 
 
 def _paths(state: str) -> list[str]:
-    return list(dict.fromkeys(path.strip().strip("/") for path in state.split(",")))
+    return list(dict.fromkeys(path.strip().strip("/").replace("/_index_", "/") for path in state.split(",")))
 
 
 def _episode_folder(path: Path) -> Path | None:

@@ -61,16 +61,16 @@ def scan(
     from rlpe_offline_formats._spool import spooled
     from rlpe_offline_formats._time_limits import cut_at_limit, parse_limit
 
+    limit = parse_limit(step_limit)
     if Path(source).is_dir():
         shards = [
             entry["filename"] for entry in json.loads(Path(source, "state.json").read_bytes())["_data_files"]
         ]
         steps = spooled(_imitation.folder_tables(Path(source), shards), scratch)
-    else:
-        with opened(source) as members:
-            if not {"obs", "acts", "indices", "terminal"} <= set(members):
-                skipped = [name.strip() for name in skip.split(",")]
-                kept = {name: member for name, member in members.items() if name not in skipped}
-                return spooled(named_tables(kept, step_limit, pos), scratch)
-            steps = spooled(_imitation.npz_tables(members), scratch)
-    return cut_at_limit(steps, parse_limit(step_limit), "terminal")
+        return cut_at_limit(steps, limit, "terminal")
+    with opened(source) as members:
+        if {"obs", "acts", "indices", "terminal"} <= set(members):
+            return spooled(_imitation.npz_tables(members, limit), scratch)
+        skipped = [name.strip() for name in skip.split(",")]
+        kept = {name: member for name, member in members.items() if name not in skipped}
+        return spooled(named_tables(kept, step_limit, pos), scratch)

@@ -6,7 +6,7 @@ import pytest
 
 from formats.rl_logs import decision, read, write_lines
 from rlpe_offline import DataError
-from rlpe_offline_formats import _dsjson_events, dsjson
+from rlpe_offline_formats import _arrays, dsjson
 
 REAL = Path(__file__).parents[3] / "shared" / "logs" / "more" / "dsjson_cb.json"
 
@@ -34,7 +34,7 @@ def test_plain_json_is_not_claimed(tmp_path):
     [
         ({"_tag": "a", "i": {"id": "x"}}, {"_tag": "b"}, "a"),
         ({"i": {"constant": 1, "id": "007"}}, {"i": {"id": "7"}}, "007"),
-        ({"f": {"size": 2, "hot": True}}, {"f": {"size": 3}}, '{"f.hot": "true", "f.size": "2"}'),
+        ({"f": {"size": 2, "hot": True}}, {"f": {"size": 3}}, '{"f": {"hot": true, "size": 2}}'),
     ],
 )
 def test_an_action_keeps_its_name_wherever_it_is_offered(tmp_path, first, second, name):
@@ -52,7 +52,7 @@ def test_without_multi_the_action_is_its_number(tmp_path):
 
 
 def test_the_state_is_every_feature_even_one_first_seen_late(tmp_path, monkeypatch):
-    monkeypatch.setattr(_dsjson_events, "_EVENTS_AT_ONCE", 2)
+    monkeypatch.setattr(_arrays, "BATCH_BYTES", 4000)
     late = {"u": [{"age": "old"}, {"new": True}], "v": [1, 2.5], "w": [{"k": 1}, {"k": 2}], "_ignored": 1}
     rows = events(tmp_path, *[decision(c={"u": {"age": 30}})] * 3, decision(c=late))
     assert rows["state"][0] == {"u.age": "30"} | dict.fromkeys(["u.new", "v.0", "v.1", "w.0.k", "w.1.k"])
@@ -82,7 +82,6 @@ def test_skipped_events_are_left_out_and_thinned_ones_weigh_more(tmp_path, encod
         (json.dumps(decision(cost="free")), "wrong type"),
         (json.dumps(decision(c={"_multi": 3})), "wrong type"),
         (json.dumps(decision(pdrop=1)), "pdrop"),
-        (json.dumps(decision(c={"a": None})).replace("null", "[" * 40 + "]" * 40), "nested too deeply"),
         ('{"c": {"a": ' + "[" * 100_000, "nested too deeply"),
     ],
     ids=lambda value: value[-20:],
@@ -99,6 +98,7 @@ def test_a_bad_line_is_a_fault_with_its_number(tmp_path, line, cause):
     [
         ({"_outcomes": [{"_label_cost": 0, "_a": [0], "_p": [1]}], "c": {}}, "several slots"),
         ({"_label_ca": {"cost": 1, "pdf_value": 1, "action": 0.5}, "c": {}}, "continuous action"),
+        (decision(c={"a": json.loads("[" * 40 + "]" * 40)}), "nests over 32 deep"),
         (decision(c={"embedding": [0] * 1001}), "over 1,000 features"),
         (decision(EventId="x" * (16 << 20)), "Line 1 is over 16 MiB"),
     ],

@@ -84,6 +84,7 @@ def test_a_tuple_keeps_its_order_past_ten_parts(tmp_path, storage):
     folder = write_minari(tmp_path / "d", episodes, storage, {}, lambda o: tuple(o + i for i in range(12)))
     first = episodes[0].observations[0]
     assert list(read(minari, folder)["state"][0].items()) == [(str(i), first + i) for i in range(12)]
+    assert read(minari, folder, state="observations/11")["state"][0] == first + 11
 
 
 @each_storage
