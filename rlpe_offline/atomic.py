@@ -3,7 +3,8 @@
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -33,7 +34,7 @@ def write_file(path: Path, content: bytes) -> None:
         temporary.write_bytes(content)
 
 
-def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+def write_files(folder: Path, files: Iterable[tuple[str, bytes]]) -> None:
     """Put several files in a folder as one change, and leave its other files alone.
 
     One rename commits them. In a folder that was already there, they then move to their places one by
@@ -45,9 +46,11 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
         staging = committed.parent / _temporary_name()
         try:
             staging.mkdir(parents=True)
-            for name, content in files.items():
-                (staging / name).write_bytes(content)
-                sync(staging / name)
+            with ThreadPoolExecutor(2) as disk:
+                for write in [
+                    disk.submit(_write_through, staging / name, content) for name, content in files
+                ]:
+                    write.result()
             sync(staging)
             _move_into_place(folder)
             staging.rename(committed)
@@ -85,6 +88,11 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _write_through(path: Path, content: bytes) -> None:
+    path.write_bytes(content)
+    sync(path)
 
 
 def _move_into_place(folder: Path) -> None:

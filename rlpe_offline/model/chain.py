@@ -39,7 +39,7 @@ class Chain:
 
 
 def scaled_rows(P: Matrix, factors: Floats) -> Matrix:
-    """A matrix of its own: scipy sorts a matrix's indices in place, which would scramble any that shared them."""
+    """With indices of its own: scipy sorts them in place, which would scramble a matrix that shared them."""
     data = P.data * np.repeat(factors, np.diff(P.indptr))
     return csr_array((data, P.indices.copy(), P.indptr.copy()), shape=P.shape)
 

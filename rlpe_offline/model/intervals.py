@@ -139,7 +139,7 @@ class Uncertainty:
         # The hub is made of the same steps, so its error is partly the states' own.
         pool = chain.hub.pool
         along = ratio(logged.by_state(chain.taken * pool * covariance(self._gap, self._hub_gap)), deviation)
-        apart = math.sqrt(max(0.0, pool**2 @ covariance(self._hub_gap, self._hub_gap) - along @ along))
+        apart = np.sqrt((pool**2 @ covariance(self._hub_gap, self._hub_gap) - along @ along).clip(0))
         probes, quantile = _probes(logged.size, estimate.options.confidence)
         drawn = probes * deviation[:, None] + np.outer(chain.jump, along @ probes)
         sources = np.column_stack([drawn, chain.jump * apart, self._missing + self._unseen])

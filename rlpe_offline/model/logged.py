@@ -118,7 +118,8 @@ class Logged:
 
     @cached_property
     def terminal(self) -> Flags:
-        return np.append(self.counts.states["terminal"].to_numpy(), False) | self.only_an_ending
+        named: Flags = np.append(self.counts.states["terminal"].to_numpy(), False)
+        return named | self.only_an_ending
 
     @cached_property
     def unseen(self) -> Flags:

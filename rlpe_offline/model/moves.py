@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array, csr_array
 
 from rlpe_offline.model.logged import Codes, Floats, Logged, Matrix, ratio
+
+
+def _times(matrix: Matrix | csc_array[np.float64], vector: Floats) -> Floats:
+    return np.asarray(matrix @ vector)
 
 
 class Moves:
@@ -54,17 +58,17 @@ class Moves:
 
     def expected(self, of_states: Floats) -> Floats:
         """For each pair, the mean of a quantity over its next states, counting 0 at the end."""
-        own: Floats = self._own @ of_states
+        own = _times(self._own, of_states)
         if self._lent is None:
             return own
-        return own + self._borrowing * (self._lent @ of_states)[self._logged.pair_state]
+        return own + self._borrowing * _times(self._lent, of_states)[self._logged.pair_state]
 
     def arrivals(self, of_pairs: Floats) -> Floats:
         """How much arrives in each state, if this much leaves through each pair."""
-        own: Floats = of_pairs @ self._own
+        own = _times(self._own.T, of_pairs)
         if self._lent is None:
             return own
-        return own + self._logged.by_state(of_pairs * self._borrowing) @ self._lent
+        return own + _times(self._lent.T, self._logged.by_state(of_pairs * self._borrowing))
 
     def between_states(self, of_pairs: Floats) -> Matrix:
         """The matrix from state to state, with this weight on each pair."""

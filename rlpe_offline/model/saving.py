@@ -7,7 +7,8 @@ import json
 import math
 import os
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 FORMAT, VERSION = "rlpe-result", 1
 SUMMARY_FILE, STATES_FILE, ACTIONS_FILE = "summary.json", "model-states.parquet", "model-actions.parquet"
-TABLES = ("values", "transitions", "rewards", "coverage")
+TABLES = ("transitions", "rewards", "values", "coverage")
 FILES = (*(f"{table}.parquet" for table in TABLES), STATES_FILE, ACTIONS_FILE, POLICY_FILE)
 
 
@@ -41,37 +42,39 @@ def strict_json(data: Any) -> str:
 
 
 def save_result(result: Result, folder: Path) -> Path:
-    check_destination(folder, _inputs(result.summary))
+    check_destination(folder, result.summary.get("sources", ()))
+    atomic.write_files(folder, _files(result))
+    return folder
+
+
+def _files(result: Result) -> Iterator[tuple[str, bytes]]:
+    """One at a time, so that each table is built while the one before it goes to the disk."""
     counts, policy = result.model.counts, result.estimate.policy.table
-    frames = [getattr(result, table) for table in TABLES]
-    frames += [
+    model = (
         counts.states,
         counts.actions.to_frame("action"),
         SCHEMA.to_frame() if policy is None else policy,
-    ]
-    files = {name: _parquet(frame) for name, frame in zip(FILES, frames, strict=True)}
+    )
+    checksums = {}
+    for name, frame in zip(FILES, chain((getattr(result, table) for table in TABLES), model), strict=True):
+        content = _parquet(frame)
+        yield name, content
+        checksums[name] = zlib.crc32(content)
     record = {
         "format": FORMAT,
         "version": VERSION,
-        "crc32": {name: zlib.crc32(content) for name, content in files.items()},
+        "crc32": checksums,
         "effective_episodes": counts.effective_episodes,
         "account_keys": list(counts.account),
         "log_notes": len(counts.account.get("notes", ())),
     }
-    atomic.write_files(
-        folder, files | {SUMMARY_FILE: f"{strict_json(result.summary | {'saved': record})}\n".encode()}
-    )
-    return folder
+    yield SUMMARY_FILE, f"{strict_json(result.summary | {'saved': record})}\n".encode()
 
 
 def _parquet(frame: pl.DataFrame) -> bytes:
     buffer = io.BytesIO()
     frame.write_parquet(buffer, compression="snappy", statistics=False)
     return buffer.getvalue()
-
-
-def _inputs(summary: dict[str, Any]) -> list[str]:
-    return [source for source in summary.get("sources", ()) if isinstance(source, str)]
 
 
 def read_summary(folder: Path) -> dict[str, Any]:

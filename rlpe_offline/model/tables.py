@@ -79,9 +79,11 @@ def row_labels(logged: Logged) -> pl.DataFrame:
 def smoothed_rows(estimate: Estimate) -> tuple[Floats, Floats]:
     """Each row's smoothed probability, and the part of it that comes from the hub."""
     logged, hub = estimate.logged, estimate.chain.hub
-    weight = logged.to_rows(hub.weight)
-    lent = weight * hub.outcomes[0][logged.outcome]
-    return (1 - weight) * logged.share + lent, lent
+    lent, p = logged.to_rows(hub.weight), logged.to_rows(1 - hub.weight)
+    lent *= hub.outcomes[0][logged.outcome]
+    p *= logged.share
+    p += lent
+    return p, lent
 
 
 def transitions_table(logged: Logged, labels: pl.DataFrame, p: Floats) -> pl.DataFrame:
