@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import rlpe_offline as rlpe
-from rlpe_offline.cli import evaluating, streams  # noqa: F401
+from rlpe_offline.cli import evaluating, inspecting, streams  # noqa: F401
 from rlpe_offline.cli.declaring import COMMANDS, QuickCommand, QuickGroup
 
 _HELP = """What each state is worth under the policy that was followed, and how far to trust it.

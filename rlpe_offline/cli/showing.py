@@ -50,13 +50,25 @@ def print_json(record: Mapping[str, Any], **tables: pl.DataFrame) -> None:
 
 def print_csv(table: pl.DataFrame) -> None:
     """In UTF-8 whatever the locale, since it is data. Only a terminal gets control codes written out."""
+    import polars as pl
+
     from rlpe_offline.spreadsheet import safe_csv
 
-    text = safe_csv(table)
+    text = safe_csv(table.with_columns(pl.col(pl.List(pl.String)).list.join(" ")))
     if sys.stdout.isatty():
         streams.write("\n".join(map(visible, text.split("\n"))))
     else:
         streams.write(text, "utf-8")
+
+
+def print_list(name: str, table: pl.DataFrame, draw: Callable[..., None], json: bool, csv: bool) -> None:
+    check_form(json, csv)
+    if json:
+        print_json({}, **{name: table})
+    elif csv:
+        print_csv(table)
+    else:
+        print_page(draw, table)
 
 
 def tell_caveats(summary: Mapping[str, Any], *, with_assumptions: bool) -> None:

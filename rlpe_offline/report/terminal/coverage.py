@@ -8,9 +8,9 @@ import polars as pl
 from rlpe_offline.model import Result
 from rlpe_offline.report.terminal.account import draw_assumptions, draw_size
 from rlpe_offline.report.terminal.orders import PAIR_ORDERS, in_order
-from rlpe_offline.report.terminal.page import Column, Page
+from rlpe_offline.report.terminal.page import Column, Page, labels
 from rlpe_offline.report.terminal.values import draw_start, draw_thin_states, thin_pairs
-from rlpe_offline.report.words import count, label, listed, number, percent
+from rlpe_offline.report.words import count, listed, number, percent
 
 
 def shortfall(summary: Mapping[str, Any]) -> str:
@@ -59,7 +59,7 @@ def _draw_thin(page: Page, result: Result, top: int) -> None:
     part = f"{shown.height:,} of " * (shown.height < thin.height)
     page.heading(f"{part}{count(thin.height, 'starved or unseen state')}, the busiest first")
     page.table(
-        Column("state", [label(state, 200) for state in shown["state"]], "label"),
+        labels("state", shown["state"]),
         Column("n", [count(n) for n in shown["n"]]),
         Column("status", shown["status"].to_list(), "status"),
         Column("traffic", [percent(share) for share in shown["visits"] / all_visits]),
@@ -77,10 +77,8 @@ def _draw_next(page: Page, result: Result, top: int, sort: str) -> None:
     page.heading(f"{title}: {part}{count(listing.height, noun)}, {order.words}")
     has_doubt = (shown["variance_share"] > 0).any()
     page.table(
-        Column("state", [label(state, 200) for state in shown["state"]], "label"),
-        Column("action", [label(action, 200) for action in shown["action"]], "label")
-        if summary["actions"]
-        else None,
+        labels("state", shown["state"]),
+        labels("action", shown["action"]) if summary["actions"] else None,
         Column("n", [count(n) for n in shown["n"]]),
         Column("status", shown["status"].to_list(), "status"),
         Column("traffic", [percent(share) for share in shown["traffic"]]),

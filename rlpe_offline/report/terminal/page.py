@@ -1,19 +1,19 @@
 """Lays out sentences, facts and tables for a stream. Nothing given to it is ever read as markup."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TextIO
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
-from rlpe_offline.report.words import shortened, visible
+from rlpe_offline.report.words import label, shortened, visible
 
 _WIDEST_PROSE = 100
 _TERM_WIDTH = 9
 _GAP = "  "
-_NARROWEST_LABEL = 12
+_NARROWEST_LABEL, _WIDEST_LABEL = 12, 200
 _STYLES = {"starved": "yellow", "unseen": "red", "endless": "magenta", "terminal": "dim"}
 
 
@@ -23,7 +23,11 @@ class Column:
 
     header: str
     cells: Sequence[str]
-    kind: str = "number"  # or "label", "word" or "status"
+    kind: str = "number"  # or "label", "prose" (which loses its end, not its middle), "word" or "status"
+
+
+def labels(header: str, values: Iterable[object]) -> Column:
+    return Column(header, [label(value, _WIDEST_LABEL) for value in values], "label")
 
 
 class Page:
@@ -47,8 +51,8 @@ class Page:
         self.gap()
         self.say(text, "bold")
 
-    def say(self, text: str, style: str = "") -> None:
-        self._lines += self._wrapped(text, style, 0)
+    def say(self, text: str, style: str = "", margin: int = 0) -> None:
+        self._lines += [Text.assemble(" " * margin, line) for line in self._wrapped(text, style, margin)]
 
     def verbatim(self, line: str) -> None:
         """Unbroken, so that it can be copied."""
@@ -56,26 +60,32 @@ class Page:
 
     def fact(self, term: str, *sentences: str) -> None:
         """`term` in the margin, and beside it each sentence on lines of its own."""
+        margin = self._safe(f"{term} ")
         for line in (line for text in sentences if text for line in self._wrapped(text, "", _TERM_WIDTH)):
-            self._lines.append(Text.assemble((term.ljust(_TERM_WIDTH), "bold" if term else ""), line))
-            term = ""
+            self._lines.append(Text.assemble((margin.ljust(_TERM_WIDTH), "bold" if margin else ""), line))
+            margin = ""
 
-    def table(self, *columns: Column | None) -> None:
+    def table(self, *columns: Column | None, skips: Container[int] = ()) -> None:
+        """`skips` are the rows above which others were left out."""
         shown = [column for column in columns if column]
         texts = [[self._safe(text) for text in (column.header, *column.cells)] for column in shown]
         widths = self._fitted([max(map(cell_len, cells)) for cells in texts], shown)
         for number, row in enumerate(zip(*texts, strict=True)):
+            self._lines += [Text("...", "dim")] * (number - 1 in skips)
             cells = map(_cell, row, widths, shown)
             line = Text(_GAP, style="" if number else "dim").join(cells)
             line.rstrip()
             self._lines.append(line)
 
     def _fitted(self, widths: list[int], columns: Sequence[Column]) -> list[int]:
-        labels = [index for index, column in enumerate(columns) if column.kind == "label"]
+        elastic = [index for index, column in enumerate(columns) if column.kind in ("label", "prose")]
         room = self._console.width - len(_GAP) * (len(widths) - 1)
-        room -= sum(width for index, width in enumerate(widths) if index not in labels)
-        for done, index in enumerate(sorted(labels, key=widths.__getitem__)):
-            widths[index] = min(widths[index], max(_NARROWEST_LABEL, room // (len(labels) - done)))
+        room -= sum(width for index, width in enumerate(widths) if index not in elastic)
+        elastic.sort(key=lambda index: (columns[index].kind == "prose", widths[index]))
+        for done, index in enumerate(elastic):
+            waiting = [columns[other].kind for other in elastic[done + 1 :]]
+            share = (room - _NARROWEST_LABEL * waiting.count("prose")) // (1 + waiting.count("label"))
+            widths[index] = min(widths[index], max(_NARROWEST_LABEL, share))
             room -= widths[index]
         return widths
 
@@ -93,6 +103,8 @@ class Page:
 
 
 def _cell(text: str, width: int, column: Column) -> Text:
+    if column.kind == "prose" and cell_len(text) > width:
+        text = set_cell_size(text, width - 3) + "..."
     text = shortened(text, width)
     padding = " " * (width - cell_len(text))
     style = _STYLES.get(text, "") if column.kind == "status" else ""

@@ -9,7 +9,7 @@ from rlpe_offline.model import Result
 from rlpe_offline.report import words
 from rlpe_offline.report.terminal.account import draw_account
 from rlpe_offline.report.terminal.orders import STATE_ORDERS, in_order
-from rlpe_offline.report.terminal.page import Column, Page
+from rlpe_offline.report.terminal.page import Column, Page, labels
 from rlpe_offline.report.words import count, label, listed, percent
 
 HIGH_EXPOSURE = 0.25
@@ -99,7 +99,7 @@ def _draw_states(page: Page, shown: pl.DataFrame, summary: Mapping[str, Any]) ->
     ]
     has_exposure = (shown["exposure"] > 0.001).any()
     page.table(
-        Column("state", [label(state, 200) for state in shown["state"]], "label"),
+        labels("state", shown["state"]),
         *estimate_columns(shown, summary["confidence"]),
         Column("n", [count(n) for n in shown["n"]]),
         Column("status", shown["status"].to_list(), "status"),

@@ -1,0 +1,105 @@
+"""The first rows of a log as a log of their own, and what its columns hold."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from rlpe_offline.counting.log import Log
+from rlpe_offline.reading.rows import Rows
+from rlpe_offline.reading.selecting import ROW
+from rlpe_offline.reading.tables import POLARS_FAILURES, Table, table_of, unreadable
+from rlpe_offline.steps.arranging import are_distinct, begins
+from rlpe_offline.steps.rules import Rules
+
+FIRST_ROWS = 50_000
+_MOST_TABLES = 50
+_EXAMPLES = 3
+_COLUMNS = pl.Schema(
+    {"column": pl.String, "type": pl.String, "distinct": pl.Int64, "empty": pl.Int64, "examples": pl.String}
+)
+
+
+def first_rows(log: Log) -> tuple[Log, list[int], bool]:
+    """The shortened log, the height of each of its tables, and whether that is all of the log."""
+    tables, heights = [], list[int]()
+    for table in log.tables[:_MOST_TABLES]:
+        room = FIRST_ROWS - sum(heights)
+        # A column is read, since counting rows alone may go through the whole file.
+        height = _collected(table, table.frame.head(room + 1).select(pl.first())).height
+        tables.append(replace(table, frame=table.frame.head(room)))
+        heights.append(min(height, room))
+        if height > room:
+            return Log(tables, log.options, log), heights, False
+    return Log(tables, log.options, log), heights, len(tables) == len(log.tables)
+
+
+def whole_episodes(head: Log, heights: list[int], rows: Rows, rules: Rules) -> Log | None:
+    """Without the episodes that may go on beyond these rows. None if they cannot be told from the rest.
+
+    That is the last episode or, where they are interleaved, each with a row in the second half.
+    """
+    if not rules.ids:
+        return head if rules.row_is_episode else None
+    ids = pl.concat(selection.frame.select(rules.ids) for selection in rows.selections).collect()
+    contiguous = are_distinct(ids.filter(begins(ids, rules.ids)))
+    last_row = pl.col("position").max().over(rules.ids)
+    is_over = ids.with_row_index("position").select(
+        last_row < (ids.height - 1 if contiguous else ids.height // 2)
+    )
+    if not is_over.to_series().any():
+        return None
+    masks = np.split(is_over.to_series().to_numpy(), np.cumsum(heights)[:-1])
+    return replace(
+        head, tables=[_kept(*pair) for pair in zip(head.tables, map(pl.Series, masks), strict=True)]
+    )
+
+
+def _kept(table: Table, mask: pl.Series) -> Table:
+    """Rows keep their numbers, for messages."""
+    frame = table.frame if ROW in table.schema else table.frame.with_row_index(ROW, offset=1)
+    return table_of(table.name, frame.filter(mask), table.hints)
+
+
+def described_columns(table: Table) -> pl.DataFrame:
+    names = [name for name in table.columns if name != ROW]
+    plain = [name for name in names if not table.schema[name].is_nested()]
+    many = _collected(table, table.frame.select(pl.selectors.by_name(plain)))
+    one = _collected(table, table.frame.head(1))
+    rows = [_described(many[name]) if name in plain else _described_vector(one[name]) for name in names]
+    return pl.DataFrame(rows, _COLUMNS, orient="row")
+
+
+def _described(cells: pl.Series) -> tuple[str, str, int, int, str]:
+    filled = cells.drop_nulls()
+    distinct = filled.unique(maintain_order=True)
+    examples = ", ".join(
+        f"{cell:.6g}" if isinstance(cell, float) else str(cell)[:100] for cell in distinct[:_EXAMPLES]
+    )
+    return cells.name, _type_of(distinct), len(distinct), cells.null_count(), examples
+
+
+def _described_vector(cells: pl.Series) -> tuple[str, str, None, None, str]:
+    dtype = cells.dtype
+    kind = f"{dtype.size} values" if isinstance(dtype, pl.Array) else str(dtype.base_type()).lower()
+    return cells.name, kind, None, None, str(cells.to_list()).removeprefix("[").removesuffix("]")[:100]
+
+
+def _type_of(cells: pl.Series) -> str:
+    """Text that reads as numbers is called so, since that is how a CSV file holds them."""
+    dtype = cells.dtype
+    if dtype == pl.String and len(cells):
+        readable = (
+            kind for kind in (pl.Int64(), pl.Float64()) if not cells.cast(kind, strict=False).has_nulls()
+        )
+        dtype = next(readable, dtype)
+    if dtype.is_numeric():
+        return "whole" if dtype.is_integer() else "number"
+    return "text" if dtype == pl.String else str(dtype.base_type()).lower()
+
+
+def _collected(table: Table, frame: pl.LazyFrame) -> pl.DataFrame:
+    try:
+        return frame.collect()
+    except POLARS_FAILURES as error:
+        raise unreadable(table.name, error) from error

@@ -1,0 +1,63 @@
+"""Looking before evaluating: how a log will be understood, and what can be read at all."""
+
+import os
+from dataclasses import asdict, replace
+from typing import Any
+
+import polars as pl
+
+from rlpe_offline.analysis import inspecting
+from rlpe_offline.analysis.inspecting import Inspection
+from rlpe_offline.api.loading import log_and_model_options, logs_named
+from rlpe_offline.config import as_config, with_config
+from rlpe_offline.counting.describing import plain_options
+from rlpe_offline.counting.log import Log
+from rlpe_offline.reading.registry import list_formats
+from rlpe_offline.reading.roles import USUAL_NAMES
+from rlpe_offline.reading.secrets import masked
+from rlpe_offline.reading.tables import SAMPLE_PREFIX, is_path
+from rlpe_offline.report.words import command_for, options_for
+from rlpe_offline_samples import SAMPLES
+
+
+def inspect(log: Any = None, **options: Any) -> Inspection:
+    """A log's columns, their roles, its first steps, and the command to go on with.
+
+    It takes the keywords of `evaluate`. What would stop `evaluate` is listed in `summary["problems"]`.
+    """
+    loaded, model_options = log_and_model_options(log, options)
+    seen = inspecting.inspect(loaded)
+    named = logs_named(log, with_config(options).get("log"))
+    sources = [masked(os.fspath(name)) for name in named if is_path(name)]
+    run = {
+        "sources": sources,
+        "log_options": _guessed(loaded, seen) | plain_options(loaded.options),
+        "model_options": plain_options(model_options),  # type: ignore[arg-type]
+    }
+    config = as_config(({"log": sources} if sources else {}) | options_for(run))
+    going_on = {"command": command_for(run) if sources else None, "config": config}
+    return replace(seen, summary=seen.summary | going_on)
+
+
+def _guessed(log: Log, seen: Inspection) -> dict[str, Any]:
+    """The guesses that are worth spelling out, where doing so can change nothing."""
+    first, mapping = log.tables[0], seen.summary["mapping"]
+    alike = all(table.columns == first.columns for table in log.tables)
+    hinted = first.hints.keys() & {*USUAL_NAMES, "states", "one_step"} or "conversions" in mapping
+    if hinted or not alike or seen.summary["problems"]:
+        return {}
+    usual = {role: names for role, names in mapping.items() if role in USUAL_NAMES}
+    return {role: names[0] for role, names in usual.items() if len(names) == 1 and names != [role]}
+
+
+def formats() -> pl.DataFrame:
+    """The installed formats: name, extensions, description, problem (why it cannot be used) and options."""
+    texts = pl.List(pl.String)
+    schema = {"name": str, "extensions": texts, "description": str, "problem": str, "options": texts}
+    return pl.DataFrame([asdict(info) for info in list_formats()], schema)  # type: ignore[arg-type]
+
+
+def samples() -> pl.DataFrame:
+    """The bundled logs: name (as it is given for a log), description and path."""
+    rows = [(SAMPLE_PREFIX + name, sample.description, str(sample.path)) for name, sample in SAMPLES.items()]
+    return pl.DataFrame(rows, ["name", "description", "path"], orient="row")
