@@ -90,11 +90,13 @@ def column(name: str, values: Values | Parts) -> pl.Series:
 def _series(name: str, values: Values) -> pl.Series:
     check_width(name, values.shape[1:])
     width, kind = prod(values.shape[1:]), values.dtype.kind
-    if kind not in "biufSUOM" or width == 0:
+    if kind not in "biufSUTOM" or width == 0:
         raise DataError(f"{name} holds {values.dtype} of shape {values.shape}, not numbers or text.")
     flat = values.reshape(-1)
     if kind in "SO":  # HDF5 keeps text as bytes
         series = pl.Series(name, flat.tolist(), pl.Binary).cast(pl.String)
+    elif kind == "T":
+        series = pl.Series(name, flat.tolist(), pl.String)
     elif kind == "M":
         series = pl.Series(name, flat.astype("M8[us]"))
     elif kind == "f":

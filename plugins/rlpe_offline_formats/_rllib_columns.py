@@ -1,5 +1,7 @@
 """RLlib's columns under the usual names, whichever way they were saved."""
 
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -22,12 +24,25 @@ def parts_of(name: str, values: Any, depth: int = 0) -> dict[str, Values]:
         inner = {key: parts_of(name, values[key], depth + 1) for key in sorted(values)}
         return {f"{key}_{rest}" if rest else key: part for key in inner for rest, part in inner[key].items()}
     try:
-        array = np.array(values)
-    except ValueError:
+        array = _array(values)
+    except (ValueError, TypeError, OverflowError):
         array = np.array(None)
-    if array.dtype.hasobject or not array.ndim:
+    if array.dtype.kind == "O" or not array.ndim:
         raise DataError(f"{name} is not a list of numbers, or of vectors of one length. Record it again.")
     return {"": array}
+
+
+def _array(values: Any) -> Values:
+    """numpy would pad every item to the length of the longest text, so text is kept from it."""
+    if isinstance(values, list) and values and all(isinstance(value, str) for value in values):
+        return np.array(values, np.dtypes.StringDType())
+    first = values
+    leaves: Iterable[Any] = [values]
+    for _ in range(MAX_DEPTH):
+        if isinstance(first, list) and first:
+            first, leaves = first[0], chain.from_iterable(leaves)
+    sum(leaves)  # fails on anything but numbers
+    return np.array(values)
 
 
 def as_steps(rows: pl.LazyFrame, limit: int | None) -> pl.LazyFrame:
@@ -77,4 +92,4 @@ def _endings(names: list[str]) -> dict[str, pl.Expr]:
 def _propensity(names: list[str]) -> dict[str, pl.Expr]:
     ways = {"action_prob": pl.col("action_prob"), "action_logp": pl.col("action_logp").cast(pl.Float64).exp()}
     found = [way for name, way in ways.items() if name in names]
-    return {"propensity": pl.coalesce(found)} if found else {}
+    return {"propensity": pl.coalesce(*found, pl.lit(None, pl.Float64))}

@@ -84,7 +84,7 @@ def _by_step(name: str, items: list[Any], depth: int = 0) -> dict[str, Values]:
             raise changes_shape(name)
         keys = sorted(first) if isinstance(first, dict) else range(len(first))
         return _joined({key: _by_step(name, [item[key] for item in items], depth + 1) for key in keys})
-    return parts_of(name, [_array(item) if isinstance(item, dict) else item for item in items])
+    return parts_of(name, [_array(item).tolist() if isinstance(item, dict) else item for item in items])
 
 
 def _by_part(name: str, data: dict[Any, Any], depth: int = 0) -> dict[str, Values]:

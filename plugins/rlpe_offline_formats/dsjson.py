@@ -31,9 +31,8 @@ def recognises(source: str) -> bool:
 
 
 def hints(source: str) -> dict[str, Any]:
-    hinted: dict[str, Any] = {"one_step": True, "propensity": "propensity"}
-    if _has_key(source, "pdrop"):
-        hinted["survey_weight"] = "survey_weight"
+    # The weight is named even where it is 1 throughout, since another file of the log may be thinned.
+    hinted: dict[str, Any] = {"one_step": True, "propensity": "propensity", "survey_weight": "survey_weight"}
     if _has_key(source, "_skipLearn"):
         hinted["notes"] = ["Events with _skipLearn set were never shown, and are left out."]
     return hinted

@@ -22,7 +22,7 @@ from typing import Any
 
 import polars as pl
 
-from rlpe_offline_formats._sniff import head
+from rlpe_offline_formats._sniff import head, mentions
 
 name = "rllib"
 extensions = (".json", ".jsonl", ".parquet")
@@ -50,7 +50,8 @@ def recognises(source: str) -> bool:
 
 def hints(source: str) -> dict[str, Any]:
     # Steps are saved without their number, and files are cut in mid-episode. The ids are random.
-    return {"episode_scope": "all"} if _is_parquet(source) else {}
+    hinted = {"episode_scope": "all"} if _is_parquet(source) else {}
+    return hinted | ({"propensity": "propensity"} if _has_propensities(source) else {})
 
 
 def scan(
@@ -74,6 +75,17 @@ def scan(
         return parquet_steps(recorded_files(path) if path.is_dir() else [path], scratch, limit, policy)
     batches = json_batches(as_utf8(source, encoding, scratch))
     return as_steps(spooled(batch_tables(batches, policy), scratch), limit)
+
+
+def _has_propensities(source: str) -> bool:
+    names = "action_logp", "action_prob"
+    file = str(min(Path(source).glob("*/*.parquet"))) if Path(source).is_dir() else source
+    if not _is_parquet(file):
+        return any(mentions(file, name.encode()) for name in names)
+    rows = pl.scan_parquet(file, glob=False, hive_partitioning=False)
+    if "item" in rows.collect_schema():
+        return bool(rows.head(1).select(pl.col("item").bin.contains(b"action_logp").any()).collect().item())
+    return any(name in rows.collect_schema() for name in names)
 
 
 def _is_parquet(source: str) -> bool:

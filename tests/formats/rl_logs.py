@@ -225,6 +225,13 @@ def packed_bytes(blob):
     return base64.b64encode(lz4.frame.compress(blob)).decode()
 
 
+def packed_zeros(size):
+    """An lz4 frame of one block of zeros, over and over."""
+    block = 4 << 20
+    frame = lz4.frame.compress(bytes(block), block_size=lz4.frame.BLOCKSIZE_MAX4MB, store_size=False)
+    return base64.b64encode(frame[:7] + frame[7:-4] * (size // block) + frame[-4:]).decode()
+
+
 def rllib_columns(episodes):
     names = {"observations": "obs", "next_observations": "new_obs"}
     names |= {"terminals": "terminateds", "timeouts": "truncateds"}

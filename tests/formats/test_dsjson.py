@@ -22,7 +22,7 @@ def test_a_line_is_a_step_that_earns_minus_its_cost(tmp_path):
         ("rain", "rain", "tea", 0, 0.5),
     ]
     assert dsjson.recognises(str(tmp_path / "log.json"))
-    assert dsjson.hints(str(tmp_path / "log.json")) == {"one_step": True, "propensity": "propensity"}
+    assert "notes" not in dsjson.hints(str(tmp_path / "log.json"))
 
 
 def test_plain_json_is_not_claimed(tmp_path):

@@ -57,6 +57,7 @@ def test_batches_that_cut_across_episodes_give_the_steps_written(tmp_path, monke
     assert lengths_of(steps) == [len(episode) for episode in EPISODES]
     assert steps["propensity"].to_numpy() == pytest.approx(0.25)
     assert rllib.recognises(str(tmp_path / "output.json"))
+    assert rllib.hints(str(tmp_path / "output.json")) == {"propensity": "propensity"}
 
 
 def test_plain_logs_are_not_claimed(tmp_path):
@@ -205,6 +206,22 @@ def test_parquet_gives_the_steps_written(tmp_path, rows_of, vectors):
     assert steps_of(steps) == expected_steps(episodes)
     assert lengths_of(steps) == [len(episode) for episode in episodes]
     assert steps["propensity"].to_numpy() == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize("rows_of", [rllib_rows, rllib_items])
+def test_propensities_are_suggested_only_where_they_were_recorded(tmp_path, rows_of):
+    assert "propensity" in rllib.hints(str(write_recording(tmp_path / "a", [rows_of(EPISODES)])))
+    bare = (
+        rllib_rows(EPISODES).drop("action_logp")
+        if rows_of is rllib_rows
+        else pl.DataFrame({"item": [item()]})
+    )
+    assert "propensity" not in rllib.hints(str(write_recording(tmp_path / "b", [bare])))
+
+
+def test_text_ids_stay_as_written(tmp_path):
+    batch = FIRST | {"eps_id": ["007"] * 20 + ["7"] * 5}
+    assert from_json(tmp_path, [batch])["episode"].to_list() == batch["eps_id"]
 
 
 def test_batches_saved_as_parquet_are_read(tmp_path):
