@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import rlpe_offline as rlpe
+
 CASES = Path(__file__).parent / "fixtures" / "cases"
 REAL_LOGS = Path(__file__).parents[2] / "shared" / "logs"  # other people's data, so it is kept outside
 
@@ -19,3 +21,9 @@ def as_keywords(arguments):
         name = "format_options" if flag == "-O" else flag.removeprefix("--").replace("-", "_")
         keywords.setdefault(name, []).append(True if name == "one_step" else next(arguments))
     return {name: values if len(values) > 1 else values[0] for name, values in keywords.items()}
+
+
+def values_of(log, **options):
+    """{state: unsmoothed value}"""
+    values = rlpe.evaluate(log, smoothing="none", intervals=False, **options).values
+    return dict(zip(values["state"], values["value"], strict=True))

@@ -33,8 +33,16 @@ class Counts:
     # Plain JSON that goes into the summary as it is: "rows" (the row account), "assumptions" and
     # "notes" (sentences), "sources", "mapping" and "log_options".
     account: dict[str, Any] = field(default_factory=dict)
+    # The state and action, if they were polars expressions: the account has only their printed form.
+    expressions: dict[str, Any] = field(default_factory=dict, compare=False)
 
     @property
     def parts(self) -> list[str]:
         """The columns of `states` that hold the parts of a composite state."""
         return [name for name in self.states.columns if name not in ("state", "terminal", "starts")]
+
+    def __add__(self, other: "Counts") -> "Counts":
+        """The counts of both logs together. No episode may have rows in both."""
+        from rlpe_offline.counting.adding import sum_of
+
+        return sum_of(self, other)

@@ -6,6 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from rlpe_offline.counting.batches import counted, parsed
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.describing import account_of
@@ -70,4 +72,7 @@ class Log:
         if self.options.reading.bad_rows:
             write_rejects(steps.account.rejects, self.tables, Path(self.options.reading.bad_rows))
         whole = settled(steps, rules, rows.options.shaping)
-        return replace(whole.counts(), account=account_of(whole, rows, rules)), whole
+        state, action = rows.options.columns.state, rows.options.columns.action
+        expressions: dict[str, Any] = {"action": action} if isinstance(action, pl.Expr) else {}
+        expressions |= {"state": state} if any(isinstance(part, pl.Expr) for part in state) else {}
+        return replace(whole.counts(), account=account_of(whole, rows, rules), expressions=expressions), whole

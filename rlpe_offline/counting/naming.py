@@ -28,8 +28,8 @@ def with_final_labels(steps: Steps, rules: Rules, declared: pl.DataFrame | None 
     states = pl.DataFrame([_cleaned_part(part, steps, rules) for part in steps.states])
     if declared is not None:
         states = pl.concat([states, declared], how="vertical_relaxed")
-    codes, labels = _sorted(states)
-    actions = _sorted(cleaned(steps.actions.to_series()).to_frame())
+    codes, labels = sorted_labels(states)
+    actions = sorted_labels(cleaned(steps.actions.to_series()).to_frame())
     return recoded(steps, (codes[: steps.states.height], labels), actions)
 
 
@@ -45,7 +45,7 @@ def _cleaned_part(part: pl.Series, steps: Steps, rules: Rules) -> pl.Series:
     return part
 
 
-def _sorted(labels: pl.DataFrame) -> tuple[Codes, pl.DataFrame]:
+def sorted_labels(labels: pl.DataFrame) -> tuple[Codes, pl.DataFrame]:
     """Numbers that are written as text sort as numbers."""
     codes, distinct = encode(labels)
     used = np.unique(codes)

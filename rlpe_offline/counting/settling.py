@@ -134,12 +134,8 @@ def _with_arrivals_filled(table: pl.DataFrame, terminal: Mask) -> pl.DataFrame:
     next_state, goes_on = table["next_state"].to_numpy(), table["ends"].to_numpy() == GOES_ON
     if not (cut := goes_on & (next_state == NONE)).any():
         return table.drop("arrival")
-    mass = pl.col("mass") * pl.Series(goes_on & ~looked_up(terminal, next_state, True))
-    mean = ((mass * pl.col("arrival")).sum() / mass.sum()).fill_nan(None)
+    sharing = table.with_columns(pl.col("mass") * pl.Series(goes_on & ~looked_up(terminal, next_state, True)))
+    mean = ((pl.col("mass") * pl.col("arrival")).sum() / pl.col("mass").sum()).fill_nan(None)
     usual = pl.coalesce(mean.over("state", "action"), mean.over("state"), mean, 0.0)
-    return (
-        table.lazy()
-        .with_columns(pl.col("reward") + usual * pl.Series(cut))
-        .drop("arrival")
-        .collect(engine="in-memory")
-    )
+    earned = sharing.lazy().with_columns(usual=usual).collect(engine="in-memory")["usual"]
+    return table.with_columns(pl.col("reward") + earned * pl.Series(cut)).drop("arrival")

@@ -12,7 +12,8 @@ from rlpe_offline.reading.cells import NumberStyle
 from rlpe_offline.reading.labels import trimmed
 from rlpe_offline.reading.layouts import FIRST, unfolded
 from rlpe_offline.reading.ordering import OrderStyle
-from rlpe_offline.reading.selecting import KEEP, ROW, SOURCE, key_columns
+from rlpe_offline.reading.picking import KEEP, ROW, SOURCE
+from rlpe_offline.reading.selecting import key_columns
 from rlpe_offline.reading.tables import FAULT, LINE
 
 BAD = "__bad__"  # true on a row that --on-error skip has turned into a gap
@@ -109,7 +110,7 @@ class _Audit:
 
     def reward(self, column: str) -> pl.Series:
         values = self.number(column)
-        if values.has_nulls() or not abs(values.sum()) < LARGEST_REWARD or values.max() > LARGEST_REWARD:  # type: ignore[operator]
+        if values.has_nulls() or not values.dot(values) < LARGEST_REWARD**2:  # type: ignore[operator]
             values = values.fill_nan(None)
             self.reject(column, values.abs() > LARGEST_REWARD, "is infinite, or beyond 1e100")
             self.empty_rewards = cells.is_missing(self.rows[column]).sum()  # type: ignore[assignment]

@@ -8,16 +8,15 @@ import polars as pl
 from polars.datatypes import DataType
 
 from rlpe_offline.errors import DataError
-from rlpe_offline.options import Column, LogOptions, flag_name
+from rlpe_offline.options import LogOptions
 from rlpe_offline.reading.cells import NumberStyle
 from rlpe_offline.reading.expressions import Typist
-from rlpe_offline.reading.labels import joined
-from rlpe_offline.reading.roles import Roles, column_named, find_roles
-from rlpe_offline.reading.tables import FAULT, LINE, POLARS_FAILURES, START, Table, unreadable
+from rlpe_offline.reading.picking import ROW, SOURCE, picked
+from rlpe_offline.reading.roles import Roles, find_roles
+from rlpe_offline.reading.tables import POLARS_FAILURES, Table, unreadable
 
-MOST_PARTS = 4096
-SOURCE, ROW, KEEP = "__source__", "__row__", "__keep__"
-_KEYS = ("state", "next_state", "episode", "order", "wide")  # roles with several columns: `state:0` …
+__all__ = ["ROW", "SOURCE", "Selection", "blame", "common_type", "key_columns", "select"]
+
 _TABLES_AT_ONCE = 256
 
 
@@ -46,7 +45,8 @@ def select(tables: Sequence[Table], options: LogOptions, style: NumberStyle, ext
             }
             frame = pl.concat([_numbered(table, index, len(tables)) for index, table in group])
             typist = Typist(frame, members[0].schema, style, options.reading.time_format)
-            selections.append(Selection(members, *_selected(typist, roles, options.shaping.where)))
+            frame, names = picked(typist, roles, options.shaping.where)
+            selections.append(Selection(members, frame, roles, names))
         except DataError as error:
             raise DataError(f"{members[0].name}: {error}") from None
         except POLARS_FAILURES as error:
@@ -74,108 +74,6 @@ def _groups(tables: Sequence[Table]) -> Iterator[list[tuple[int, Table]]]:
 def _numbered(table: Table, index: int, count: int) -> pl.LazyFrame:
     frame = table.frame if ROW in table.schema else table.frame.with_row_index(ROW, offset=1)
     return frame.with_columns(pl.lit(index, pl.UInt32).alias(SOURCE)) if count > 1 else frame
-
-
-def _selected(
-    typist: Typist, roles: Roles, where: Column | None
-) -> tuple[pl.LazyFrame, Roles, dict[str, str]]:
-    frame, schema = typist.frame, typist.schema
-    picked: dict[str, list[tuple[str, pl.Expr, DataType]]] = {}
-    faults = {"always": [pl.col(FAULT)] if FAULT in schema else [], "if kept": []}
-    for role, columns in (roles | ({"where": (where,)} if where is not None else {})).items():
-        for position, column in enumerate(columns):
-            if name := column_named(column, list(schema)):
-                if role != "where" or schema[name] == pl.Boolean:
-                    cell = pl.nth(list(schema).index(name) + (ROW not in schema))
-                    picked.setdefault(role, []).append((name, cell, schema[name]))
-                    continue
-            computed = typist.computed(column, flag_name(role))
-            held = f"__{role}_{position}__"
-            frame = _with_computed(frame, held, computed.inputs, computed.value)
-            faults["always" if role == "where" else "if kept"] += computed.faults
-            label = (
-                column if isinstance(column, str) else column.meta.output_name(raise_if_undetermined=False)
-            )
-            picked.setdefault(role, []).append((label or role, pl.col(held), frame.collect_schema()[held]))
-    cells, names = {}, {}
-    for role, found in picked.items():
-        for key, (name, cell) in _cells(role, found, frame, faults["if kept"]).items():
-            cells[key], names[key] = cell, name
-    if "where" in cells:
-        if picked["where"][0][2] != pl.Boolean:
-            raise DataError(f"--where needs a condition, such as \"country = 'DE'\", not {str(where)!r}.")
-        cells[KEEP] = cells.pop("where").fill_null(False)
-        if faults["always"]:
-            cells[KEEP] |= pl.coalesce(faults["always"]).is_not_null()
-    if any(faults.values()):
-        cells[FAULT] = pl.coalesce(*faults["always"], *faults["if kept"])
-    return (
-        frame.select(pl.selectors.by_name(ROW, SOURCE, LINE, START, require_all=False), **cells),
-        roles,
-        names,
-    )
-
-
-def _with_computed(
-    frame: pl.LazyFrame, name: str, inputs: dict[str, pl.Expr], value: pl.Expr
-) -> pl.LazyFrame:
-    """Adds the value, and puts back the cells that were typed for it."""
-    present = frame.collect_schema()
-    kept = {f"__kept_{root}": pl.col(root) for root in inputs if root in present}
-    restored = {root: pl.col(f"__kept_{root}") for root in inputs if root in present}
-    frame = frame.with_columns(**kept, **inputs).with_columns(value.alias(name)).with_columns(**restored)
-    return frame.drop(*kept, *(root for root in inputs if root not in present))
-
-
-def _cells(
-    role: str, found: list[tuple[str, pl.Expr, DataType]], frame: pl.LazyFrame, faults: list[pl.Expr]
-) -> dict[str, tuple[str, pl.Expr]]:
-    """The columns of one role. A vector is split into its parts."""
-    if role == "path":
-        name, cell, dtype = found[0]
-        return {role: (name, cell.arr.to_list() if isinstance(dtype, pl.Array) else _plain(cell, dtype))}
-    parts = []
-    for name, cell, dtype in found:
-        split = _split(cell, dtype, frame, faults)
-        stem = name if len(found) > 1 else "state"
-        parts += [(name if len(split) == 1 else f"{stem}_{i}", part) for i, part in enumerate(split)]
-    if len(parts) > MOST_PARTS and role != "wide":
-        raise DataError(f"The {role} has over {MOST_PARTS:,} parts. Pick some with {flag_name(role)}.")
-    if role in _KEYS:
-        return {f"{role}:{index}": part for index, part in enumerate(parts)}
-    if len(parts) > 1 and role not in ("action", "segment"):
-        raise DataError(f"{flag_name(role)} needs one value a row, and {found[0][0]!r} holds several.")
-    return {role: (found[0][0], joined([cell for _, cell in parts]) if len(parts) > 1 else parts[0][1])}
-
-
-def _split(cell: pl.Expr, dtype: DataType, frame: pl.LazyFrame, faults: list[pl.Expr]) -> list[pl.Expr]:
-    items: Iterator[tuple[pl.Expr, object]]
-    if isinstance(dtype, pl.Struct):
-        items = ((cell.struct[index], field.dtype) for index, field in enumerate(dtype.fields))
-    elif isinstance(dtype, pl.Array):
-        items = ((cell.arr.get(index), dtype.inner) for index in range(dtype.size))
-    elif isinstance(dtype, pl.List):
-        length = cell.list.len()
-        lengths = frame.select(length).filter(pl.first() > 0).head(1).collect().to_series()
-        size = lengths[0] if len(lengths) else 1
-        faults.append(pl.when(~length.is_in([0, size])).then(pl.lit(f"a list does not have {size} items")))
-        items = ((cell.list.get(index, null_on_oob=True), dtype.inner) for index in range(size))
-    else:
-        return [_plain(cell, dtype)]
-    parts: list[pl.Expr] = []
-    for item, inner in items:
-        parts += _split(item, inner, frame, faults)  # type: ignore[arg-type]
-        if len(parts) > MOST_PARTS:
-            break
-    return parts
-
-
-def _plain(cell: pl.Expr, dtype: DataType) -> pl.Expr:
-    if dtype in (pl.Categorical, pl.Enum, pl.Binary, pl.Null):
-        return cell.cast(pl.String)
-    if dtype == pl.Decimal:
-        return cell.cast(pl.Float64) if dtype.scale else cell.cast(pl.Int128)  # type: ignore[attr-defined]
-    return cell
 
 
 def common_type(dtypes: set[DataType]) -> DataType:

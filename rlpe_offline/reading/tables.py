@@ -124,11 +124,6 @@ def unreadable(name: str, error: BaseException) -> DataError:
         return DataError(
             f"{name}: This is not all UTF-8 text. Name its encoding, such as -O encoding=cp1252."
         )
-    if "malformed" in cause or "not properly escaped" in str(error) or 'could not parse `"' in cause:
-        return DataError(
-            f"{name}: A quotation mark is left open. If the file is cut, get a fresh copy; "
-            "if its quotation marks are plain text, pass -O quote=."
-        )
     return DataError(f"{name}: Could not read it: {cause}. If it is cut or damaged, get a fresh copy.")
 
 

@@ -9,8 +9,9 @@ from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.option_types import SECONDS
 from rlpe_offline.options import Endings, Rewards
 from rlpe_offline.reading.bins import Edges, part_names
+from rlpe_offline.reading.picking import MOST_PARTS, ROW, SOURCE
 from rlpe_offline.reading.rows import Rows
-from rlpe_offline.reading.selecting import MOST_PARTS, ROW, SOURCE, key_columns
+from rlpe_offline.reading.selecting import key_columns
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,87 @@
+"""Finds the header of delimited text: the line that names the most columns in use."""
+
+import csv
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from rlpe_offline import DataError
+from rlpe_offline_formats._csv_rows import LONGEST_ROW, too_long
+
+HEADER_WITHIN_LINES = 100
+
+
+@dataclass(frozen=True)
+class Header:
+    names: list[str]
+    separator: str
+    lines: int  # before the first row
+    width: int  # the cells that a row may have: more than `names` if rows end with a separator
+
+
+def dialect(separator: str, quote: str) -> dict[str, Any]:
+    quoting = {"quotechar": quote} if quote else {"quoting": csv.QUOTE_NONE}
+    return {"delimiter": separator, "skipinitialspace": separator != " ", **quoting}
+
+
+def find_header(
+    path: str,
+    separators: str,
+    quote: str,
+    comment: str | None,
+    wanted: Callable[[Sequence[str]], int],
+    given: Sequence[str] | None,
+) -> Header:
+    lines = _first_lines(path, comment)
+
+    def cells(line: str, separator: str) -> list[str]:
+        line = line[: csv.field_size_limit()].strip("\r\n").replace("\r", " ")
+        return [cell.strip() for cell in next(csv.reader([line], **dialect(separator, quote)), [])]
+
+    def candidates() -> Iterator[tuple[list[str], str, int]]:
+        for number, line in enumerate(lines, start=1):
+            for separator in [mark for mark in separators if mark in line] or separators[0]:
+                yield cells(line, separator), separator, number
+
+    def merit(candidate: tuple[list[str], str, int]) -> tuple[int, bool, int]:
+        names, _, number = candidate
+        filled = sum(map(bool, names))
+        return wanted(names), filled > 1, filled if number == 1 else min(filled, 1)
+
+    if given:
+        first = next(line for line in lines if line.strip())
+        separator = max(separators, key=lambda mark: len(cells(first, mark)) == len(given))
+        names, number = [name.strip() for name in given], 0
+    else:
+        names, separator, number = max(candidates(), key=merit)
+    if not any(names):
+        raise DataError("The file has no header. Name its columns with -O header=a,b,c.")
+    rows = [row for line in lines[number : number + 10] if any(row := cells(line, separator))]
+    trailing = bool(rows) and all(len(row) > len(names) and not any(row[len(names) :]) for row in rows)
+    return Header(_distinct(names), separator, number, len(rows[0]) if trailing else len(names))
+
+
+def _first_lines(path: str, comment: str | None) -> list[str]:
+    with Path(path).open(encoding="utf-8-sig", errors="replace", newline="\n") as text:
+        lines = []
+        for line in islice(iter(lambda: text.readline(LONGEST_ROW), ""), HEADER_WITHIN_LINES):
+            if len(line) == LONGEST_ROW:
+                raise too_long()
+            lines.append("" if comment and line.startswith(comment) else line)
+    if not any(line.strip() for line in lines):
+        raise DataError("The file is empty.")
+    return lines
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """Blank names are filled in. A repeated one gets a space more, and so stays a rival of the first."""
+    seen: Counter[str] = Counter()
+    result = []
+    for position, written in enumerate(names, start=1):
+        name = written or f"column_{position}"
+        result.append(name + " " * seen[name])
+        seen[name] += 1
+    return result

@@ -1,0 +1,81 @@
+"""Counts the cells of each row of delimited text. polars passes over extra ones without a word."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlpe_offline import DataError
+
+LONGEST_ROW = 16 * 2**20
+_BLOCK = 2**18
+_NEWLINE = ord("\n")
+
+
+class LooseQuotes(Exception):
+    """A quotation mark opens within a cell, which polars does not read as people mean it."""
+
+
+@dataclass
+class Survey:
+    """Rows are numbered from 1."""
+
+    rows: int = 0
+    too_long: list[int] = field(default_factory=list)
+    cut: bool = False  # the last row has no line end, and fewer cells than the row before
+
+
+def survey(path: str, skip_lines: int, separator: str, quote: str, width: int) -> Survey:
+    found, rest, last_cells = Survey(), b"", width
+    with Path(path).open("rb") as file:
+        for _ in range(skip_lines):
+            file.readline()
+        while block := file.read(max(_BLOCK, len(rest))) + file.readline(LONGEST_ROW):
+            block = rest + block
+            ended = block.endswith(b"\n")
+            cells = _cells_in_rows(block if ended else block + b"\n", separator, quote, width)
+            rest = block if cells is None else b""
+            if len(block) >= LONGEST_ROW and (cells is None or not ended):
+                raise too_long()
+            if cells is not None:
+                found.too_long += (np.flatnonzero(cells > width) + found.rows + 1).tolist()
+                found.rows += len(cells)
+                found.cut = not ended and cells[-1] < width <= (cells[-2] if len(cells) > 1 else last_cells)
+                last_cells = cells[-1]
+    if rest:
+        raise open_quote()
+    return found
+
+
+def _cells_in_rows(block: bytes, separator: str, quote: str, width: int) -> NDArray[np.intp] | None:
+    """None if the block ends within quotation marks."""
+    text = np.frombuffer(block, np.uint8)
+    quotes = np.flatnonzero(text == ord(quote)) if quote and quote.encode() in block else np.zeros(0, int)
+    if len(quotes):
+        before = text[quotes[::2] - 1]  # a quote at 0 looks at the block's last byte, a line end
+        if not ((before == ord(separator)) | (before == _NEWLINE) | (before == ord(quote))).all():
+            raise LooseQuotes
+        if len(quotes) % 2:
+            return None
+    is_end, is_separator = text == _NEWLINE, text == ord(separator)
+    lines = int(np.count_nonzero(is_end))
+    if np.count_nonzero(is_separator) == lines * (width - 1) and len(block) > _BLOCK and not len(quotes):
+        return np.full(lines, width)  # nearly every block of a large file
+
+    def unquoted(marks: NDArray[np.bool_]) -> NDArray[np.intp]:
+        places = np.flatnonzero(marks)
+        return places[np.searchsorted(quotes, places) % 2 == 0] if len(quotes) else places
+
+    return np.diff(np.searchsorted(unquoted(is_separator), unquoted(is_end)), prepend=0) + 1
+
+
+def too_long() -> DataError:
+    return DataError(f"A row is longer than {LONGEST_ROW >> 20} MB. Is a quotation mark left open?")
+
+
+def open_quote() -> DataError:
+    return DataError(
+        "A quotation mark is left open. If the file is cut, get a fresh copy; "
+        "if its quotation marks are plain text, pass -O quote=."
+    )

@@ -1,0 +1,87 @@
+"""Joins a result onto the user's own rows."""
+
+from typing import Any
+
+import polars as pl
+
+from rlpe_offline.errors import DataError, UsageError
+from rlpe_offline.model import Result
+from rlpe_offline.options import LogOptions
+from rlpe_offline.reading.bins import binned
+from rlpe_offline.reading.cells import NumberStyle, numbers
+from rlpe_offline.reading.labels import find_labels, joined, trimmed
+from rlpe_offline.reading.roles import USUAL_NAMES, chosen_roles, column_named
+from rlpe_offline.reading.selecting import key_columns, select
+from rlpe_offline.reading.tables import lazy_frame, table_of
+
+
+def annotate(result: Result, frame: Any) -> pl.LazyFrame | pl.DataFrame:
+    """Each row gains its state's value, n and status, and its action's advantage, Q − V.
+
+    A lazy frame stays lazy. A name that the frame already uses gets the suffix `_rlpe`.
+    """
+    rows, counts = lazy_frame(frame), result.model.counts
+    schema = rows.collect_schema()
+    options = _reading_options(result, list(schema))
+    pairs = result.coverage.select(
+        state=find_labels(counts.states["state"], result.coverage["state"]),
+        action=find_labels(counts.actions, result.coverage["action"]),
+        q="q",
+    )
+
+    def extended(batch: pl.DataFrame) -> pl.DataFrame:
+        codes = _codes(result, batch, options)
+        found = result.values.select(pl.col("value", "n", "status").gather(codes["state"]))
+        q = codes.join(pairs, on=["state", "action"], how="left", maintain_order="left")["q"]
+        found = found.with_columns(advantage=q - found["value"])
+        return batch.hstack(found.rename({name: f"{name}_rlpe" for name in found.columns if name in schema}))
+
+    if not isinstance(frame, pl.LazyFrame):
+        return extended(rows.collect())
+    # An expression may look at other rows, so only plain columns are read batch by batch.
+    plain = all(
+        column_named(name, list(schema)) for names in chosen_roles(options).values() for name in names
+    )
+    return rows.map_batches(
+        extended,
+        schema=extended(pl.DataFrame(schema=schema)).schema,
+        streamable=plain,
+        predicate_pushdown=False,
+        projection_pushdown=False,
+        slice_pushdown=False,
+    )
+
+
+def _reading_options(result: Result, columns: list[str]) -> LogOptions:
+    counts = result.model.counts
+    mapping, given = counts.account["mapping"], counts.account["log_options"]
+    if "state" not in mapping or given.get("history", 1) > 1:
+        raise UsageError("annotate needs a state that one row shows: not a path, a wide table or --history.")
+    action = mapping.get("action", [""])[0]
+    if action.isidentifier() and not column_named(action, columns):
+        action = ""  # the frame has states only, and gets no advantage
+    roles = dict.fromkeys(USUAL_NAMES, "") | {"state": mapping["state"], "action": action}
+    spelling = {name: given.get(name) for name in ("decimal", "time_format")}
+    return LogOptions().updated(**(roles | counts.expressions), **spelling)
+
+
+def _codes(result: Result, rows: pl.DataFrame, options: LogOptions) -> pl.DataFrame:
+    """Each row's state and action, read as the log's were."""
+    counts, style = result.model.counts, NumberStyle(options.reading.decimal)
+    if rows.is_empty():
+        return pl.DataFrame(schema={"state": pl.UInt32, "action": pl.UInt32})
+    (selection,) = select([table_of("the frame", rows.lazy())], options, style, {})
+    cells = selection.frame.collect()
+    parts = key_columns(cells.columns, "state")
+    if len(parts) != max(1, len(counts.parts)):
+        raise DataError(f"The frame's state has {len(parts)} parts, unlike the log's.")
+    names = [selection.names[part] for part in parts]
+    edges = {
+        names.index(column_named(name, names) or name): cuts for name, cuts in counts.account["edges"].items()
+    }
+    cells = binned(cells.with_columns(numbers(cells[parts[i]], style).alias(parts[i]) for i in edges), edges)
+    texts = [trimmed(pl.col(part).cast(pl.String)) for part in parts]
+    label = cells.select(joined(texts) if len(texts) > 1 else texts[0]).to_series()
+    action = find_labels(counts.actions, cells["action"]) if "action" in cells.columns else None
+    state = find_labels(counts.states["state"], label)
+    return state.to_frame("state").with_columns(action=pl.lit(action, pl.UInt32))

@@ -1,0 +1,133 @@
+"""A file as people really save it gives the result of a clean one, or a message that names the cause."""
+
+import random
+
+import pytest
+
+import rlpe_offline as rlpe
+from known_answers import values_of
+
+CLEAN = "episode,step,state,reward,done\n1,0,café,1.5,false\n1,1,B,2,true\n2,0,café,1000.25,true\n"
+RIGHT = {"café": 501.875, "B": 2}
+HEADER, *ROWS = CLEAN.splitlines()
+
+SAVED = {
+    "clean": CLEAN,
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "thousands marks": CLEAN.replace(",", ";").replace(".", ",").replace("1000", "1.000"),
+    "quoted thousands": CLEAN.replace("1000.25", '"1,000.25"'),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "BOM": CLEAN.encode("utf-8-sig"),
+    "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "cp1252": CLEAN.encode("cp1252"),
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.rstrip(),
+    "title": 'Sales "state" export, March\n\n' + CLEAN,
+    "title that names a role": "State,,,,\n" + CLEAN,
+    "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "blank rows": CLEAN.replace("\n", "\n\n,,,,\n  \n"),
+    "header case and spaces": " Episode ID , STEP,State ,Reward,Done\n" + "\n".join(ROWS),
+    "spaces after commas": CLEAN.replace(",", ", "),
+    "all quoted": "\n".join(",".join(f'"{cell}"' for cell in line.split(",")) for line in CLEAN.splitlines()),
+    "spaces before quotes": "\n".join(
+        ", ".join(f'"{cell}"' for cell in line.split(",")) for line in CLEAN.splitlines()
+    ),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "index column": "," + HEADER + "\n" + "".join(f"{i},{row}\n" for i, row in enumerate(ROWS)),
+    "yes and no": CLEAN.replace("true", "Yes").replace("false", "no"),
+    "1 and blank": CLEAN.replace("true", "1").replace("false", ""),
+    "ids with .0": CLEAN.replace("1,1,B", "1.0,1.0,B"),
+    "files joined by cat": "\n".join([HEADER, *ROWS[:2], HEADER, ROWS[2]]),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_as_people_save_it(way, write):
+    assert values_of(write(SAVED[way])) == pytest.approx(RIGHT)
+
+
+def test_options_for_header_comment_and_separator(write):
+    log = write("# by hand\n" + "\n# a remark\n".join(ROWS).replace(",", ":"))
+    given = {"header": HEADER, "comment": "#", "separator": ":"}
+    assert values_of(log, format_options=given) == pytest.approx(RIGHT)
+
+
+def test_a_quotation_mark_within_a_cell_is_text(write):
+    log = write('episode,state,reward\n1,5" disk,1\n2,B,2\n3,5" disk,5\n')
+    assert values_of(log) == {'5" disk': 3, "B": 2}
+
+
+def test_a_name_with_brackets_is_no_glob(write):
+    assert values_of(write(CLEAN, "x[1].csv")) == pytest.approx(RIGHT)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        ("\n \n", "empty"),
+        (HEADER + "\n", "no rows"),
+        (CLEAN + "3,0,B,1,5,true\n", r"row 4 \(line 5\): too many cells"),
+        (CLEAN + "3,0,B,1,true,,,,x\n", "too many cells"),
+        (CLEAN + "3,0,B,1,5,\n", "too many cells"),
+        (CLEAN + '3,0,"B,\nC",1,1\n' * 30_000 + "3,0,B,1,5,\n", "row 30004.*too many cells"),
+        (CLEAN + "3,0,B,1,1\n" * 60_000 + "3,0,B,1,5,\n", "row 60004.*too many cells"),
+        (CLEAN + "3,0,B", r"row 4 \(line 5\): the file is cut short"),
+        (CLEAN + '3,0,"B,1,true\n4,0,B,1,true\n', "quotation mark"),
+        (CLEAN.replace("step", "reward"), "could each be the reward"),
+        (CLEAN.replace("1.5", '"1,500"').replace("1000.25", "3"), "--decimal"),
+        (CLEAN.replace(",", ";").replace("1.5", "1.500").replace("1000.25", "3"), "--decimal"),
+        (random.Random(0).randbytes(5000), "not a text file|not all|usual name"),
+    ],
+    ids=lambda case: str(case)[-24:],
+)
+def test_refusals_name_the_file_and_the_cause(content, message, write):
+    with pytest.raises(rlpe.DataError, match=f"log.csv.*({message})"):
+        rlpe.evaluate(write(content))
+
+
+@pytest.mark.parametrize(("decimal", "value"), [(",", 1.5), (".", 1500)])
+def test_the_decimal_option_settles_it(decimal, value, write):
+    assert values_of(write('episode,state,reward\n1,A,"1,500"\n'), decimal=decimal) == {"A": value}
+
+
+def test_another_column_can_settle_the_decimal_mark(write):
+    assert values_of(write("episode;state;reward;rate\n1;A;1.500;0,5\n")) == {"A": 1500}
+
+
+def test_a_bad_value_far_down_is_placed(write):
+    rows = [f"{i},A,{'oops' if i == 50_000 else 1}\n" for i in range(1, 60_000)]
+    with pytest.raises(
+        rlpe.DataError, match=r"row 50000 \(line 50001\), column 'reward': 'oops' is not a number"
+    ):
+        rlpe.evaluate(write("episode,state,reward\n" + "".join(rows)))
+
+
+def test_a_late_byte_of_another_encoding_names_the_option(write, monkeypatch):
+    monkeypatch.setattr("rlpe_offline_formats._text.SAMPLED_BYTES", 30)
+    with pytest.raises(rlpe.DataError, match="-O encoding"):
+        rlpe.evaluate(write(CLEAN.encode("cp1252")))
+
+
+def test_an_endless_line_is_refused(write):
+    with pytest.raises(rlpe.DataError, match="longer than 16 MB"):
+        rlpe.evaluate(write("a," * 2**23 + "b"))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_damage_never_gives_a_traceback(seed, write):
+    pick, content = (
+        random.Random(seed),
+        bytearray((CLEAN + "\n".join(ROWS).replace("1,", "7,").replace("2,0", "8,0")).encode()),
+    )
+    for _ in range(pick.randint(1, 4)):
+        at = pick.randrange(len(content))
+        content[at : at + pick.randint(0, 3)] = pick.choice(
+            [b'"', b",", b"\n", b"\r", b"\0", b"\xff", b";", b"*", b""]
+        )
+    try:
+        assert rlpe.evaluate(write(bytes(content))).summary["steps"] <= 6
+    except rlpe.RlpeError as error:
+        assert "log.csv" in str(error)

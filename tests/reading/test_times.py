@@ -1,0 +1,71 @@
+from datetime import UTC, date, datetime, timedelta
+
+import polars as pl
+import pytest
+
+import rlpe_offline as rlpe
+from known_answers import values_of
+
+A_DAY_APART = {
+    "ISO": ("2024-01-31T09:00:00", "2024-02-01T09:00:00"),
+    "mixed fractions": ("2024-01-31 09:00:00", "2024-02-01 09:00:00.000"),
+    "nanoseconds": ("2024-01-31 09:00:00.123456789", "2024-02-01 09:00:00.123456789"),
+    "mixed offsets": ("2024-01-31T09:00:00Z", "2024-02-01 11:00:00+02:00"),
+    "named zone": ("2024-01-31 09:00:00 UTC", "2024-02-01 09:00:00 UTC"),
+    "midnight left out": ("2024-01-31", "2024-02-01 00:00"),
+    "day first": ("31/01/2024 09:00", "1/2/2024 9:00"),
+    "month first": ("1/31/2024 9:00:00 AM", "2/1/2024 9:00:00 AM"),
+    "short years": ("31/01/24", "01/02/24"),
+    "dots": ("01.02.2024", "02.02.2024"),
+    "month names": ("31-Jan-2024", "1-Feb-2024"),
+    "long month names": ("January 31, 2024", "February 1, 2024"),
+    "epoch seconds": ("1706691600", "1706778000"),
+    "epoch milliseconds": ("1706691600000", "1706778000000"),
+    "epoch nanoseconds": ("1706691600000000001", "1706778000000000001"),
+    "datetimes": (datetime(2024, 1, 31, tzinfo=UTC), datetime(2024, 2, 1, tzinfo=UTC)),
+    "dates": (date(2024, 1, 31), date(2024, 2, 1)),
+    "durations": (timedelta(days=9), timedelta(days=10)),
+}
+
+
+def log(earlier, later):
+    return pl.DataFrame({"episode": 1, "time": [later, earlier], "state": ["B", "A"]})
+
+
+@pytest.mark.parametrize("style", A_DAY_APART)
+def test_times_sort_and_subtract_as_times(style):
+    assert values_of(log(*A_DAY_APART[style]), elapsed_reward="hours") == pytest.approx({"A": 24, "B": 0})
+
+
+def test_ambiguous_dates_name_the_option():
+    ambiguous = log("03/04/2024", "04/04/2024")
+    with pytest.raises(rlpe.DataError, match="'03/04/2024' could be either.*--time-format"):
+        rlpe.evaluate(ambiguous, elapsed_reward="days")
+    assert values_of(ambiguous, elapsed_reward="days", time_format="day-first")["A"] == 1
+    assert values_of(ambiguous, elapsed_reward="days", time_format="month-first")["A"] == 31
+
+
+def test_a_pattern_of_ones_own():
+    assert values_of(log(20240131, 20240201), elapsed_reward="days", time_format="%Y%m%d")["A"] == 1
+
+
+@pytest.mark.parametrize(
+    ("times", "unit", "message"),
+    [
+        (("2024-01-31 09:00:00", "2024-02-01 09:00:00+02:00"), "days", "not a time written like the others"),
+        (("2024-01-31", None), "days", "row 1.*is empty"),
+        (("visit one", "visit two"), "days", "neither a number nor a time"),
+        ((1, 2), "days", "plain numbers.*raw"),
+        (("2024-01-31", "2024-02-01"), "raw", "holds times"),
+    ],
+)
+def test_refusals(times, unit, message):
+    with pytest.raises(rlpe.DataError, match=message):
+        rlpe.evaluate(log(*times), elapsed_reward=unit)
+
+
+def test_a_pause_starts_a_session():
+    times = [datetime(2024, 1, 1, 9) + timedelta(minutes=minutes) for minutes in (0, 29, 59, 60)]
+    frame = pl.DataFrame({"user": "u", "time": times, "state": list("ABAB"), "reward": [1, 2, 3, 4]})
+    result = rlpe.evaluate(frame, episode="user", session_gap="30m")
+    assert (result.summary["episodes"], result.start_value) == (2, pytest.approx(5))
