@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 import rlpe_offline as rlpe
-from rlpe_offline.cli import evaluating, inspecting, streams  # noqa: F401
-from rlpe_offline.cli.declaring import COMMANDS, QuickCommand, QuickGroup
+from rlpe_offline.cli import analysing, evaluating, inspecting, streams
+from rlpe_offline.cli.declaring import commands_in
+from rlpe_offline.cli.typer_classes import QuickCommand, QuickGroup
 
 _HELP = """What each state is worth under the policy that was followed, and how far to trust it.
 
@@ -16,6 +17,8 @@ Try `rlpe evaluate sample:lecture`, then `rlpe inspect` on a log of your own.
 """
 _EPILOG = "Exit codes: 0 done, 1 the data or a file is at fault, 2 wrong usage, 3 a gate failed."
 _INTERRUPTED = 130
+
+COMMANDS = commands_in(evaluating, analysing, inspecting)
 
 
 def _show_version(asked: bool) -> None:
@@ -47,7 +50,10 @@ def build(only: str | None = None) -> typer.Typer:
     )
     for name in [only] if only else COMMANDS:
         command = COMMANDS[name]
-        app.command(name, cls=QuickCommand, help=command.function.__doc__)(command.callback())
+        register = app.command(
+            name, cls=QuickCommand, help=command.function.__doc__, rich_help_panel=command.heading
+        )
+        register(command.callback())
     return app
 
 

@@ -3,21 +3,19 @@
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import Field, dataclass, fields
-from typing import Any, TypeVar
+from types import ModuleType
+from typing import Any
 
 import typer
-from typer.core import TyperCommand, TyperGroup
 
 from rlpe_offline import option_types as kind
 from rlpe_offline.errors import UsageError
 from rlpe_offline.option_types import Declaration
 from rlpe_offline.options import Group, LogOptions, ModelOptions, flag_name
 
-Function = TypeVar("Function", bound=Callable[..., int | None])
-
 LOG_OPTIONS = tuple(map(type, LogOptions().groups().values()))
 ALL_OPTIONS = (*LOG_OPTIONS[:3], ModelOptions, *LOG_OPTIONS[3:])
-_GENERAL = "General"
+GENERAL = "General"
 _CONFIG = kind.option(
     "A TOML file of options, with `log` for what to read. Options given here win.", str, "FILE"
 )
@@ -85,7 +83,7 @@ class Command:
         parameters = inspect.signature(self.function).parameters.values()
         own = [Option(p.name, p.default, "Options") for p in parameters if p.kind is p.KEYWORD_ONLY]
         shared = [Option(field.name, field, group.title) for group in self.groups for field in fields(group)]
-        general = [Option("config", _CONFIG, _GENERAL)] * bool(shared) + [Option("debug", _DEBUG, _GENERAL)]
+        general = [Option("config", _CONFIG, GENERAL)] * bool(shared) + [Option("debug", _DEBUG, GENERAL)]
         taken = {option.name for option in own}
         return own + [option for option in shared if option.flags and option.name not in taken] + general
 
@@ -109,63 +107,12 @@ class Command:
         return call
 
 
-COMMANDS: dict[str, Command] = {}
+def command(
+    heading: str, groups: Iterable[type[Group]] = ()
+) -> Callable[[Callable[..., int | None]], Command]:
+    return lambda function: Command(function, tuple(groups), heading)
 
 
-def command(heading: str, groups: Iterable[type[Group]] = ()) -> Callable[[Function], Function]:
-    def register(function: Function) -> Function:
-        COMMANDS[function.__name__.replace("_", "-")] = Command(function, tuple(groups), heading)
-        return function
-
-    return register
-
-
-def _keep_as_typed(parameter: Any) -> None:
-    """Spares typer's own validation, which would import pydantic: a sixth of a short run."""
-    validated = parameter.process_value
-
-    def process_value(context: typer.Context, value: Any) -> Any:
-        if parameter.required and not value:
-            return validated(context, value)
-        return parameter.callback(context, parameter, value) if parameter.callback else value
-
-    parameter.process_value = process_value
-
-
-def _write_sections(formatter: Any, rows: Iterable[tuple[str, tuple[str, str] | None]]) -> None:
-    sections: dict[str, list[tuple[str, str]]] = {}
-    for heading, row in rows:
-        sections.setdefault(heading, []).extend([row] if row else [])
-    width = min(24, max(len(term) for rows in sections.values() for term, _ in rows))
-    for heading, section in sections.items():
-        with formatter.section(heading):
-            formatter.write_dl([(term.ljust(width), text) for term, text in section], col_max=width)
-
-
-class QuickCommand(TyperCommand):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        for parameter in self.params:
-            _keep_as_typed(parameter)
-        return super().parse_args(ctx, args)
-
-    def format_options(self, ctx: Any, formatter: Any) -> None:
-        def heading(parameter: Any) -> str:
-            is_argument = parameter.param_type_name == "argument"
-            return "Arguments" if is_argument else parameter.rich_help_panel or _GENERAL
-
-        _write_sections(formatter, ((heading(p), p.get_help_record(ctx)) for p in self.get_params(ctx)))
-
-
-class QuickGroup(TyperGroup):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        for parameter in self.params:
-            _keep_as_typed(parameter)
-        return super().parse_args(ctx, args)
-
-    def format_options(self, ctx: Any, formatter: Any) -> None:
-        commands = [
-            (COMMANDS[name].heading, (name, command.get_short_help_str(200)))
-            for name, command in self.commands.items()
-        ]
-        _write_sections(formatter, commands)
-        _write_sections(formatter, (("Options", p.get_help_record(ctx)) for p in self.get_params(ctx)))
+def commands_in(*modules: ModuleType) -> dict[str, Command]:
+    held = (item for module in modules for item in vars(module).items())
+    return {name: value for name, value in held if isinstance(value, Command)}

@@ -22,7 +22,7 @@ def _samples(incomplete: str) -> list[str]:
 Logs = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="LOG...",
+        metavar="LOG",
         help="Files, globs, folders, URLs, a store, sample:NAME, or - for standard input.",
         autocompletion=_samples,
     ),

@@ -19,6 +19,7 @@ JSON = option("Print strict JSON.", flag, default=False)
 CSV = option("Print the whole table as CSV.", flag, default=False)
 TOP = option("How many rows to show (default 10; all of them in CSV and JSON).", whole(0), "N")
 USUAL_ROWS = 10
+GATE_FAILED = 3
 
 
 def check_form(json: bool, csv: bool) -> None:

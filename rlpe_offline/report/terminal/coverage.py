@@ -7,10 +7,11 @@ import polars as pl
 
 from rlpe_offline.model import Result
 from rlpe_offline.report.terminal.account import draw_assumptions, draw_size
-from rlpe_offline.report.terminal.orders import PAIR_ORDERS, in_order
-from rlpe_offline.report.terminal.page import Column, Page, labels
+from rlpe_offline.report.terminal.columns import counts, labels, shares, some_of, statuses
+from rlpe_offline.report.terminal.orders import PAIR_ORDERS, STATE_ORDERS, in_order
+from rlpe_offline.report.terminal.page import Column, Page
 from rlpe_offline.report.terminal.values import draw_start, draw_thin_states, thin_pairs
-from rlpe_offline.report.words import count, listed, number, percent
+from rlpe_offline.report.words import count, listed, number
 
 
 def shortfall(summary: Mapping[str, Any]) -> str:
@@ -53,40 +54,33 @@ def _draw_thin(page: Page, result: Result, top: int) -> None:
     values = result.values.select("state", "n", "status", "visits")
     all_visits = values.filter(pl.col("status") != "terminal")["visits"].sum() or 1.0
     thin = values.filter(pl.col("status").is_in(["starved", "unseen"]))
-    if thin.is_empty():
-        return
-    shown = thin.sort("visits", descending=True, maintain_order=True).head(min(top, thin.height))
-    part = f"{shown.height:,} of " * (shown.height < thin.height)
-    page.heading(f"{part}{count(thin.height, 'starved or unseen state')}, the busiest first")
-    page.table(
-        labels("state", shown["state"]),
-        Column("n", [count(n) for n in shown["n"]]),
-        Column("status", shown["status"].to_list(), "status"),
-        Column("traffic", [percent(share) for share in shown["visits"] / all_visits]),
-    )
+    if len(shown := in_order(thin, STATE_ORDERS["visits"], top)):
+        page.heading(f"{some_of(shown, thin.height, 'starved or unseen state')}, the busiest first")
+        traffic = shares(shown["visits"] / all_visits, "traffic")
+        page.table(labels(shown["state"]), counts(shown["n"]), statuses(shown["status"]), traffic)
 
 
 def _draw_next(page: Page, result: Result, top: int, sort: str) -> None:
     summary, order = result.summary, PAIR_ORDERS[sort]
-    noun = "pair" if summary["actions"] else "state"
     lacking = result.coverage.filter(pl.col("needed") > 0)
     listing = lacking if lacking.height else result.coverage.filter(pl.col("status") != "terminal")
     shown = in_order(listing, order, top)
-    part = f"{shown.height:,} of " * (shown.height < listing.height)
-    title = "Log next" if lacking.height else "Nothing is short of steps"
-    page.heading(f"{title}: {part}{count(listing.height, noun)}, {order.words}")
+    title = "Log next" if lacking.height else "Nothing lacks steps"
+    noun = "pair" if summary["actions"] else "state"
+    page.heading(f"{title}: {some_of(shown, listing.height, noun)}, {order.words}")
     has_doubt = (shown["variance_share"] > 0).any()
     page.table(
-        labels("state", shown["state"]),
-        labels("action", shown["action"]) if summary["actions"] else None,
-        Column("n", [count(n) for n in shown["n"]]),
-        Column("status", shown["status"].to_list(), "status"),
-        Column("traffic", [percent(share) for share in shown["traffic"]]),
-        Column("doubt", [percent(share) for share in shown["variance_share"]]) if has_doubt else None,
+        labels(shown["state"]),
+        labels(shown["action"]) if summary["actions"] else None,
+        counts(shown["n"]),
+        statuses(shown["status"]),
+        shares(shown["traffic"]),
+        shares(shown["variance_share"], "doubt") if has_doubt else None,
         Column("needs", [f"+{count(n)}" for n in shown["needed"]]) if lacking.height else None,
     )
     goal = "--min-count" + " and --target-width" * (summary["model_options"]["target_width"] is not None)
-    legend = "n: steps logged. traffic: its share of all steps taken."
-    legend += " doubt: its share of the start value's variance." * has_doubt
-    legend += f" needs: further steps to meet {goal}." * bool(lacking.height)
-    page.say(legend, "dim")
+    page.legend(
+        "n: steps logged. traffic: its share of all steps taken.",
+        "doubt: its share of the start value's variance." * has_doubt,
+        f"needs: further steps to meet {goal}." * bool(lacking.height),
+    )

@@ -7,7 +7,8 @@ import polars as pl
 
 from rlpe_offline.analysis.inspecting import Inspection
 from rlpe_offline.report.terminal.account import draw_understanding, mapping_in_words, sources_in_words
-from rlpe_offline.report.terminal.page import Column, Page, labels
+from rlpe_offline.report.terminal.columns import counts, labels, some_of
+from rlpe_offline.report.terminal.page import Column, Page
 from rlpe_offline.report.words import count, label, number
 
 _MOST_COLUMNS = 50
@@ -42,17 +43,17 @@ def _draw_columns(page: Page, columns: pl.DataFrame) -> None:
     shown = columns
     if columns.height > _MOST_COLUMNS:
         shown = columns.sort(pl.col("role").is_null(), maintain_order=True).head(_MOST_COLUMNS)
-    page.heading(f"{shown.height:,} of " * (shown.height < columns.height) + count(columns.height, "column"))
+    page.heading(some_of(shown, columns.height, "column"))
     roles = [
         (role or "") + ("" if role in (None, name) else _CHOOSERS[by])
         for name, role, by in shown.select("column", "role", "chosen_by").rows()
     ]
     page.table(
-        labels("column", shown["column"]),
+        labels(shown["column"]),
         Column("role", roles, "word"),
         Column("type", shown["type"].to_list(), "word"),
-        Column("distinct", [count(n) for n in shown["distinct"]]),
-        Column("empty", [count(n) for n in shown["empty"]]) if (shown["empty"] > 0).any() else None,
+        counts(shown["distinct"]),
+        counts(shown["empty"]) if (shown["empty"] > 0).any() else None,
         Column("first values", shown["examples"].to_list(), "prose"),
     )
 
@@ -67,10 +68,10 @@ def _both_ends(steps: pl.DataFrame, top: int) -> pl.DataFrame:
 
 def _draw_steps(page: Page, steps: pl.DataFrame) -> None:
     page.table(
-        labels("episode", steps["episode"]),
-        Column("step", [count(step) for step in steps["step"]]),
-        labels("state", steps["state"]),
-        labels("action", steps["action"]) if steps["action"].count() else None,
+        labels(steps["episode"]),
+        counts(steps["step"]),
+        labels(steps["state"]),
+        labels(steps["action"]) if steps["action"].count() else None,
         Column("reward", [number(reward) for reward in steps["reward"]]),
         Column(
             "next state",

@@ -1,6 +1,6 @@
 """Lays out sentences, facts and tables for a stream. Nothing given to it is ever read as markup."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import TextIO
 
@@ -8,12 +8,12 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
-from rlpe_offline.report.words import label, shortened, visible
+from rlpe_offline.report.words import shortened, visible
 
 _WIDEST_PROSE = 100
 _TERM_WIDTH = 9
 _GAP = "  "
-_NARROWEST_LABEL, _WIDEST_LABEL = 12, 200
+_NARROWEST_LABEL = 12
 _STYLES = {"starved": "yellow", "unseen": "red", "endless": "magenta", "terminal": "dim"}
 
 
@@ -24,10 +24,6 @@ class Column:
     header: str
     cells: Sequence[str]
     kind: str = "number"  # or "label", "prose" (which loses its end, not its middle), "word" or "status"
-
-
-def labels(header: str, values: Iterable[object]) -> Column:
-    return Column(header, [label(value, _WIDEST_LABEL) for value in values], "label")
 
 
 class Page:
@@ -54,16 +50,19 @@ class Page:
     def say(self, text: str, style: str = "", margin: int = 0) -> None:
         self._lines += [Text.assemble(" " * margin, line) for line in self._wrapped(text, style, margin)]
 
+    def legend(self, *sentences: str) -> None:
+        self.say(" ".join(filter(None, sentences)), "dim")
+
     def verbatim(self, line: str) -> None:
         """Unbroken, so that it can be copied."""
         self._lines.append(Text(self._safe(line)))
 
-    def fact(self, term: str, *sentences: str) -> None:
+    def fact(self, term: str, *sentences: str, margin: int = _TERM_WIDTH) -> None:
         """`term` in the margin, and beside it each sentence on lines of its own."""
-        margin = self._safe(f"{term} ")
-        for line in (line for text in sentences if text for line in self._wrapped(text, "", _TERM_WIDTH)):
-            self._lines.append(Text.assemble((margin.ljust(_TERM_WIDTH), "bold" if margin else ""), line))
-            margin = ""
+        lead = Text.assemble((self._safe(term), "bold"), " " * max(1, margin - len(term)))
+        for line in (line for text in sentences if text for line in self._wrapped(text, "", margin)):
+            self._lines.append(Text.assemble(lead, line))
+            lead = Text(" " * margin)
 
     def table(self, *columns: Column | None, skips: Container[int] = ()) -> None:
         """`skips` are the rows above which others were left out."""

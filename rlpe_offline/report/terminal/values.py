@@ -8,8 +8,9 @@ import polars as pl
 from rlpe_offline.model import Result
 from rlpe_offline.report import words
 from rlpe_offline.report.terminal.account import draw_account
+from rlpe_offline.report.terminal.columns import counts, estimates, labels, marks, shares, some_of, statuses
 from rlpe_offline.report.terminal.orders import STATE_ORDERS, in_order
-from rlpe_offline.report.terminal.page import Column, Page, labels
+from rlpe_offline.report.terminal.page import Page
 from rlpe_offline.report.words import count, label, listed, percent
 
 HIGH_EXPOSURE = 0.25
@@ -23,37 +24,33 @@ def draw_result(page: Page, result: Result, top: int, sort: str) -> None:
     if top:
         order = STATE_ORDERS[sort]
         shown = in_order(values, order, top)
-        part = f"{shown.height:,} of " * (shown.height < values.height)
-        page.heading(f"{part}{count(values.height, 'state')}, {order.words}")
-        _draw_states(page, shown, summary)
+        page.heading(f"{some_of(shown, values.height, 'state')}, {order.words}")
+        _draw_states(page, shown, summary["confidence"])
     page.gap()
     draw_thin_states(page, values, summary)
     if summary["actions"] and (summary["starved_pairs"] or summary["unseen_pairs"]):
-        page.fact("Actions", f"{thin_pairs(summary)} `rlpe coverage` says what to log next.")
+        page.fact("Actions", thin_pairs(summary))
 
 
 def draw_start(page: Page, summary: Mapping[str, Any]) -> None:
     value, low, high = summary["start_value"], summary["start_low"], summary["start_high"]
     start = summary["model_options"]["start"]
     if value is None:
-        page.heading("No start value")
-        why = (
-            "The log has no step from where it starts."
-            if start or summary["episodes"]
-            else "Name a start with --start."
-        )
-        page.say(f"{why} A state's value is {meaning(summary, 'it')}.")
+        has_start = start is not None or summary["episodes"] is not None
+        why = "the log has no step from the start" if has_start else "name a start with --start"
+        page.heading(f"No start value: {why}")
+        page.say(f"A state's value is the {_meaning(summary, 'it')}.")
         return
     span = f" ({words.level(summary['confidence'])} interval {words.interval(low, high)})"
     page.heading(f"Start value {words.number(value, low, high)}{span * (low is not None)}")
     origin = "an episode's start" if start is None else label(start)
-    page.say(f"That is {meaning(summary, origin)}.")
+    page.say(f"The {_meaning(summary, origin)}.")
 
 
-def meaning(summary: Mapping[str, Any], origin: str) -> str:
+def _meaning(summary: Mapping[str, Any], origin: str) -> str:
     """What a value is, under the options of this run."""
     policy = summary["model_options"]["policy"]
-    clauses = [f"the total reward to expect from {origin} on"]
+    clauses = [f"total reward to expect from {origin}"]
     if summary["horizon"]:
         clauses[0] += f" over {count(summary['horizon'], 'step')}"
     if summary["gamma"] != 1:
@@ -67,75 +64,58 @@ def meaning(summary: Mapping[str, Any], origin: str) -> str:
     return ", ".join(clauses)
 
 
-def estimate_columns(rows: pl.DataFrame, confidence: float, *names: str) -> list[Column | None]:
-    """A number and its interval. `names` are its column, those of the two ends, and the number's header."""
-    name, low, high, header = names or ("value", "low", "high", "value")
-    cells = rows.select(name, low, high).rows()
-    spans = [words.interval(low, high) for _, low, high in cells]
-    return [
-        Column(header, _on_the_point([words.number(*row) for row in cells])),
-        Column(f"{words.level(confidence)} interval", _on_the_word(spans)) if any(spans) else None,
-    ]
-
-
-def _on_the_point(numbers: list[str]) -> list[str]:
-    tails = [len(text) - len(text.partition(".")[0]) for text in numbers]
-    return [text + " " * (max(tails) - tail) for text, tail in zip(numbers, tails, strict=True)]
-
-
-def _on_the_word(spans: list[str]) -> list[str]:
-    longest = max(len(span.partition(" to ")[2]) for span in spans)
-    return [span + " " * (longest - len(span.partition(" to ")[2])) for span in spans]
-
-
-def _draw_states(page: Page, shown: pl.DataFrame, summary: Mapping[str, Any]) -> None:
-    exposed = [
-        status == "ok" and exposure is not None and exposure >= HIGH_EXPOSURE
-        for status, exposure in zip(shown["status"], shown["exposure"], strict=True)
-    ]
-    exposure = [
-        percent(share) + (" !" if high else "  ")
-        for share, high in zip(shown["exposure"], exposed, strict=True)
-    ]
+def _draw_states(page: Page, shown: pl.DataFrame, confidence: float) -> None:
+    exposed = shown.select(_is_exposed()).to_series()
     has_exposure = (shown["exposure"] > 0.001).any()
     page.table(
-        labels("state", shown["state"]),
-        *estimate_columns(shown, summary["confidence"]),
-        Column("n", [count(n) for n in shown["n"]]),
-        Column("status", shown["status"].to_list(), "status"),
-        Column("exposure  ", exposure) if has_exposure else None,
+        labels(shown["state"]),
+        *estimates(shown, "value", confidence),
+        counts(shown["n"]),
+        statuses(shown["status"]),
+        shares(shown["exposure"]) if has_exposure else None,
+        marks(exposed, "!"),
     )
-    legend = "n: steps logged from the state."
-    legend += (
-        " exposure: the chance of meeting a starved or unseen state, or an action never logged, from there on."
-        * has_exposure
+    page.legend(
+        "n: steps logged.",
+        "exposure: chance of meeting a starved state or anything unseen." * has_exposure,
+        "!: well logged, but its value leans on states or actions that are not." * exposed.any(),
     )
-    legend += " !: well logged itself, but its value leans on those." * any(exposed)
-    page.say(legend, "dim")
 
 
 def draw_thin_states(page: Page, values: pl.DataFrame, summary: Mapping[str, Any]) -> None:
-    """The starved and the unseen, the busiest first."""
+    """The starved, the unseen and those that lean on them, the busiest first."""
     least = count(summary["model_options"]["min_count"], "step")
     for status, lack in (("starved", f"under {least}"), ("unseen", "no step, so no value")):
-        if not summary[status]:
-            continue
-        thin = values.lazy().filter(pl.col("status") == status).select("state", "visits").collect()
-        names = [label(state, 24) for state in in_order(thin, STATE_ORDERS["visits"], _MOST_NAMED)["state"]]
-        share = percent(summary[f"{status}_traffic"])
-        page.fact(
-            status.title(),
-            f"{count(summary[status], 'state')} with {lack} ({share} of traffic): {listed(names, summary[status])}",
-        )
+        if total := summary[status]:
+            thin = values.select("state", "status", "visits").filter(status=status)
+            share, names = percent(summary[f"{status}_traffic"]), _busiest(thin)
+            page.fact(status.title(), f"{count(total, 'state')} with {lack} ({share} of traffic): {names}")
     if not summary["starved"] and not summary["unseen"]:
-        page.fact("Coverage", "No state is starved or unseen.")
+        page.fact("States", "None is starved or unseen.")
+    _draw_exposed(page, values)
+
+
+def _draw_exposed(page: Page, values: pl.DataFrame) -> None:
+    exposed = values.select("state", "status", "exposure", "visits").filter(_is_exposed())
+    if total := exposed.height:
+        lean = f"{percent(HIGH_EXPOSURE)} exposure or more"
+        page.fact("Exposed", f"{count(total, 'well-logged state')} with {lean}: {_busiest(exposed)}")
+
+
+def _is_exposed() -> pl.Expr:
+    return (pl.col("status") == "ok") & (pl.col("exposure") >= HIGH_EXPOSURE)
+
+
+def _busiest(states: pl.DataFrame) -> str:
+    named = in_order(states, STATE_ORDERS["visits"], _MOST_NAMED)["state"]
+    return listed([label(state, 24) for state in named], states.height)
 
 
 def thin_pairs(summary: Mapping[str, Any]) -> str:
-    starved, unseen = summary["starved_pairs"], summary["unseen_pairs"]
-    parts = [
-        f"{count(starved)} starved ({percent(summary['starved_pair_traffic'])} of traffic)" * bool(starved),
-        f"{count(unseen)} never logged ({percent(summary['unseen_pair_traffic'])} of traffic)" * bool(unseen),
-    ]
-    pairs = count(summary["pairs"] + unseen, "state-action pair")
-    return f"{pairs}: {', '.join(filter(None, parts)) or 'none starved or unseen'}."
+    def part(status: str) -> str:
+        share = percent(summary[f"{status}_pair_traffic"])
+        return f"{count(summary[f'{status}_pairs'])} {status} ({share} of traffic)"
+
+    parts = [part(status) for status in ("starved", "unseen") if summary[f"{status}_pairs"]]
+    pairs = count(summary["pairs"] + summary["unseen_pairs"], "state-action pair")
+    return f"{pairs}: {listed(parts) or 'none starved or unseen'}"

@@ -1,0 +1,148 @@
+"""Looking deeper: check, compare, explain and report."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import rlpe_offline as rlpe
+from rlpe_offline.cli import showing, streams
+from rlpe_offline.cli.declaring import ALL_OPTIONS, command
+from rlpe_offline.cli.logs import Logs, keeping_bad_rows
+from rlpe_offline.cli.showing import GATE_FAILED, JSON
+from rlpe_offline.errors import UsageError
+from rlpe_offline.option_types import flag, one_of, option, whole
+
+if TYPE_CHECKING:
+    from rlpe_offline.analysis.records import Analysis
+
+HEADING = "Analyses"
+
+
+def _table_option(*names: str) -> Any:
+    return option(f"The table that --csv prints: {', '.join(names)}.", one_of(*names), "NAME")
+
+
+CSV = option("Print one whole table as CSV: the main one, or that of --table.", flag, default=False)
+TOP = option("How many rows of each table to show (default 10; 20 in JSON, all in CSV).", whole(0), "N")
+CHECK_TABLE = _table_option("monte_carlo", "markov", "history", "drift", "learning_curve", "off_policy")
+COMPARE_TABLE = _table_option("differences", "sides", "state_differences")
+EXPLAIN_TABLE = _table_option("successors", "states", "actions", "endings", "depends_on")
+GATE = option("Exit with 3 if there is reason to doubt the model.", flag, default=False)
+POLICIES = option("'logged', 'uniform' or a policy's table. Repeat to compare.", list, "FILE", repeat=True)
+BY = option("Compare the episodes by this column or expression.", str, "COLUMN")
+OF = option("The state to explain, in place of the start.", str, "STATE")
+PAGE = option("The page to write. Required.", str, "FILE.html")
+DOT = option("Also write the transition graph for Graphviz.", str, "FILE")
+
+
+@command(HEADING, ALL_OPTIONS)
+def check(
+    log: Logs = None,
+    *,
+    fail_on_doubt: bool = GATE,
+    json: bool = JSON,
+    csv: bool = CSV,
+    table: str | None = CHECK_TABLE,
+    top: int | None = TOP,
+    **options: Any,
+) -> int:
+    """Whether the model should be believed.
+
+    It is held against what episodes really earned, and tested for memory of earlier states and for drift.
+    """
+    from rlpe_offline.report.terminal.analyses import draw_check
+
+    _check_form(json, csv, table)
+    with keeping_bad_rows(options) as options:
+        found = rlpe.check(log, **options)
+        _print(found, draw_check, json, csv and (table or "monte_carlo"), top)
+    if fail_on_doubt and found.figures["verdict"] == "doubtful":
+        streams.tell("Failed --fail-on-doubt: there is reason to doubt the model.")
+        return GATE_FAILED
+    return 0
+
+
+@command(HEADING, ALL_OPTIONS)
+def compare(
+    log: Logs = None,
+    *,
+    policy: list[str] = POLICIES,
+    by: str | None = BY,
+    json: bool = JSON,
+    csv: bool = CSV,
+    table: str | None = COMPARE_TABLE,
+    top: int | None = TOP,
+    **options: Any,
+) -> None:
+    """Policies or segments side by side, with intervals."""
+    from rlpe_offline.report.terminal.analyses import draw_comparison
+
+    _check_form(json, csv, table)
+    with keeping_bad_rows(options) as options:
+        found = rlpe.compare(log, policy=_policies(policy), by=by, **options)
+        _print(found, draw_comparison, json, csv and (table or "differences"), top)
+
+
+@command(HEADING, ALL_OPTIONS)
+def explain(
+    log: Logs = None,
+    *,
+    of: str | None = OF,
+    json: bool = JSON,
+    csv: bool = CSV,
+    table: str | None = EXPLAIN_TABLE,
+    top: int | None = TOP,
+    **options: Any,
+) -> None:
+    """Where a state's value, or the start value, comes from."""
+    from rlpe_offline.report.terminal.analyses import draw_explanation
+
+    _check_form(json, csv, table)
+    with keeping_bad_rows(options) as options:
+        found = rlpe.explain(log, of=of, **options)
+        main_table = "states" if of is None else "successors"
+        _print(found, draw_explanation, json, csv and (table or main_table), top)
+
+
+@command(HEADING, ALL_OPTIONS)
+def report(
+    log: Logs = None,
+    *,
+    out: str | None = PAGE,
+    dot: str | None = DOT,
+    policy: list[str] = POLICIES,
+    by: str | None = BY,
+    **options: Any,
+) -> None:
+    """All of it on one web page that works offline."""
+    if out is None:
+        raise UsageError("Name the page to write, such as --out report.html.")
+    with keeping_bad_rows(options) as options:
+        rlpe.write_report(log, out, by=by, dot=dot, policy=_policies(policy), **options)
+        streams.tell(f"Wrote {out}" + f" and {dot}" * (dot is not None))
+
+
+def _policies(given: list[str]) -> list[str] | str | None:
+    return given if len(given) > 1 else next(iter(given), None)
+
+
+def _check_form(json: bool, csv: bool, table: str | None) -> None:
+    showing.check_form(json, csv)
+    if table and not csv:
+        raise UsageError("--table chooses what --csv prints. Give both, or neither.")
+
+
+def _print(
+    found: Analysis, draw: Callable[..., None], json: bool, csv_table: str | bool, top: int | None
+) -> None:
+    if json:
+        tables = (
+            {} if top is None else {name: showing.first(rows, top) for name, rows in found.tables.items()}
+        )
+        showing.print_json(found.summary, **tables)
+    elif isinstance(csv_table, str):
+        showing.print_csv(showing.first(found.tables[csv_table], top))
+    else:
+        showing.print_page(draw, found, showing.rows_shown(top))
+    showing.tell_caveats(found.result.summary, with_assumptions=bool(csv_table))

@@ -1,0 +1,162 @@
+"""What check, compare and explain found: the findings in words, then the tables behind them."""
+
+import polars as pl
+
+from rlpe_offline.analysis.records import Analysis, Check, Comparison, Explanation
+from rlpe_offline.report.terminal.account import draw_assumptions, draw_size
+from rlpe_offline.report.terminal.columns import (
+    counts,
+    estimates,
+    labels,
+    marks,
+    numbers,
+    shares,
+    some_of,
+    statuses,
+)
+from rlpe_offline.report.terminal.page import Column, Page
+from rlpe_offline.report.words import label, number
+
+_VERDICTS = {
+    "doubtful": "There is reason to doubt the model",
+    "passed": "The checks found no reason to doubt the model",
+    "unchecked": "The model could not be checked",
+}
+
+
+def _draw_findings(page: Page, analysis: Analysis, title: str) -> None:
+    draw_size(page, analysis.result.summary)
+    draw_assumptions(page, analysis.result.summary)
+    page.heading(title)
+    for finding in analysis.findings:
+        page.fact("-", finding, margin=2)
+
+
+def _first(page: Page, table: pl.DataFrame, top: int, title: str) -> pl.DataFrame:
+    """The rows to show, under their heading if there are any."""
+    shown = table.head(min(top, table.height))
+    if shown.height:
+        page.heading(title + f" ({some_of(shown, table.height, 'row')})" * (shown.height < table.height))
+    return shown
+
+
+def draw_check(page: Page, check: Check, top: int) -> None:
+    _draw_findings(page, check, _VERDICTS[check.figures["verdict"]])
+    confidence = check.result.summary["confidence"]
+    if len(rows := _first(page, check.monte_carlo, top, "The model against what episodes really earned")):
+        error = rows["standard_error"]
+        page.table(
+            labels(rows["state"]),
+            numbers(rows["value"], "model", error),
+            numbers(rows["monte_carlo"], "earned", error),
+            numbers(error, "error", error),
+            numbers(rows["gap"], "gap", error),
+            counts(rows["episodes"]),
+            marks(rows["clear"], "!"),
+        )
+        page.legend("error: the standard error.", "!: a gap beyond chance." * rows["clear"].any())
+    if len(
+        rows := _first(page, check.markov.filter("fails"), top, "States where the previous state matters")
+    ):
+        chances = Column("p", [f"{p:.2g}" if p >= 1e-4 else "<0.0001" for p in rows["p"]])
+        page.table(
+            labels(rows["state"]), counts(rows["steps"]), numbers(rows["information"], "bits"), chances
+        )
+        page.legend("bits: what the previous state tells about what follows.")
+    if len(rows := _first(page, check.off_policy, top, "The other policy's start value, by several methods")):
+        effective = counts(rows["effective_episodes"], "effective episodes")
+        page.table(labels(rows["method"]), *estimates(rows, "start_value", confidence), effective)
+    if len(rows := _first(page, check.learning_curve, top, "The start value as the log grows")):
+        size = counts(rows["episodes"] if rows["episodes"].count() else rows["steps"])
+        page.table(shares(rows["share"], "log"), size, *estimates(rows, "start_value", confidence))
+
+
+def draw_comparison(page: Page, comparison: Comparison, top: int) -> None:
+    figures, confidence = comparison.figures, comparison.result.summary["confidence"]
+    of_segments = figures["compared"] == "segments"
+    noun = "segment" if of_segments else "policy"
+    _draw_findings(page, comparison, f"{figures['compared'].title()} compared")
+    if len(rows := _first(page, comparison.sides, top, "Start values")):
+        sizes = [counts(rows["episodes"]), counts(rows["steps"])] * of_segments
+        page.table(labels(rows["name"], noun), *estimates(rows, "start_value", confidence), *sizes)
+    if len(rows := _first(page, comparison.differences, top, "Differences at the start")):
+        page.table(
+            labels(rows["name"], noun),
+            labels(rows["baseline"], "minus"),
+            *estimates(rows, "difference", confidence),
+            marks(rows["clear"], "clear"),
+        )
+    title = f"Differences from {label(figures['baseline'])} by state"
+    if len(rows := _first(page, comparison.state_differences, top, title)):
+        page.table(
+            labels(rows["state"]),
+            labels(rows["name"], noun),
+            *estimates(rows, "difference", confidence),
+            marks(rows["clear"], "clear"),
+        )
+    if top and comparison.differences["clear"].append(rows["clear"]).any():
+        page.legend("clear: the interval leaves out 0.")
+
+
+def draw_explanation(page: Page, why: Explanation, top: int) -> None:
+    figures = why.figures
+    subject = "the start value" if figures["of"] is None else f"the value of {label(figures['of'])}"
+    value = number(figures["value"], figures["low"], figures["high"])
+    _draw_findings(page, why, f"Where {subject}, {value}, comes from")
+    if why.actions["action"].count() and len(rows := _first(page, why.actions, top, "Its actions")):
+        page.table(
+            labels(rows["action"]),
+            shares(rows["probability"], "taken"),
+            counts(rows["n"]),
+            statuses(rows["status"]),
+            numbers(rows["q"], "value"),
+            numbers(rows["advantage"]),
+        )
+    if len(rows := _first(page, why.successors, top, "What comes next")):
+        page.table(
+            Column("next state", list(map(_successor, rows["next_state"], rows["kind"])), "label"),
+            shares(rows["probability"], "chance"),
+            numbers(rows["reward"]),
+            numbers(rows["next_value"], "its value"),
+            numbers(rows["contribution"], "adds"),
+        )
+        page.legend("adds: chance x (reward + its discounted value). These sum to the value.")
+    if len(rows := _first(page, why.states, top, "The states that it passes through")):
+        page.table(
+            labels(rows["state"]),
+            numbers(rows["visits"]),
+            numbers(rows["value"]),
+            shares(rows["reach"]),
+            numbers(rows["loss"]),
+            shares(rows["removal_effect"], "removal effect"),
+        )
+        page.legend(
+            "visits: expected per episode. reach: the chance of getting there.",
+            "loss: of start value, if episodes stopped there. removal effect: the same as a share.",
+        )
+    _draw_what_lies_ahead(page, why, top)
+
+
+def _successor(state: object, kind: str) -> str:
+    remark = {"end": "(the end)", "cut": "(not logged)", "smoothing": "(smoothing)"}.get(kind, "")
+    return remark if state is None else f"{label(state, 200)} {remark}".rstrip()
+
+
+def _draw_what_lies_ahead(page: Page, why: Explanation, top: int) -> None:
+    if len(rows := _first(page, why.endings, top, "How it ends")):
+        page.table(
+            Column("ending", list(map(_ending, rows["state"], rows["how"])), "label"),
+            shares(rows["probability"], "chance"),
+        )
+    if len(rows := _first(page, why.depends_on, top, "Starved and unseen states that it depends on")):
+        page.table(
+            labels(rows["state"]),
+            counts(rows["n"]),
+            statuses(rows["status"]),
+            numbers(rows["visits"]),
+            shares(rows["variance_share"], "share of variance") if rows["variance_share"].count() else None,
+        )
+
+
+def _ending(state: object, how: str) -> str:
+    return how if state is None else f"{'after' if how == 'leaving' else how} {label(state, 200)}"
