@@ -6,8 +6,9 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.model.estimate import Estimate
-from rlpe_offline.model.intervals import Influence, normal_quantile
+from rlpe_offline.model.intervals import Influence
 from rlpe_offline.model.logged import Codes, Floats, too_few
+from rlpe_offline.model.noise import quantile
 from rlpe_offline.model.tables import column, status_codes, status_column
 
 MOST_UNSEEN_PAIRS = 1_000_000  # that a uniform policy lists
@@ -102,7 +103,7 @@ def _variances(
     variance = influence.states[state] ** 2 * chance
     variance[:pairs] += logged.by_pair(influence.rows**2 + influence.rewards**2) + influence.pairs**2
     # What missing actions add to the half-width is counted as the variance that would add as much.
-    slack = influence.missing / normal_quantile(estimate.options.confidence)
+    slack = influence.missing / quantile(estimate.options.confidence)
     holes = state[pairs:]
     variance[pairs:] += slack.sum() * slack[holes] * chance[pairs:] / policy.missing[holes]
     return variance, max(0.0, influence.variance + slack.sum() ** 2 - variance.sum())
@@ -113,7 +114,7 @@ def _for_target(estimate: Estimate, variance: Floats, n: Floats, influence: Infl
     options = estimate.options
     if options.target_width is None or not estimate.has_start:
         return np.zeros(len(n))
-    allowed = (options.target_width / 2 / normal_quantile(options.confidence)) ** 2
+    allowed = (options.target_width / 2 / quantile(options.confidence)) ** 2
     if influence.half_width(options.confidence) <= options.target_width / 2:
         return np.zeros(len(n))
     deviation = np.sqrt(variance * np.maximum(n, 1))

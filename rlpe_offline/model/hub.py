@@ -51,7 +51,7 @@ def pooled_hub(logged: Logged, moves: Moves, policy: Policy, loops: Loops, beta:
     """The hub is made of exactly the mass that it takes, so expected visits stay as logged."""
     of_states = np.maximum(ratio(beta, logged.n + beta), loops.leak)
     weight = np.where(smoothable(logged, loops), of_states[logged.pair_state], 0.0)
-    pool = pooled(logged, policy, loops, of_states if beta else ratio(1.0, logged.n))
+    pool = pooled(logged, policy.mix, loops, of_states if beta else ratio(1.0, logged.n))
     return Hub(logged, weight, pool, moves.arrivals(pool), float(pool @ logged.pair_reward))
 
 

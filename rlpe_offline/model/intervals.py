@@ -1,173 +1,171 @@
-"""Intervals by the delta method, with one imagined observation in each state for what the log missed."""
+"""What the noise in the Bellman equations does to the values, and to differences between two policies."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import NormalDist
 
 import numpy as np
 
 from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.model.logged import Floats, ratio
+from rlpe_offline.model.noise import noise_of, quantile
 
 _PROBES = 16
 _EXACT_UP_TO = 256  # states; beyond it the inverse is probed
-_ROUGH = 1e-6  # the tolerance of solves that only set a width
-
-
-def normal_quantile(confidence: float) -> float:
-    return NormalDist().inv_cdf(0.5 + confidence / 2)
+_BATCH = 2**21  # numbers solved for at a time
+_ROUGH = 1e-4  # the tolerance of solves that only set a width
 
 
 @dataclass(frozen=True, eq=False)
 class Influence:
-    """A start value's error as a sum of independent terms, each given by its standard deviation and sign.
+    """A start value's error, term by term as in `Noise`. For two policies on one log, take `a - b`."""
 
-    Two policies on one log share their terms, so `a - b` is the error of their difference.
-    """
-
-    rows: Floats  # from how often each outcome came up
-    rewards: Floats  # from the rewards' spread within each row
-    pairs: Floats  # from outcomes that each pair has not shown
-    states: Floats  # the same, for each state
+    rows: Floats
+    rewards: Floats
+    pairs: Floats
+    states: Floats
     starts: Floats  # from where the episodes happened to start
-    missing: Floats  # not random: how far each state's missing actions may shift the value
-    unseen: Floats  # not random: the same for each unseen state
+    unseen: Floats
+    missing: Floats
+    lacking: Floats  # `Policy.lacking`
 
     def __sub__(self, other: Influence) -> Influence:
-        return Influence(**{name: terms - vars(other)[name] for name, terms in vars(self).items()})
+        terms = {name: mine - vars(other)[name] for name, mine in vars(self).items()}
+        # Different missing actions may err in opposite directions.
+        missing = np.where(self.lacking == other.lacking, terms["missing"], self.missing + other.missing)
+        return Influence(**terms | {"missing": missing})
 
     @property
     def variance(self) -> float:
-        return float(
-            sum(terms @ terms for terms in (self.rows, self.rewards, self.pairs, self.states, self.starts))
-        )
+        random = (self.rows, self.rewards, self.pairs, self.states, self.starts)
+        return float(sum(terms @ terms for terms in random))
 
     def half_width(self, confidence: float) -> float:
         slack = np.abs(self.missing).sum() + np.abs(self.unseen).sum()
-        return normal_quantile(confidence) * math.sqrt(self.variance) + float(slack)
+        return quantile(confidence) * math.sqrt(self.variance) + float(slack)
 
 
 class Uncertainty:
-    """The errors of an estimate's Bellman equations, and what they do to its values."""
-
     def __init__(self, estimate: Estimate) -> None:
-        self._estimate = estimate
-        logged, chain, policy = estimate.logged, estimate.chain, estimate.policy
-        rows, given = logged.rows, policy.given[logged.pair_state]
-        y = estimate.y + estimate.moves.leverage(estimate.following)
-        mean = logged.by_state(logged.frequency * estimate.logged_q)
-        # Under the logged policy the choice of action is part of the noise.
-        self._gap = y - logged.to_rows(np.where(given, estimate.logged_q, mean[logged.pair_state]))
-        self._hub_gap = y - chain.hub.pool @ estimate.logged_q
-        self._noise = np.sqrt(rows.spread / rows.mass)
-        self._size = np.sqrt(rows.mass2) / rows.mass  # of a row's error, per unit of its share
-
-        usual, rare = self._surprises()
-        live, kept = ~estimate.loops.endless & ~logged.unseen, 1 - chain.jump
-        self._pair_doubt = given * chain.taken / logged.pair_n * np.sqrt(rare)[logged.pair_state]
-        own = np.where(policy.given, policy.missing**2 * usual, ratio(rare, logged.n**2))
-        borrowed = ratio(chain.jump * kept, logged.n) * usual  # β / (n + β)²
-        self._unseen = logged.unseen * np.sqrt(usual)
-        self._missing = live * policy.missing * np.sqrt(usual)
-        self._state_doubt = live * np.sqrt(kept**2 * own + borrowed) + self._unseen
-
-    def _surprises(self) -> tuple[Floats, Floats]:
-        """For each state, the squared distance from its value to a usual outcome and to a new one."""
-        estimate = self._estimate
-        logged, chain = estimate.logged, estimate.chain
-        shares, squares = chain.hub.row_shares, self._gap**2
-        usual = shares @ (self._hub_gap**2 + self._noise**2) + (chain.hub_value - chain.values) ** 2
-        # Where rare jumps make most of the variance, this is their square, however rare they are.
-        jump = shares * squares @ squares / (shares @ squares or 1.0)
-        rare = np.maximum(usual, jump - estimate.beta * usual)  # smoothing already brings β usual ones
-        if estimate.options.value_range:
-            low, high = estimate.options.value_range
-            possible = np.maximum(high - chain.values, chain.values - low) ** 2 / 2
-            usual, rare = usual + possible, rare + possible
-        # A terminal's reward is known as well as the terminals' rewards repeat.
-        mass = logged.terminal[logged.pair_state] * logged.pair_mass
-        spread = mass @ logged.by_pair(logged.share * (squares + self._noise**2)) if mass.any() else 0.0
-        rare[logged.terminal] = spread / (mass.sum() or 1.0)
-        return usual, rare
+        self.estimate = estimate
+        self.noise = noise_of(estimate)
 
     @cached_property
     def influence(self) -> Influence:
-        """On the start value, or without one on the mean value of the logged states."""
-        estimate = self._estimate
+        """On the start value, or without one on the equations of the states as often as they were logged."""
+        estimate, own, hub = self.estimate, self.noise.own, self.noise.hub
         logged, chain, visits = estimate.logged, estimate.chain, estimate.visits
-        direct = logged.to_rows(visits[logged.pair_state] * chain.taken) * logged.share * self._size
-        through_hub = (visits @ chain.jump) * chain.hub.row_shares * self._size
-        starts = np.zeros(logged.size)
+        of_pairs, of_hub = visits[logged.pair_state], visits @ chain.jump
+        of_rows, starts = logged.to_rows(of_pairs), np.zeros(logged.size)
         if estimate.has_start and estimate.start is not None and estimate.options.start is None:
-            spread = chain.values - estimate.start @ chain.values
+            spread = self.noise.widening * (chain.values - estimate.start @ chain.values)
             starts = spread * np.sqrt(estimate.start / (logged.counts.effective_episodes or 1))
         return Influence(
-            rows=direct * self._gap + through_hub * self._hub_gap,
-            rewards=(direct + through_hub) * self._noise,
-            pairs=visits[logged.pair_state] * self._pair_doubt,
-            states=visits * self._state_doubt,
+            rows=of_rows * own.rows + of_hub * hub.rows,
+            rewards=of_rows * own.rewards + of_hub * hub.rewards,
+            pairs=of_pairs * own.pairs,
+            states=visits * own.states + of_hub * hub.states,
             starts=starts,
-            missing=visits * self._missing,
-            unseen=visits * self._unseen,
+            unseen=visits * self.noise.unseen,
+            missing=visits * self.noise.missing,
+            lacking=estimate.policy.lacking,
         )
 
     @cached_property
     def start_interval(self) -> tuple[float, float] | None:
-        estimate = self._estimate
+        estimate = self.estimate
         if estimate.start is None or not estimate.has_start:
             return None
-        half = self.influence.half_width(estimate.options.confidence) + abs(
-            estimate.start @ self._laplace_bias()
-        )
+        half = self.influence.half_width(estimate.options.confidence) + abs(estimate.start @ self.bias)
         low, high = self._around(np.array([estimate.start_value]), np.array([half]))
         return float(low[0]), float(high[0])
 
     @cached_property
     def intervals(self) -> tuple[Floats, Floats]:
-        estimate = self._estimate
-        logged, chain = estimate.logged, estimate.chain
-        weight, noise = (logged.share * self._size) ** 2, self._noise**2
+        slack = self.spread_by(self.noise.missing + self.noise.unseen) + np.abs(self.bias)
+        return self._around(self.estimate.chain.values, _random_half_widths([self]) + slack)
 
-        def covariance(first: Floats, second: Floats) -> Floats:
-            return logged.by_pair(weight * (first * second + noise))
-
-        pair_variance = chain.taken**2 * covariance(self._gap, self._gap) + self._pair_doubt**2
-        deviation = np.sqrt(logged.by_state(pair_variance) + self._state_doubt**2)
-        # The hub is made of the same steps, so its error is partly the states' own.
-        pool = chain.hub.pool
-        along = ratio(logged.by_state(chain.taken * pool * covariance(self._gap, self._hub_gap)), deviation)
-        apart = np.sqrt((pool**2 @ covariance(self._hub_gap, self._hub_gap) - along @ along).clip(0))
-        probes, quantile = _probes(logged.size, estimate.options.confidence)
-        drawn = probes * deviation[:, None] + np.outer(chain.jump, along @ probes)
-        sources = np.column_stack([drawn, chain.jump * apart, self._missing + self._unseen])
-        errors = chain.system.solve(sources, tolerance=_ROUGH).x
-        own = np.einsum("ij,ij->i", errors[:, :-2], errors[:, :-2])
-        shared = normal_quantile(estimate.options.confidence) * errors[:, -2]
-        half = np.sqrt(quantile**2 * own + shared**2) + np.abs(errors[:, -1]) + np.abs(self._laplace_bias())
-        return self._around(chain.values, half)
-
-    def _laplace_bias(self) -> Floats:
-        """Laplace's rule is not fitted to the log, so all that it moves a value is in doubt."""
-        estimate = self._estimate
-        return (estimate.chain.values - estimate.plain.values) * estimate.options.smoothing.startswith(
-            "laplace"
+    def difference_half_widths(self, other: Uncertainty) -> Floats:
+        """For each state's value under this policy less its value under another, from the same log."""
+        alike = self.estimate.policy.lacking == other.estimate.policy.lacking
+        mine, theirs = (
+            side.spread_by(
+                np.column_stack([side.noise.unseen + side.noise.missing * alike, side.noise.missing * ~alike])
+            )
+            for side in (self, other)
         )
+        slack = np.abs(mine - theirs)[:, 0] + (mine + theirs)[:, 1] + np.abs(self.bias - other.bias)
+        return _random_half_widths([self, other]) + slack
+
+    @cached_property
+    def bias(self) -> Floats:
+        """Laplace's rule is not fitted to the log, so all that it moves a value is in doubt."""
+        moved = self.estimate.chain.values - self.estimate.plain.values
+        return moved * self.estimate.options.smoothing.startswith("laplace")
+
+    def spread_by(self, errors: Floats) -> Floats:
+        """What these errors in the equations do to the values."""
+        return self.estimate.chain.system.solve(errors, tolerance=_ROUGH).x
 
     def _around(self, values: Floats, half: Floats) -> tuple[Floats, Floats]:
-        low, high = self._estimate.options.value_range or (-math.inf, math.inf)
-        return np.maximum(values - half, np.minimum(low, values)), np.minimum(
-            values + half, np.maximum(high, values)
+        low, high = self.estimate.options.value_range or (-math.inf, math.inf)
+        half = np.abs(half)
+        return (values - half).clip(np.minimum(low, values)), (values + half).clip(
+            max=np.maximum(high, values)
         )
 
 
-def _probes(size: int, confidence: float) -> tuple[Floats, float]:
-    """Columns whose outer products sum to the identity, exactly or on average, and the quantile to use."""
-    if size <= _EXACT_UP_TO:
-        return np.eye(size), normal_quantile(confidence)
-    from scipy.special import stdtrit
+def _random_half_widths(sides: Sequence[Uncertainty]) -> Floats:
+    """For the first side's values, less those of the second if there is one."""
+    size, confidence = sides[0].estimate.logged.size, sides[0].estimate.options.confidence
+    jumps = [side.estimate.chain.jump for side in sides]
+    factors, hub_factors = _factors(sides)
 
-    signs = np.random.default_rng(0).integers(0, 2, (size, _PROBES), dtype=np.int8) * 2 - 1
-    return signs / math.sqrt(_PROBES), float(stdtrit(_PROBES, 0.5 + confidence / 2))
+    def squares(errors: Iterator[Floats]) -> Floats:
+        first, *second = (side.spread_by(error) for side, error in zip(sides, errors, strict=True))
+        return np.square(first - sum(second)).sum(axis=1)  # type: ignore[no-any-return]
+
+    of_states = np.zeros(size)
+    for factor in factors:
+        own, hub = np.split(factor, 2)
+        for probes in _probes(size):
+            of_states += squares(
+                probes * own[at, :, None] + np.outer(jump, hub[at] @ probes) for at, jump in enumerate(jumps)
+            )
+    of_hub = squares(np.outer(jump, hub) for jump, hub in zip(jumps, hub_factors, strict=True))
+    probed = quantile(confidence, math.inf if size <= _EXACT_UP_TO else _PROBES)
+    return np.sqrt(probed**2 * of_states + quantile(confidence) ** 2 * of_hub)
+
+
+def _factors(sides: Sequence[Uncertainty]) -> tuple[list[Floats], Floats]:
+    """The errors in terms of independent draws: one in each state for each side, and the rest for the hubs.
+
+    A state's errors under two policies, and its part in their hubs' errors, all come from the same steps.
+    This is Cholesky's factoring of their covariance. A factor's rows are the sides, then their hubs.
+    """
+    logged, count = sides[0].estimate.logged, len(sides)
+    terms = [side.noise.own for side in sides] + [side.noise.hub for side in sides]
+    factors: list[Floats] = []
+    for at in range(count):
+        whole = np.array([term.covariance(terms[at], logged) for term in terms])
+        left = whole - sum(factor * factor[at] for factor in factors)
+        deviation = np.sqrt(np.where(left[at] > 1e-12 * whole[at], left[at], 0))
+        factors.append(left * ratio(1.0, deviation))
+    hubs = np.array([[a.covariance(b, logged).sum() for b in terms[count:]] for a in terms[count:]])
+    sizes, directions = np.linalg.eigh(hubs - sum(factor[count:] @ factor[count:].T for factor in factors))
+    return factors, directions * np.sqrt(sizes.clip(0))
+
+
+def _probes(size: int) -> Iterator[Floats]:
+    """Batches of columns whose outer products sum to the identity, exactly or on average."""
+    if size <= _EXACT_UP_TO:
+        yield np.eye(size)
+        return
+    rng, width = np.random.default_rng(0), max(1, _BATCH // size)
+    for done in range(0, _PROBES, width):
+        yield (rng.integers(0, 2, (size, min(width, _PROBES - done)), dtype=np.int8) * 2 - 1) / math.sqrt(
+            _PROBES
+        )

@@ -5,7 +5,9 @@ They are found on the logged graph, before smoothing, which would hide them.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array
@@ -16,6 +18,8 @@ from rlpe_offline.model.policy import Policy
 from rlpe_offline.options import ModelOptions
 from rlpe_offline.solver import System
 from rlpe_offline.solver.graph import closed_classes, reaching
+
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,19 +42,23 @@ def find_loops(logged: Logged, moves: Moves, policy: Policy, P: Matrix, options:
     if options.gamma < 1 or options.horizon is not None:
         return Loops.none(logged.size)
     ends = (logged.by_state(policy.mix * logged.pair_ends) > 0) | logged.terminal
-    reward = logged.by_state(policy.mix * logged.pair_reward)
     classes = closed_classes(P, ends | logged.unseen)
-    leak = _leaks(logged, policy, classes, options)
-    loops = _settle(P, reward, np.where(leak > 0, -1, classes), leak)
 
-    # The hub fills the holes. If it finds no ending either, it closes one more loop.
-    pool = pooled(logged, policy, loops, ratio(1.0, logged.n))
-    exits = (logged.terminal | loops.settled).astype(float)
-    if not pool.any() or pool @ logged.pair_ends > 0 or pool @ moves.expected(exits) > 0:
-        return loops
-    reward[logged.somewhere] = pool @ logged.pair_reward
+    def of_states(of_pairs: Floats, pool: Floats | None = None) -> Floats:
+        mean = logged.by_state(policy.mix * of_pairs)
+        mean[logged.somewhere] = 0 if pool is None else pool @ of_pairs
+        return mean
+
+    # A loop can leak only to a hub that finds an ending.
+    for leak in (_leaks(logged, policy, classes, options), np.zeros(logged.size)):
+        loops = _settle(logged, P, of_states, np.where(leak > 0, -1, classes), leak)
+        pool = pooled(logged, policy.mix, loops, ratio(1.0, logged.n))
+        exits = (logged.terminal | loops.settled).astype(float)
+        if not pool.any() or pool @ logged.pair_ends > 0 or pool @ moves.expected(exits) > 0:
+            return loops
+    # The hub fills the holes, so without an ending it closes one more loop.
     P = csr_array(P + _through_hub(logged, moves.arrivals(pool)))
-    return _settle(P, reward, closed_classes(P, ends), np.zeros(logged.size))
+    return _settle(logged, P, partial(of_states, pool=pool), closed_classes(P, ends), leak)
 
 
 def smoothable(logged: Logged, loops: Loops) -> Flags:
@@ -58,9 +66,9 @@ def smoothable(logged: Logged, loops: Loops) -> Flags:
     return ~(logged.terminal | loops.settled)[logged.pair_state]
 
 
-def pooled(logged: Logged, policy: Policy, loops: Loops, of_states: Floats) -> Floats:
-    """Each pair's share in a hub that takes this fraction of each state's steps, as the policy mixes them."""
-    pool = smoothable(logged, loops) * (of_states * logged.mass)[logged.pair_state] * policy.mix
+def pooled(logged: Logged, mix: Floats, loops: Loops, of_states: Floats) -> Floats:
+    """Each pair's share in a hub that takes this fraction of each state's steps, with this mix of actions."""
+    pool = smoothable(logged, loops) * (of_states * logged.mass)[logged.pair_state] * mix
     return pool / float(pool.sum() or 1)
 
 
@@ -87,11 +95,19 @@ def _through_hub(logged: Logged, landing: Floats) -> Matrix:
     return csr_array((chance, (source, target)), shape=(logged.size, logged.size))
 
 
-def _settle(P: Matrix, reward: Floats, classes: Codes, leak: Floats) -> Loops:
+def _settle(
+    logged: Logged, P: Matrix, of_states: Callable[[Floats], Floats], classes: Codes, leak: Floats
+) -> Loops:
+    """`of_states` averages a quantity over each state's pairs."""
     member = classes >= 0
     value = np.zeros(len(classes))
     if member.any():
-        value[member] = _class_totals(P, reward, classes)[classes[member]]
+        stakes = logged.by_pair(
+            logged.share * (np.abs(logged.rows.reward) + np.sqrt(logged.rows.spread / logged.rows.mass))
+        )
+        value[member] = _class_totals(P, of_states(logged.pair_reward), of_states(stakes), classes)[
+            classes[member]
+        ]
         value = without_bound(*(reaching(P, ~(sign * value <= 0)) for sign in (1, -1)))
     return Loops(member | (value != 0), value, leak * (value == 0))
 
@@ -100,18 +116,26 @@ def without_bound(rises: Flags, falls: Flags) -> Floats:
     return np.select([rises & falls, rises, falls], [np.nan, np.inf, -np.inf], 0.0)
 
 
-def _class_totals(P: Matrix, reward: Floats, classes: Codes) -> Floats:
-    """What each class pays for ever: 0, ±inf by the sign of its mean reward, or NaN if that is 0."""
-    members, count = np.flatnonzero(classes >= 0), classes.max() + 1
-    gains, losses = (totals(classes[members], sign * reward[members] > 0, count) > 0 for sign in (1, -1))
-    total = without_bound(gains, losses)
+def _class_totals(P: Matrix, reward: Floats, stakes: Floats, classes: Codes) -> Floats:
+    """What each class pays for ever: 0, ±inf by the sign of its mean reward, or NaN if its rewards cancel.
+
+    `reward` is each state's mean reward, and `stakes` their size whatever the sign.
+    """
+    members = np.flatnonzero(classes >= 0)
+    # A reward that is 0 but for rounding counts both ways.
+    rises, falls = (
+        totals(classes[members], (sign * reward + _ROUNDING * stakes)[members] > 0, classes.max() + 1) > 0
+        for sign in (1, -1)
+    )
+    total = without_bound(rises, falls)
     mixed = members[np.isnan(total[classes[members]])]
     if len(mixed):
         # The mean reward has the sign of a round trip from any one member back to itself.
         names, home = np.unique(classes[mixed], return_index=True)
         away = np.ones(len(mixed))
         away[home] = 0
-        trip = System(csr_array(P[mixed][:, mixed] @ diags_array(away))).solve(reward[mixed])
-        noise = trip.error_bound + 1e-12 * np.abs(reward[mixed]).max()
+        system = System(csr_array(P[mixed][:, mixed] @ diags_array(away)))
+        trip = system.solve(reward[mixed])
+        noise = trip.error_bound + _ROUNDING * system.solve(stakes[mixed]).x[home]
         total[names] = without_bound(trip.x[home] >= -noise, trip.x[home] <= noise)
     return total

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,14 @@ class Policy:
     table: pl.DataFrame | None = None  # state, action and probability as the user gave them
     absent: pl.DataFrame | None = None  # the table's pairs that the log lacks, with the state as a code
     notes: tuple[str, ...] = ()
+
+    @cached_property
+    def lacking(self) -> Floats:
+        """For each state, a number that two policies share if they need the same missing actions alike."""
+        if self.absent is None:
+            return -self.missing
+        tags = (self.absent["action"].cast(pl.String).hash() % 2**40 + 1) * self.absent["probability"]
+        return totals(self.absent["state"].to_numpy().astype(np.intp), tags.to_numpy(), len(self.missing))
 
 
 def resolve_policy(logged: Logged, source: Any) -> Policy:

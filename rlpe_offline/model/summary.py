@@ -115,6 +115,13 @@ def _notes(estimate: Estimate, uncertainty: Uncertainty | None) -> list[str]:
         & ((estimate.values < low - slack) | (estimate.values > high + slack))
     ).any():
         notes.append(f"The value lies outside --value-range for {named(outside)}. Check the range.")
+    if uncertainty and (smoothed := ~(logged.terminal | logged.unseen | loops.settled)).any():
+        width = uncertainty.noise.own.states[smoothed] + uncertainty.noise.own.pairs.max()
+        if width.max() <= 1e-9 * np.abs(estimate.values[smoothed]).max():
+            notes.append(
+                "Every logged step has the same return, so the intervals have no width. "
+                "Name what else could happen with --value-range, such as 0:1."
+            )
     if estimate.policy.uniform and unseen_pair_count(estimate) > MOST_UNSEEN_PAIRS:
         notes.append(
             f"The coverage table lists about {MOST_UNSEEN_PAIRS:,} of the pairs that the log lacks, those "

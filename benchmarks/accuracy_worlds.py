@@ -1,0 +1,200 @@
+"""Models whose exact values are known, and logs simulated from them."""
+
+from dataclasses import dataclass, replace
+from importlib.metadata import distribution
+
+import gymnasium
+import numpy as np
+import polars as pl
+from scipy.sparse import csr_array
+
+from rlpe_offline.counting.counts import Counts
+
+END = -1
+
+
+@dataclass(frozen=True)
+class World:
+    """The first five arrays have one entry for each outcome of each (state, action), sorted by state."""
+
+    state: np.ndarray
+    action: np.ndarray
+    after: np.ndarray  # the next state, or END
+    chance: np.ndarray
+    reward: np.ndarray
+    start: np.ndarray
+    logging: np.ndarray | None = None  # policies, as states × actions
+    other: np.ndarray | None = None
+    noise: float = 0.0  # the standard deviation of each reward
+    value_range: tuple[float, float] | None = None  # where the rules of the game give one
+
+    def values(self, policy, gamma, horizon=None):
+        size, weight, on = len(self.start), policy[self.state, self.action] * self.chance, self.after != END
+        P = gamma * csr_array((weight[on], (self.state[on], self.after[on])), shape=(size, size)).toarray()
+        r = np.bincount(self.state, weight * self.reward, size)
+        if horizon is None:
+            return np.linalg.solve(np.eye(size) - P, r)
+        values = np.zeros(size)
+        for _ in range(horizon):
+            values = r + P @ values
+        return values
+
+    def greedy(self, explore):
+        """The best policy at γ = 0.99, which takes a random action with chance `explore`."""
+        size, actions = len(self.start), self.action.max() + 1
+        q = np.zeros((size, actions))
+        for _ in range(500):
+            y = self.reward + 0.99 * np.append(q.max(axis=1), 0)[self.after]
+            q = np.bincount(self.state * actions + self.action, self.chance * y, q.size).reshape(q.shape)
+        return (1 - explore) * np.eye(actions)[q.round(9).argmax(axis=1)] + explore / actions
+
+    def exploring(self, logging, other):
+        return replace(self, logging=self.greedy(logging), other=self.greedy(other))
+
+
+def world_of(outcomes, start, **rest):
+    """From (state, action, after, chance, reward) tuples."""
+    state, action, after, chance, reward = np.array(sorted(outcomes), dtype=float).T
+    start = np.asarray(start, dtype=float)
+    return World(*(codes.astype(int) for codes in (state, action, after)), chance, reward, start, **rest)
+
+
+def from_gymnasium(name, **rest):
+    game = gymnasium.make(name).unwrapped
+    outcomes = [
+        (state, action, END if ends else after, chance, reward)
+        for state, actions in game.P.items()
+        for action, listed in actions.items()
+        for chance, after, reward, ends in listed
+    ]
+    return world_of(outcomes, game.initial_state_distrib, **rest)
+
+
+def random_walk(size=19):
+    """Sutton and Barto's walk, where a step goes the other way one time in five. The right end pays 1."""
+    outcomes = [
+        (state, action, state + move if 0 <= state + move < size else END, chance, state + move == size)
+        for state in range(size)
+        for action, meant in enumerate((-1, 1))
+        for move, chance in ((meant, 0.8), (-meant, 0.2))
+    ]
+    policies = {"logging": np.tile([0.5, 0.5], (size, 1)), "other": np.tile([0.45, 0.55], (size, 1))}
+    return world_of(outcomes, np.eye(size)[size // 2], value_range=(0, 1), **policies)
+
+
+def corridor(size=40):
+    """Each step costs about 1 and nearly always leads on, so pooling states can only do harm."""
+    outcomes = [
+        (state, action, after, chance, -1)
+        for state in range(size)
+        for action, slip in enumerate((0.05, 0.3))
+        for after, chance in ((state + 1 if state + 1 < size else END, 1 - slip), (state, slip))
+    ]
+    return world_of(outcomes, np.eye(size)[0], noise=0.5).exploring(0.8, 0.0)
+
+
+def garnet(size=60, actions=3, branches=4):
+    """A random sparse model with noisy rewards, where a step ends the episode one time in twelve."""
+    rng = np.random.default_rng(1)
+    outcomes = []
+    for state, action in np.ndindex(size, actions):
+        pay, chances = rng.normal(), rng.dirichlet(np.ones(branches)) * 11 / 12
+        outcomes += [(state, action, END, 1 / 12, pay)]
+        outcomes += [(state, action, rng.integers(size), chance, pay) for chance in chances]
+    return world_of(outcomes, np.full(size, 1 / size), noise=1.0).exploring(0.7, 0.0)
+
+
+def clickstream(size=1000, links=8):
+    """Pages of very unequal popularity. A visit ends in a sale, which pays 1, or by leaving."""
+    rng = np.random.default_rng(2)
+    popularity = 1 / np.arange(1, size + 1) / (1 / np.arange(1, size + 1)).sum()
+    outcomes = []
+    for page in range(size):
+        targets, appeal = rng.choice(size, links, p=popularity), rng.beta(2, 50)
+        for banner in range(2):
+            sale, leave = appeal * (1 + banner / 2), rng.uniform(0.08, 0.25)
+            chances = rng.dirichlet(np.ones(links)) * (1 - sale - leave)
+            outcomes += [(page, banner, END, sale, 1), (page, banner, END, leave, 0)]
+            outcomes += [(page, banner, *link, 0) for link in zip(targets, chances, strict=True)]
+    policies = {"logging": np.tile([0.6, 0.4], (size, 1)), "other": np.tile([0.2, 0.8], (size, 1))}
+    return world_of(outcomes, popularity, value_range=(0, 1), **policies)
+
+
+def icu_sepsis():
+    """The tables of the icu-sepsis package. Its last three states are death, survival and a sink."""
+    tables = np.load(distribution("icu-sepsis").locate_file("icu_sepsis/envs/assets/dynamics.npz"))
+    T, size = tables["tx_mat"][:-3], len(tables["d_0"]) - 3
+    state, action, after = outcomes = np.nonzero(T)
+    expert = tables["expert_policy"][:size]
+    return World(
+        *(state, action, np.where(after < size, after, END), T[outcomes], tables["r_mat"][outcomes]),
+        start=tables["d_0"][:size],
+        logging=expert,
+        other=np.full(expert.shape, 1 / expert.shape[1]),
+        value_range=(0, 1),
+    )
+
+
+WORLDS = {
+    "FrozenLake 4×4": lambda: from_gymnasium("FrozenLake-v1", value_range=(0, 1)).exploring(0.2, 0.05),
+    "FrozenLake 8×8": lambda: from_gymnasium("FrozenLake8x8-v1", value_range=(0, 1)).exploring(0.2, 0.05),
+    "CliffWalking, slippery": lambda: from_gymnasium("CliffWalkingSlippery-v1").exploring(0.2, 0.05),
+    "Taxi": lambda: from_gymnasium("Taxi-v4").exploring(0.3, 0.1),
+    "Random walk": random_walk,
+    "Corridor": corridor,
+    "Garnet": garnet,
+    "Clickstream": clickstream,
+    "ICU-Sepsis": icu_sepsis,
+}
+
+
+@dataclass(frozen=True)
+class Log:
+    """Finished episodes under the logging policy, one entry for each step."""
+
+    world: World
+    episode: np.ndarray
+    time: np.ndarray
+    outcome: np.ndarray
+    reward: np.ndarray
+
+    def counts(self, episodes, limit=None, shows_where_cut=True):
+        """The first `episodes`, cut after `limit` steps."""
+        world, size = self.world, len(self.world.start)
+        kept = np.flatnonzero((self.episode < episodes) & (self.time < (limit or np.inf)))
+        outcome, time, reward = self.outcome[kept], self.time[kept], self.reward[kept]
+        state, after, actions = world.state[outcome], world.after[outcome], world.logging.shape[1]
+        hidden = (time + 1 == (0 if shows_where_cut else limit)) & (after != END)
+        shape = (size, actions, size + 2)  # next states from 2, after a cut step's 0 and the end's 1
+        keys = np.ravel_multi_index((state, world.action[outcome], np.where(hidden, 0, after + 2)), shape)
+        keys, row, n = np.unique(keys, return_inverse=True, return_counts=True)
+        mean = np.bincount(row, reward) / n
+        row_state, row_action, slot = np.unravel_index(keys, shape)
+        steps = {
+            "state": row_state.astype(np.uint32),
+            "action": row_action.astype(np.uint32),
+            "next_state": pl.Series(slot - 2).cast(pl.UInt32, strict=False),
+            "ends": slot == 1,
+            **{"n": n, "mass": n * 1.0, "mass2": n * 1.0},
+            **{"reward": mean, "spread": np.bincount(row, (reward - mean[row]) ** 2)},
+        }
+        starts = np.bincount(state[time == 0], minlength=size) * 1.0
+        states = pl.DataFrame({"state": np.arange(size), "terminal": np.zeros(size, bool), "starts": starts})
+        return Counts(states, pl.Series(np.arange(actions)), pl.DataFrame(steps), episodes, episodes)
+
+
+def simulate(world, episodes, rng):
+    edges = np.cumsum(world.logging[world.state, world.action] * world.chance)  # state s spans s to s + 1
+    first = np.searchsorted(world.state, np.arange(len(world.start) + 1))
+    episode, state = np.arange(episodes), rng.choice(len(world.start), episodes, p=world.start)
+    steps = []
+    while len(episode):
+        drawn = np.searchsorted(edges, state + rng.random(len(state)))
+        outcome = drawn.clip(first[state], first[state + 1] - 1)
+        steps.append((episode, np.full(len(episode), len(steps)), outcome))
+        going = world.after[outcome] != END
+        episode, state = episode[going], world.after[outcome[going]]
+    episode, time, outcome = map(np.concatenate, zip(*steps, strict=True))
+    return Log(
+        world, episode, time, outcome, world.reward[outcome] + world.noise * rng.normal(size=len(time))
+    )

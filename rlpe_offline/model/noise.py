@@ -1,0 +1,105 @@
+"""How far each state's Bellman equation may be off, by the delta method plus one imagined observation."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from rlpe_offline.model.estimate import Estimate
+from rlpe_offline.model.logged import Floats, Logged, ratio
+from rlpe_offline.model.loops import pooled
+
+
+def quantile(confidence: float, freedom: float = math.inf) -> float:
+    """Student's, by its series in 1/freedom: importing scipy.special takes longer than most runs."""
+    z = NormalDist().inv_cdf(0.5 + confidence / 2)
+    series = (
+        (z**3 + z) / 4,
+        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
+        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
+        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
+    )
+    return z + sum(term / freedom**power for power, term in enumerate(series, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """Independent errors, each given by its standard deviation and sign. Estimates of one log share them."""
+
+    rows: Floats  # from how often each outcome came up
+    rewards: Floats  # from the spread of the rewards within each row
+    pairs: Floats  # from outcomes that each pair has not shown
+    states: Floats  # the same, for each state
+
+    def covariance(self, other: Terms, logged: Logged) -> Floats:
+        """State by state."""
+        of_pairs = logged.by_pair(self.rows * other.rows + self.rewards * other.rewards)
+        return logged.by_state(of_pairs + self.pairs * other.pairs) + self.states * other.states
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    own: Terms  # of each state's equation
+    hub: Terms  # of the hub's value; they all add up to one error
+    missing: Floats  # not random: how far the actions that a state lacks may shift it
+    unseen: Floats  # not random: how far an unseen state may lie from the hub
+    widening: float  # already applied: on a log of few steps even the variance is a guess
+
+
+def noise_of(estimate: Estimate) -> Noise:
+    logged, chain, policy, options = estimate.logged, estimate.chain, estimate.policy, estimate.options
+    rows, given = logged.rows, policy.given[logged.pair_state]
+    y = estimate.y + estimate.moves.leverage(estimate.following)
+    # Under the logged policy the choice of action is part of the noise.
+    state_mean = logged.by_state(logged.frequency * estimate.logged_q)[logged.pair_state]
+    gap = y - logged.to_rows(np.where(given, estimate.logged_q, state_mean))
+    spread = np.sqrt(rows.spread / rows.mass)
+
+    widening = quantile(options.confidence, max(1, logged.n.sum() - 1)) / quantile(options.confidence)
+    usual, rare, rare_for_hub = (widening * np.sqrt(square) for square in _surprises(estimate, gap, spread))
+    live, kept = ~estimate.loops.endless & ~logged.unseen, 1 - chain.jump
+    imagined = kept * np.where(policy.given, policy.missing * usual, ratio(rare, logged.n))
+    borrowed = np.sqrt(ratio(chain.jump * kept.clip(0), logged.n)) * usual  # √β / (n + β)
+    size = widening * np.sqrt(rows.mass2) / logged.to_rows(logged.pair_mass)
+    own_size, hub_size = logged.to_rows(chain.taken) * size, logged.to_rows(chain.hub.pool) * size
+    own = Terms(
+        rows=own_size * gap,
+        rewards=own_size * spread,
+        pairs=given * chain.taken / logged.pair_n * rare[logged.pair_state],
+        states=live * np.hypot(imagined, borrowed) + logged.unseen * usual,
+    )
+    hub = Terms(
+        rows=hub_size * (y - chain.hub.pool @ estimate.logged_q),
+        rewards=hub_size * spread,
+        pairs=np.zeros(len(given)),
+        states=np.zeros(logged.size),
+    )
+    hub.states[logged.somewhere] = rare_for_hub * (chain.hub.pool**2 / logged.pair_n).sum()
+    return Noise(own, hub, live * policy.missing * usual, logged.unseen * usual, widening)
+
+
+def _surprises(estimate: Estimate, gap: Floats, spread: Floats) -> tuple[Floats, Floats, Floats]:
+    """Squared distances to a usual outcome and to a new one from each state, and to a new one from the hub."""
+    logged, chain = estimate.logged, estimate.chain
+    # Whatever the policy, every logged action tells of what can happen.
+    pool = pooled(logged, logged.frequency, estimate.loops, ratio(1.0, logged.n + estimate.beta))
+    shares, squares = logged.to_rows(pool) * logged.share, gap**2 + spread**2
+    usual = shares @ ((estimate.y - chain.hub_value) ** 2 + spread**2) + (chain.hub_value - chain.values) ** 2
+    # Where rare jumps make most of the variance, this is their square, however rare they are.
+    jump = shares * squares @ (squares / (shares @ squares or 1.0))
+    possible = np.zeros(logged.size)
+    if estimate.options.value_range:
+        low, high = estimate.options.value_range
+        possible = np.maximum(high - chain.values, chain.values - low) ** 2 / 2
+    rare = np.maximum(usual, jump - estimate.beta * usual) + possible  # smoothing brings β usual ones already
+    rare[logged.terminal] = _terminal_variance(logged, squares)
+    return usual + possible, rare, max(usual[-1], jump) + possible[-1]
+
+
+def _terminal_variance(logged: Logged, squares: Floats) -> float:
+    """A terminal's reward is known as well as the terminals' rewards repeat."""
+    mass = logged.terminal[logged.pair_state] * logged.pair_mass
+    return float(mass @ logged.by_pair(logged.share * squares) / mass.sum()) if mass.any() else 0.0
