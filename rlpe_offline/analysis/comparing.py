@@ -1,0 +1,212 @@
+"""Policies, or segments of a log, side by side, with an interval on each difference."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from rlpe_offline.analysis.differences import Margins
+from rlpe_offline.analysis.parts import HEADLINE, headline, recounted, solved
+from rlpe_offline.analysis.records import Comparison
+from rlpe_offline.analysis.wording import counted, listed, named, percent, with_interval
+from rlpe_offline.counting.trajectories import Trajectories
+from rlpe_offline.errors import DataError, UsageError
+from rlpe_offline.model import Model, Result
+from rlpe_offline.reading.labels import cleaned
+from rlpe_offline.reading.secrets import masked
+from rlpe_offline.steps.codes import encode
+
+MOST_SIDES = 30
+_DIFFERENCES = pl.Schema(
+    {"name": pl.String, "baseline": pl.String} | dict.fromkeys(("difference", "low", "high"), pl.Float64)
+)
+_CLEAR = (pl.col("low") > 0) | (pl.col("high") < 0)
+
+
+def named_policies(policies: Sequence[Any] | Mapping[str, Any]) -> dict[str, Any]:
+    """By name, with None for the logged policy. One policy alone is compared with that."""
+    if not 0 < len(policies) <= MOST_SIDES:
+        raise UsageError(f"Compare from 1 to {MOST_SIDES} policies, not {len(policies):,}.")
+    if isinstance(policies, Mapping):
+        names, policies = list(map(str, policies)), list(policies.values())
+    else:
+        names = [_name(policy, number) for number, policy in enumerate(policies, 1)]
+        short = [PurePath(name).name for name in names]
+        names = short if len(set(short)) == len(short) else names
+    found = {
+        name: None if is_logged(policy) else policy for name, policy in zip(names, policies, strict=True)
+    }
+    found = {"logged": None} | found if len(names) == 1 else found
+    if len(found) < max(len(names), 2):
+        raise UsageError("A policy would be compared with itself. Give --policy for each different one.")
+    return found
+
+
+def is_logged(policy: Any) -> bool:
+    return policy is None or (isinstance(policy, str) and policy.lower() == "logged")
+
+
+def _name(policy: Any, number: int) -> str:
+    if is_logged(policy):
+        return "logged"
+    return masked(os.fspath(policy)) if isinstance(policy, str | os.PathLike) else f"policy {number}"
+
+
+def compare_policies(model: Model, policies: Sequence[Any] | Mapping[str, Any]) -> Comparison:
+    results = {name: model.solve(policy=policy) for name, policy in named_policies(policies).items()}
+    sides = [{"name": name, **headline(model.counts, result)} for name, result in results.items()]
+    notes = [f"{name!r}: {note}" for name, result in results.items() for note in result.estimate.policy.notes]
+    for name, result in results.items():
+        if (lacking := result.summary["unseen_pair_traffic"]) > 0.001:
+            notes.append(
+                f"On {percent(lacking)} of its steps {name!r} takes an action that the log lacks there, which widens its intervals."
+            )
+    return _comparison(next(iter(results.values())), "policies", results, sides, notes)
+
+
+def compare_segments(trajectories: Trajectories, result: Result) -> Comparison:
+    """`trajectories` must have been read with `by`. The largest segment is the baseline."""
+    settled, episodes = trajectories.settled, trajectories.episodes
+    table = settled.steps.table
+    codes, labels = encode(cleaned(pl.concat([settled.steps.starts["segment"], table["segment"]])).to_frame())
+    of_episodes, of_rows = codes[: episodes.height], codes[episodes.height :]
+    of_steps = of_rows if settled.loose else of_episodes[table["episode"].to_numpy()]
+    sizes = np.bincount(of_steps, table["n"].to_numpy())
+    if not 2 <= (count := np.count_nonzero(sizes)) <= MOST_SIDES:
+        raise DataError(
+            f"--by gives {counted(count, 'segment')}, and from 2 to {MOST_SIDES} can be compared. Each episode goes by its "
+            'first row. Name another column, or an expression such as "age >= 65".'
+        )
+    names = labels.to_series().cast(pl.String)
+    empty = "(empty)" if "(empty)" not in names else ""
+    results, sides, notes = {}, [], []
+    for code in sorted(np.flatnonzero(sizes).tolist(), key=lambda code: (-sizes[code], names[code] or "")):
+        name, counts = names[code] or empty, recounted(settled, of_steps == code, of_episodes == code)
+        part = solved(counts, result.options)
+        sides.append({"name": name, **headline(counts, part)})
+        if part:
+            results[name] = part
+    if unsolved := [side["name"] for side in sides if side["name"] not in results]:
+        notes.append(
+            f"There is too little to evaluate in {named(unsolved)}: no step from --start, or none that the policy names."
+        )
+    if len(results) < 2:
+        raise DataError(f"Fewer than two segments can be compared. {notes[0]}")
+    if moved := len(np.unique(table["episode"].to_numpy()[of_rows != of_steps])):
+        notes.append(f"The segment changes within {counted(moved, 'episode')}. Each goes by its first row.")
+    return _comparison(result, "segments", results, sides, notes)
+
+
+def _comparison(
+    result: Result,
+    kind: str,
+    results: dict[str, Result],
+    rows: list[dict[str, Any]],
+    notes: list[str],
+) -> Comparison:
+    sides = pl.DataFrame(rows, {"name": pl.String, **HEADLINE}).select(
+        "name", "start_value", "low", "high", "episodes", "steps"
+    )
+    first, *others = results
+    differences = pl.DataFrame(
+        [(name, base, *_at_start(results[name], results[base])) for base, name in combinations(results, 2)],
+        _DIFFERENCES,
+        orient="row",
+    ).with_columns(clear=_CLEAR)
+    states = pl.concat(_by_state(name, first, results) for name in others).with_columns(clear=_CLEAR)
+    size = pl.col("difference").abs().cast(pl.Float32)
+    states = states.sort("clear", size, descending=True, nulls_last=True, maintain_order=True)
+    ranked = sides.filter(pl.col("start_value").is_not_nan()).sort(
+        "start_value", descending=True, maintain_order=True
+    )
+    figures = {"compared": kind, "baseline": first, "best": ranked["name"].first()}
+    findings = [*_findings(differences, ranked, result), *_state_findings(states, first, result), *notes]
+    return Comparison(result, tuple(findings), figures, sides, differences, states, results)
+
+
+def _at_start(one: Result, base: Result) -> tuple[float | None, ...]:
+    if one.start_value is None or base.start_value is None:
+        return None, None, None
+    difference = one.start_value - base.start_value
+    if not (math.isfinite(difference) and one.options.intervals):
+        return None if math.isnan(difference) else difference, None, None
+    below, above = Margins(one, base).at_start()
+    return difference, difference - below, difference + above
+
+
+def _by_state(name: str, base: str, results: dict[str, Result]) -> pl.DataFrame:
+    """For the states that both sides have left."""
+    one, other = results[name].estimate, results[base].estimate
+    unknown = np.full(one.logged.size, np.nan)
+    below, above = (
+        Margins(results[name], results[base]).by_state() if one.options.intervals else (unknown, unknown)
+    )
+    difference = (pl.Series(one.values) - pl.Series(other.values)).fill_nan(None)
+    known = pl.when(pl.lit(difference).is_finite()).then(difference)
+    table = pl.DataFrame({"value": one.values, "baseline_value": other.values, "difference": difference})
+    table = table.with_columns(
+        low=(known - pl.Series(below)).fill_nan(None), high=(known + pl.Series(above)).fill_nan(None)
+    )
+    labels = one.logged.counts.states.select("state", name=pl.lit(name), baseline=pl.lit(base))
+    left = (one.logged.n > 0) & (other.logged.n > 0) & ~one.logged.terminal
+    return labels.hstack(table.head(-1)).filter(left[:-1])
+
+
+def _findings(differences: pl.DataFrame, ranked: pl.DataFrame, result: Result) -> list[str]:
+    """The best side against each of the next few."""
+    if differences["difference"].is_null().all():
+        loose = result.start_value is None
+        return [
+            "The start values cannot be compared. "
+            + ("Name a state with --start." if loose else "Pass --gamma or --horizon.")
+        ]
+    flipped = differences.with_columns(
+        name="baseline",
+        baseline="name",
+        difference=-pl.col("difference"),
+        low=-pl.col("high"),
+        high=-pl.col("low"),
+    )
+    leads = (
+        pl.concat([differences, flipped])
+        .filter(name=ranked["name"][0])
+        .drop_nulls("difference")
+        .sort("difference", "baseline")
+    )
+    findings = []
+    for row in leads.head(3).iter_rows(named=True):
+        pair, lead = (row["name"], row["baseline"]), with_interval(row["difference"], row["low"], row["high"])
+        findings.append(
+            "The log cannot tell {!r} from {!r}: the first leads by {}.".format(*pair, lead)
+            if row["clear"] is False
+            else "{!r} has a higher start value than {!r}, by {}.".format(*pair, lead)
+        )
+    if differences.height > 3 and result.options.intervals:
+        findings.append(
+            f"{differences['clear'].sum():,} of the {differences.height:,} differences are clear. Each interval stands "
+            f"alone, so between equals about {percent(1 - result.options.confidence)} would be."
+        )
+    return findings
+
+
+def _state_findings(states: pl.DataFrame, baseline: str, result: Result) -> list[str]:
+    if not (judged := states["clear"].count()):
+        return []
+    clear = states.filter("clear")
+    if clear.is_empty():
+        return [f"No state's value differs clearly from that under {baseline!r}."]
+    largest = [
+        f"{row['state']!r} under {row['name']!r}, by {with_interval(row['difference'], row['low'], row['high'])}"
+        for row in clear.head(1).iter_rows(named=True)
+    ]
+    return [
+        f"{clear.height:,} of {counted(judged, 'state value')} differ clearly from those under {baseline!r}, where chance would "
+        f"give about {percent(1 - result.options.confidence)}. The largest: {listed(largest)}."
+    ]

@@ -1,0 +1,101 @@
+"""What one more step of history would gain: each model is fitted on half the log and scored on the other."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from rlpe_offline.analysis.outcome import CannotCheck, Outcome, seeded
+from rlpe_offline.analysis.parts import Units, solved
+from rlpe_offline.analysis.returns import Returns
+from rlpe_offline.analysis.walks import Walks
+from rlpe_offline.analysis.wording import number, percent
+from rlpe_offline.counting.settling import Settled
+from rlpe_offline.model import Result
+from rlpe_offline.model.logged import Floats, totals
+from rlpe_offline.steps.codes import NONE, Codes, densified
+
+COLUMNS = pl.Schema({"history": pl.Int64, "states": pl.Int64, "error": pl.Float64})
+MOST_STEPS = 1_000_000
+_FEWEST_STEPS = 100
+
+
+def history_gain(walks: Walks, units: Units, returns: Returns, result: Result) -> Outcome:
+    """`result` is the logged policy's."""
+    walks.need_episodes()
+    if walks.n.sum() < _FEWEST_STEPS or not walks.linked.any():
+        raise CannotCheck("too few steps follow another")
+    rng = seeded()
+    sampled = np.flatnonzero(rng.permutation(len(units)) < max(2, len(units) * MOST_STEPS / walks.size))
+    folds = np.zeros((2, len(units)), np.int64)
+    folds[0, sampled] = rng.binomial(units.copies[sampled], 0.5)
+    folds[1, sampled] = units.copies[sampled] - folds[0, sampled]
+    at = np.flatnonzero(folds.any(axis=0)[units.of_steps])
+    units = replace(units, of_steps=units.of_steps[at])
+
+    settled = walks.trajectories.settled
+    shorter = replace(settled, steps=replace(settled.steps, table=settled.steps.table[at]))
+    logs = (shorter, _with_previous_state(shorter, walks, at))
+    predictions = np.array([[_predicted(log, units, fold, result) for fold in folds] for log in logs])
+    scored = (
+        np.isfinite(predictions).all(axis=(0, 1))
+        & ~(walks.logged.terminal | result.estimate.loops.endless)[walks.state[at]]
+    )
+    if not scored.any():
+        raise CannotCheck("no state has a finite value. Pass --gamma or --horizon")
+    misses = np.where(scored, predictions - returns.following(at), 0.0) ** 2
+    weight = walks.mass[at] * scored / units.copies[units.of_steps]
+    # For one copy of each unit, under each model fitted on each fold. It is scored by the other fold's copies.
+    errors = np.array(
+        [[totals(units.of_steps, weight * miss, len(units)) for miss in model] for model in misses]
+    )
+    sizes = [int(np.count_nonzero(np.bincount(log.steps.table["state"].to_numpy()))) for log in logs]
+    outcome = _compared(errors, totals(units.of_steps, weight, len(units)), folds[::-1], sizes, result)
+    if len(at) < walks.size:
+        outcome.findings.append(f"The gain from history was measured on a sample of {len(at):,} steps.")
+    return outcome
+
+
+def _with_previous_state(log: Settled, walks: Walks, at: Codes) -> Settled:
+    """The same steps as --history would give them: nothing is remembered at a start, a gap or a terminal."""
+    logged, table = walks.logged, log.steps.table
+    state, after = table["state"].to_numpy(), table["next_state"].to_numpy()
+    present = np.concatenate([state, after]).astype(np.int64)
+    past = np.concatenate([np.where(walks.linked[at], walks.state[at - 1], NONE), state])
+    past[logged.terminal[present]] = NONE
+    codes, examples = densified((present + 1) * logged.size + past + 1, logged.size**2)
+    codes[present == NONE] = NONE
+    states = pl.DataFrame({"state": np.arange(len(examples)), "terminal": logged.terminal[present[examples]]})
+    steps = replace(
+        log.steps,
+        states=states.select("state"),
+        table=table.with_columns(state=codes[: len(at)], next_state=codes[len(at) :]),
+        starts=log.steps.starts.with_columns(state=pl.lit(NONE, pl.Int32)),
+    )
+    return replace(log, steps=steps, states=states)
+
+
+def _predicted(log: Settled, units: Units, fold: Codes, result: Result) -> Floats:
+    fitted = solved(units.count(log, fold), result.options.updated(start=None))
+    if fitted is None:
+        raise CannotCheck("half of the log is too little to fit a model on")
+    return fitted.estimate.values[log.steps.table["state"].to_numpy()]
+
+
+def _compared(errors: Floats, steps: Floats, copies: Codes, sizes: list[int], result: Result) -> Outcome:
+    total = (copies * steps).sum()
+    before, after = (copies * errors).sum(axis=(1, 2)) / total
+    noise = math.sqrt((copies * (errors[0] - errors[1] - (before - after) * steps) ** 2).sum()) / total
+    tiny = (1e-6 * np.abs(result.estimate.chain.values).max()) ** 2
+    gain = float(1 - math.sqrt(after / before)) if before > tiny else 0.0
+    length = int(result.summary.get("log_options", {}).get("history", 1))
+    table = pl.DataFrame([[length, length + 1], sizes, np.sqrt([before, after])], COLUMNS, orient="col")
+    change = f"from {number(table['error'][0])} to {number(table['error'][1])}"
+    if before - after > 2 * noise and gain >= 0.001:
+        said = f"would cut the error in predicting held-out returns by {percent(gain)}, {change}"
+    else:
+        said = f"would not clearly help: the error in predicting held-out returns goes {change}"
+    return Outcome(table, [f"--history {length + 1} {said}."], {"history_gain": gain})

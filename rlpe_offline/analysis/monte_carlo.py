@@ -1,0 +1,169 @@
+"""First-visit Monte Carlo averages, which need no Markov property, beside the model's values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from rlpe_offline.analysis.outcome import LEVEL, CannotCheck, Outcome
+from rlpe_offline.analysis.parts import FEW_EPISODES
+from rlpe_offline.analysis.returns import Returns
+from rlpe_offline.analysis.walks import Walks
+from rlpe_offline.analysis.wording import counted, listed, number, percent
+from rlpe_offline.model import Result
+from rlpe_offline.model.noise import quantile
+from rlpe_offline.model.logged import Floats, ratio, too_few, totals
+from rlpe_offline.steps.codes import Codes, changes
+
+COLUMNS = pl.Schema(
+    dict.fromkeys(("value", "monte_carlo", "standard_error", "gap"), pl.Float64)
+    | {"episodes": pl.Int64, "cut": pl.Int64, "model_share": pl.Float64, "clear": pl.Boolean}
+)
+_HEAVIEST = 10  # the most episodes that one may stand for
+_FEWEST_STANDING_IN = 5
+_REACHES_A_PIECE = 10
+
+
+def cross_check(walks: Walks, returns: Returns, result: Result) -> Outcome:
+    """`result` is the logged policy's."""
+    walks.need_episodes()
+    piece, piece_length = _pieces(walks, returns)
+    table = _beside_the_model(_averages(walks, returns, walks.first_visits(piece)), result)
+    if table.is_empty():
+        raise CannotCheck("no state has a finite value. Pass --gamma or --horizon")
+    findings = _findings(table, result.options.min_count)
+    if piece_length:
+        findings.append(
+            f"With so few episodes, each {piece_length:,} steps count as one in the Monte Carlo averages."
+        )
+    clear, judged = int(table["clear"].sum()), table["judged"].any()
+    return Outcome(
+        table.select("state", *COLUMNS), findings, {"clear_gaps": clear if judged else None}, clear > 0
+    )
+
+
+def _pieces(walks: Walks, returns: Returns) -> tuple[Codes, int | None]:
+    """A few long episodes have few first visits. But visits far enough apart are as good as independent."""
+    length = _REACHES_A_PIECE * returns.reach
+    if (walks.logged.counts.episodes or 0) >= FEW_EPISODES or walks.size < FEW_EPISODES * length:
+        return walks.episode, None
+    length = max(math.ceil(length - 1e-6), 1)
+    begins = changes(walks.episode)
+    begins[::length] = True
+    return np.cumsum(begins, dtype=np.int32), length
+
+
+def _averages(walks: Walks, returns: Returns, at: Codes) -> pl.DataFrame:
+    size, state, mass, n = walks.logged.size, walks.state[at], walks.mass[at], walks.n[at]
+    found, unshown = returns.following(at), returns.unshown(at)
+    cut = totals(state, n * (unshown > 0), size)
+    for lag, visits, extra in _stand_ins(walks, returns, at, cut > 0):
+        later = at[visits] + lag
+        surprise = returns.following(later, lag) - returns.worth(walks.state[later], returns.horizon - lag)
+        found[visits] += extra * returns.discount(lag) * surprise
+        unshown[visits] += extra * (returns.unshown(at[visits]) - returns.discount(lag))
+    weight, squares = totals(state, mass, size), walks.mass2[at]
+    mean, effective = (
+        ratio(totals(state, mass * found, size), weight),
+        ratio(weight**2, totals(state, squares, size)),
+    )
+    variance = ratio(totals(state, squares * (found - mean[state]) ** 2, size), weight**2)
+    return pl.DataFrame(
+        {
+            "monte_carlo": mean,
+            "standard_error": np.where(
+                effective > 1.5, np.sqrt(variance * ratio(effective, effective - 1)), np.nan
+            ),
+            "episodes": totals(state, n, size).astype(np.int64),
+            "effective": effective,
+            "cut": cut.astype(np.int64),
+            "model_share": ratio(totals(state, mass * unshown, size), weight).clip(0, 1).round(12),
+        },
+        nan_to_null=True,
+    )
+
+
+def _stand_ins(
+    walks: Walks, returns: Returns, at: Codes, has_cuts: np.ndarray
+) -> Iterator[tuple[int, Codes, Floats]]:
+    """Kaplan and Meier's rule: the episodes that are still shown take on the weight of those that were cut.
+
+    Gives lags, which of the visits `at` are shown beyond each, and the weight that those gain there.
+    Long lags are taken in bands, within which endings and cuts count as evenly spread.
+    """
+    size = walks.logged.size
+    visits = np.flatnonzero(has_cuts[walks.state[at]])
+    shown = at[visits]
+    state, mass, n, length = walks.state[shown], walks.mass[shown], walks.n[shown], returns.lengths(shown)
+    was_cut = returns.was_cut[walks.stretch[shown]]
+    weight, lag, width = np.ones(size), 1, 1
+    while len(visits) and lag < returns.horizon and returns.discount(lag) > 1e-6:
+        over = np.flatnonzero(length <= lag)
+        cut = totals(state[over], mass[over] * was_cut[over], size)
+        ended = totals(state[over], mass[over], size) - cut
+        on = length > lag
+        visits, state, mass, n, length, was_cut = (
+            each[on] for each in (visits, state, mass, n, length, was_cut)
+        )
+        if cut.any():
+            exposed = totals(state, mass, size) + ended * (width - 1) / (2 * width)
+            extra = np.minimum(weight * ratio(cut, exposed), _HEAVIEST - weight)
+            extra[totals(state, n, size) < _FEWEST_STANDING_IN] = 0
+            weight += extra
+            gaining = np.flatnonzero(extra[state])
+            yield lag, visits[gaining], extra[state[gaining]]
+        width = max(1, lag // 4)
+        lag += width
+
+
+def _beside_the_model(averages: pl.DataFrame, result: Result) -> pl.DataFrame:
+    estimate, options = result.estimate, result.options
+    low, high = result.uncertainty.intervals
+    deviation = np.maximum(high - estimate.chain.values, estimate.chain.values - low) / quantile(
+        options.confidence
+    )
+    table = averages.with_columns(
+        value=estimate.values,
+        deviation=deviation + estimate.chain.error_bound + 1e-9 * np.abs(estimate.chain.values).max(),
+        judged=~too_few(averages["effective"].to_numpy(), max(options.min_count, 2)),
+        terminal=estimate.logged.terminal,
+    )
+    table = (
+        table.head(-1)
+        .with_columns(estimate.logged.counts.states["state"], gap=pl.col("monte_carlo") - pl.col("value"))
+        .filter(pl.col("episodes") > 0, pl.col("value").is_finite(), ~pl.col("terminal"))
+    )
+    # Every judged state is a chance of a false alarm, so each is held to its share of the level.
+    bar = quantile(1 - LEVEL / max(1, int(table["judged"].sum())))
+    noise = (pl.col("standard_error") ** 2 + pl.col("deviation") ** 2).sqrt()
+    table = table.with_columns(clear=pl.col("judged") & (pl.col("gap").abs() > bar * noise))
+    return table.sort("judged", pl.col("gap").abs().cast(pl.Float32), descending=True, maintain_order=True)
+
+
+def _findings(table: pl.DataFrame, min_count: int) -> list[str]:
+    judged, clear = table.filter("judged"), table.filter("clear")
+    if judged.is_empty():
+        return [
+            f"No state is in {max(min_count, 2):,} episodes, so the Monte Carlo averages are too rough to judge by."
+        ]
+    among = f"{counted(judged.height, 'state')} with enough episodes"
+    gaps = [
+        f"{row['state']!r} (model {number(row['value'])}, log {number(row['monte_carlo'])})"
+        for row in (clear if clear.height else judged).head(3).iter_rows(named=True)
+    ]
+    findings = [
+        f"The model is further from the logged returns than chance explains in {clear.height:,} of the {among}. "
+        f"The largest gaps: {listed(gaps)}."
+        if clear.height
+        else f"The model agrees with the logged returns, within chance, in the {among}. The largest gap: {gaps[0]}."
+    ]
+    share = float((judged["model_share"] * judged["episodes"]).sum()) / float(judged["episodes"].sum())
+    if share > 0.05:
+        findings.append(
+            f"Episodes are cut, and {percent(share)} of each return lies beyond what they show. That part comes "
+            "from the model, so it is not checked."
+        )
+    return findings

@@ -1,0 +1,207 @@
+"""Another policy's start value by reweighting the logged episodes, beside the model's."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from rlpe_offline.analysis.outcome import CannotCheck, Outcome
+from rlpe_offline.analysis.parts import FEW_EPISODES
+from rlpe_offline.analysis.returns import Returns
+from rlpe_offline.analysis.walks import Walks, carried
+from rlpe_offline.analysis.wording import counted, number, percent, with_interval
+from rlpe_offline.model import Result
+from rlpe_offline.model.estimate import Estimate
+from rlpe_offline.model.noise import quantile
+from rlpe_offline.model.logged import Floats, ratio, totals
+from rlpe_offline.steps.codes import Codes, changes
+
+COLUMNS = pl.Schema(
+    {"method": pl.String}
+    | dict.fromkeys(
+        ("start_value", "low", "high", "standard_error", "effective_episodes", "model_share"), pl.Float64
+    )
+)
+_FEWEST = 2  # effective episodes for any estimate
+
+
+@dataclass(frozen=True, eq=False)
+class _Episodes:
+    """From the start to the first cut or the horizon."""
+
+    origin: Codes  # for each episode, the position of its first step
+    length: Codes
+    mass: Floats
+    mass2: Floats
+    owner: Codes  # for each of their steps, its episode
+    lag: Codes
+    at: Codes
+
+    @property
+    def lasts(self) -> Codes:
+        return np.cumsum(self.length) - 1
+
+    def deviation(self, influence: Floats) -> float:
+        """Of a sum over the episodes, from what each adds to its error for each unit of mass."""
+        return math.sqrt(self.mass2 @ influence**2)
+
+    def effective(self, weight: Floats) -> float:
+        weight = weight / (weight.max() or 1)
+        return float((self.mass @ weight) ** 2 / (self.mass2 @ weight**2 or 1))
+
+
+def off_policy(walks: Walks, result: Result) -> Outcome:
+    walks.need_episodes()
+    estimate = result.estimate
+    if not estimate.has_start:
+        raise CannotCheck("the policy has no finite start value")
+    returns = Returns(walks, estimate)
+    episodes = _episodes(walks, returns, estimate)
+    ratios, source = _ratios(walks, estimate, episodes.at)
+    with np.errstate(all="ignore"):
+        weight = carried(ratios * (episodes.lag == 0), ratios * (episodes.lag > 0))
+    if not np.isfinite(weight).all():
+        raise CannotCheck("the importance weights overflow. Check --propensity")
+    unshown = returns.unshown(episodes.origin)
+    estimates = {
+        "importance sampling": _importance_sampling(episodes, weight, returns),
+        "doubly robust": _doubly_robust(episodes, weight, returns, walks, estimate),
+    }
+    rows = [("model", result.start_value, result.start_low, result.start_high, None, None, None)]
+    rows += [(name, *_row(episodes, *found, unshown, result)) for name, found in estimates.items()]
+    table = pl.DataFrame(rows, COLUMNS, orient="row")
+    apart = table.filter((pl.col("low") > pl.col("high").first()) | (pl.col("high") < pl.col("low").first()))
+    return Outcome(table, _findings(table, source, apart.height > 0, result), doubtful=apart.height > 0)
+
+
+def _episodes(walks: Walks, returns: Returns, estimate: Estimate) -> _Episodes:
+    assert estimate.start is not None
+    if estimate.options.start is None:
+        began = walks.trajectories.episodes["state"].is_not_null().to_numpy()
+        origin = np.flatnonzero(walks.column("first"))
+        origin = origin[began[walks.episode[origin]]]
+    else:
+        origin = np.flatnonzero(estimate.start[walks.state])
+        origin = origin[changes(walks.episode[origin])]
+    if not len(origin):
+        raise CannotCheck("no episode has a step from its start")
+    # An episode that was cut before its first step still counts toward where episodes start.
+    state = walks.state[origin]
+    scale = ratio(estimate.start, totals(state, walks.mass[origin], walks.logged.size))[state]
+    length = np.minimum(returns.lengths(origin), min(returns.horizon, 40 * returns.reach)).astype(np.int64)
+    owner = np.repeat(np.arange(len(origin)), length)
+    lag = np.arange(len(owner)) - (np.cumsum(length) - length)[owner]
+    mass, mass2 = walks.mass[origin] * scale, walks.mass2[origin] * scale**2
+    return _Episodes(origin, length, mass, mass2, owner, lag, origin[owner] + lag)
+
+
+def _ratios(walks: Walks, estimate: Estimate, at: Codes) -> tuple[Floats, str]:
+    """The chance of each step's action under the policy over its chance as logged, and where that comes from."""
+    logged, policy, pair = walks.logged, estimate.policy, walks.row_pair[walks.row[at]]
+    ratios = (policy.mix / logged.frequency)[pair]
+    if "propensity" not in walks.trajectories.steps.columns or np.isnan(walks.column("propensity")).all():
+        return ratios, "the logged frequencies"
+    chosen = (
+        policy.given[logged.pair_state] & logged.counts.actions.is_not_null().to_numpy()[logged.pair_action]
+    )
+    propensity, chance = walks.column("propensity")[at], policy.chance[pair]
+    if lacking := int(np.count_nonzero(chosen[pair] & (chance > 0) & ~(propensity > 0))):
+        raise CannotCheck(
+            f"the propensity is empty or 0 on {counted(lacking, 'step')} that the policy could take"
+        )
+    return np.where(chosen[pair], ratio(chance, propensity), ratios), "the logged propensities"
+
+
+def _importance_sampling(
+    episodes: _Episodes, weight: Floats, returns: Returns
+) -> tuple[float, Floats, Floats]:
+    """The estimate, each episode's influence on it, and each one's share in it."""
+    final, found = weight[episodes.lasts], returns.following(episodes.origin)
+    share = final / (episodes.mass @ final or 1)
+    value = float(episodes.mass * share @ found)
+    return value, share * (found - value), share
+
+
+def _doubly_robust(
+    episodes: _Episodes, weight: Floats, returns: Returns, walks: Walks, estimate: Estimate
+) -> tuple[float, Floats, Floats]:
+    """The model's value, plus at each lag the weighted mean of how far the steps beat the model."""
+    at, lag, owner, lasts, values = (
+        episodes.at,
+        episodes.lag,
+        episodes.owner,
+        episodes.lasts,
+        estimate.chain.values,
+    )
+    ahead = values[walks.state[np.minimum(at + 1, walks.size - 1)]]
+    ahead[lasts] = returns.worth(
+        returns.place[walks.stretch[episodes.origin]], returns.horizon - episodes.length
+    )
+    q = np.nan_to_num(
+        estimate.q, posinf=0, neginf=0
+    )  # the policy never takes a pair that has no finite value
+    surprise = returns.discount(lag) * (
+        walks.reward[at] + returns.gamma * ahead - q[walks.row_pair[walks.row[at]]]
+    )
+
+    # An episode that is over keeps its last weight, and surprises no more.
+    longest, count, mass = int(episodes.length.max()), len(lasts), episodes.mass[owner]
+    final = weight[lasts]
+    whole = (
+        totals(lag, mass * weight, longest)
+        + np.cumsum(totals(episodes.length, episodes.mass * final, longest + 1))[:-1]
+    )
+    share = ratio(weight, whole[lag])
+    means = totals(lag, mass * share * surprise, longest)
+    later = np.append(np.cumsum(ratio(means, np.where(whole > 1e-250, whole, 0))[::-1])[::-1], 0)
+    start = values[walks.state[episodes.origin]]
+    mean_start = episodes.mass @ start / episodes.mass.sum()
+    influence = totals(owner, share * (surprise - means[lag]), count) - final * later[episodes.length]
+    # Each lag counts by how much of the policy's time is spent there.
+    busy = totals(lag, mass * share, longest) * returns.discount(np.arange(longest))
+    after = np.append(np.cumsum(ratio(busy, np.where(whole > 1e-250, whole, 0))[::-1])[::-1], 0)
+    overall = (totals(owner, share * busy[lag], count) + final * after[episodes.length]) / (busy.sum() or 1)
+    return float(mean_start + means.sum()), influence + (start - mean_start) / episodes.mass.sum(), overall
+
+
+def _row(
+    episodes: _Episodes, value: float, influence: Floats, share: Floats, unshown: Floats, result: Result
+) -> tuple[float | None, ...]:
+    effective = episodes.effective(share)
+    if effective < _FEWEST:
+        return None, None, None, None, effective, None
+    borrowed = float(episodes.mass * share @ unshown)
+    if effective < FEW_EPISODES:  # the spread of so few says little about that of all
+        return value, None, None, None, effective, borrowed
+    error = episodes.deviation(influence) * math.sqrt(effective / (effective - 1))
+    half = quantile(result.options.confidence) * error
+    return value, value - half, value + half, error, effective, borrowed
+
+
+def _findings(table: pl.DataFrame, source: str, apart: bool, result: Result) -> list[str]:
+    def told(row: dict[str, float]) -> str:
+        size = f"{number(round(row['effective_episodes'], 1))} effective episodes"
+        if row["start_value"] is None:
+            return f"{row['method']} gives no estimate from {size}"
+        rough = ", too few for an interval" if row["low"] is None else ""
+        return f"{row['method']} gives {with_interval(row['start_value'], row['low'], row['high'])} from {size}{rough}"
+
+    model, *others = table.iter_rows(named=True)
+    findings = [
+        f"For the other policy the model gives {with_interval(model['start_value'], model['low'], model['high'])}. "
+        f"With weights from {source}, {'; '.join(map(told, others))}."
+    ]
+    if apart:
+        findings.append("The reweighted episodes disagree with the model about the other policy.")
+    if (lacking := result.summary["unseen_pair_traffic"]) > 0.001:
+        findings.append(
+            f"On {percent(lacking)} of its steps the policy takes an action that the log lacks there. No reweighting can show what those do."
+        )
+    if (borrowed := table["model_share"].fill_null(0).to_numpy().max()) > 0.05:
+        findings.append(
+            f"Up to {percent(borrowed)} of the reweighted returns lies beyond a cut, and comes from the model."
+        )
+    return findings
