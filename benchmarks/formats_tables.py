@@ -29,6 +29,9 @@ scratch = lambda: pathlib.Path(tempfile.mkdtemp(dir=folder.name))
 [source] = find_sources([path], None, scratch)
 frame = source.format.scan(source.location, {}, wanted=lambda names: "state" in names, scratch=scratch)
 """
+COLLECTED = "print(f'rows={frame.collect().height}.')"
+
+Measure = tuple[float, float]  # seconds, and peak memory in MB
 
 
 def steps(rows: int) -> pl.DataFrame:
@@ -101,7 +104,7 @@ CASES = {
 }
 
 
-def run(python: str, code: str, path: Path, rows: int) -> tuple[float, float] | None:
+def run(python: str, code: str, path: Path, rows: int) -> Measure | None:
     """Seconds and peak MB of a process that must print the number of rows; None if it lacks a package."""
     command = [python, "-c", f"import sys; path = sys.argv[1]\n{code}", str(path)]
     log = path.with_name("output.txt")
@@ -120,7 +123,7 @@ def run(python: str, code: str, path: Path, rows: int) -> tuple[float, float] | 
     return seconds, peak / 2**20
 
 
-def best(python: str, code: str, path: Path, rows: int) -> tuple[float, float] | None:
+def best(python: str, code: str, path: Path, rows: int) -> Measure | None:
     """The quicker of two runs, unless one is long enough to tell."""
     first = run(python, code, path, rows)
     return first if first is None or first[0] > 2 else min(first, run(python, code, path, rows) or first)
@@ -130,19 +133,31 @@ def compare(name: str, rows: int, folder: Path, pythons: list[str]) -> None:
     case = CASES[name]
     path = folder / f"{rows}.{case.extension}"
     case.write(steps(rows), path)
-    ours = best(sys.executable, OURS + "print(f'rows={frame.collect().height}.')", path, rows)
-    assert ours
+    ours = best(sys.executable, OURS + COLLECTED, path, rows)
     for peer in case.peers:
         module = peer.partition(".")[0]
         code = f"import sqlite3, {module}\nprint('rows=%d.' % len({peer}))"
         theirs = next(filter(None, (best(python, code, path, rows) for python in pythons)), None)
-        result = f"{theirs[0]:.2f} | {theirs[0] / ours[0]:.1f}×" if theirs else "not installed | skipped"
-        size = path.stat().st_size / 2**20
-        print(
-            f"| {name} | {rows:,} | {size:.2f} | {ours[0]:.2f} | {peer.partition('(')[0]} | {result} |",
-            flush=True,
-        )
+        report(name, rows, f"{path.stat().st_size / 2**20:.2f}", ours, peer.partition("(")[0], theirs)
     path.unlink()
+
+
+def compare_postgres(url: str, rows: int, folder: Path) -> None:
+    """The rows are made by the query, so nothing is written to the database."""
+    query = (
+        "SELECT i / 20 AS episode, to_timestamp(i) AS time, 'page ' || mod(i, 500) AS state, "
+        f"mod(i, 4) AS action, random() AS reward FROM generate_series(1, {rows}) AS i"
+    )
+    ours = OURS.replace("[path]", f"[{url!r}]").replace("{}", repr({"query": query})) + COLLECTED
+    theirs = f"import pandas\nprint('rows=%d.' % len(pandas.read_sql({query!r}, {url!r})))"
+    measured = [best(sys.executable, code, folder / "none", rows) for code in (ours, theirs)]
+    report("sql", rows, "", measured[0], "pandas.read_sql", measured[1])
+
+
+def report(name: str, rows: int, size: str, ours: Measure | None, peer: str, theirs: Measure | None) -> None:
+    assert ours, f"the {name} format needs its extra"
+    result = f"{theirs[0]:.2f} | {theirs[0] / ours[0]:.1f}×" if theirs else "not installed | skipped"
+    print(f"| {name} | {rows:,} | {size} | {ours[0]:.2f} | {peer} | {result} |", flush=True)
 
 
 def memory(name: str, folder: Path) -> None:
@@ -161,6 +176,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("formats", nargs="*", default=list(CASES))
     parser.add_argument("--peers", help="a Python to use for the peers that this one lacks")
+    parser.add_argument("--postgres", metavar="URL", help="also time a query of this database")
     arguments = parser.parse_args()
     pythons = [sys.executable, *filter(None, [arguments.peers])]
     with TemporaryDirectory() as folder:
@@ -169,6 +185,8 @@ def main() -> None:
         for name in arguments.formats:
             for rows in (SMALL, CASES[name].large):
                 compare(name, rows, Path(folder), pythons)
+        for rows in (SMALL, 500_000) if arguments.postgres else ():
+            compare_postgres(arguments.postgres, rows, Path(folder))
         print("\n| Format | File, MB | Peak memory, MB | Four times the file, MB | Peak memory, MB |")
         print("|---|--:|--:|--:|--:|")
         for name in sorted({"xes", "jsonl"} & set(arguments.formats)):

@@ -17,7 +17,10 @@ def parsed(data: bytes, is_workspace: bool) -> RData:
     parser = _Parser(
         memoryview(data)[len(start) :], expand_altrep=True, altrep_constructor_dict=DEFAULT_ALTREP_MAP
     )
-    return parser.parse_all()
+    file = parser.parse_all()
+    if parser.file.read(1):
+        raise ValueError("there is more after its end")
+    return file
 
 
 class _Parser(ParserXDR):

@@ -3,6 +3,7 @@
 Options: sheet, and header=a,b,c for a sheet without one.
 """
 
+import re
 import zipfile
 from collections.abc import Sequence
 from functools import cache
@@ -22,6 +23,7 @@ description = "A sheet of an Excel or OpenDocument workbook"
 
 HEADER_WITHIN_ROWS = 100
 _OLE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
+_THOUSANDS = re.compile(r"-?\d{1,3}\.\d{3}")
 
 Rows = list[list[Any]]
 
@@ -32,6 +34,11 @@ def recognises(source: str) -> bool:
         return start == _OLE
     with zipfile.ZipFile(source) as archive:
         return not {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}.isdisjoint(archive.namelist())
+
+
+def hints(source: str) -> dict[str, Any]:
+    """A number that the spreadsheet kept as text may be written another way: 1.234 for over a thousand."""
+    return {"foreign_numbers": True}
 
 
 def scan(
@@ -55,7 +62,10 @@ def scan(
     @cache
     def rows_of(title: str) -> Rows:
         hidden = _xlsx.hidden_cells(source, title) if zipped else {}
-        return _as_shown(book.get_sheet_by_name(title, load_merged_cells=not _is_ods(source)), hidden)
+        tells_merges = not (zipped and _is_ods(source))
+        cells = book.get_sheet_by_name(title, load_merged_cells=tells_merges)
+        merges = cells.merged_cell_ranges if tells_merges else None
+        return _as_shown(cells.to_python(skip_empty_area=False), hidden, merges or [])
 
     def merit(title: str) -> int:
         return max((wanted(_names(row)) for row in rows_of(title)[:HEADER_WITHIN_ROWS]), default=-1)
@@ -69,15 +79,12 @@ def scan(
 
 
 def _is_ods(source: str) -> bool:
-    if not zipfile.is_zipfile(source):
-        return False
     with zipfile.ZipFile(source) as archive:
         return "content.xml" in archive.namelist()
 
 
-def _as_shown(sheet: Any, hidden: dict[tuple[int, int], str]) -> Rows:
+def _as_shown(rows: Rows, hidden: dict[tuple[int, int], str], merges: list[Any]) -> Rows:
     """The cells from A1 on. One merged down over several rows, such as an id, counts in each."""
-    rows: Rows = sheet.to_python(skip_empty_area=False)
     for (row, column), text in hidden.items():
         rows.extend([] for _ in range(row + 1 - len(rows)))
         rows[row].extend([""] * (column + 1 - len(rows[row])))
@@ -85,7 +92,7 @@ def _as_shown(sheet: Any, hidden: dict[tuple[int, int], str]) -> Rows:
     width = max(map(len, rows), default=0)
     for cells in rows if hidden else ():
         cells.extend([""] * (width - len(cells)))
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, _) in merges:
         for cells in rows[top + 1 : bottom + 1] if left < width else ():
             cells[left] = rows[top][left]
     return rows
@@ -115,12 +122,19 @@ def _table(rows: Rows, wanted: Wanted, given: Sequence[str] | None) -> pl.DataFr
                 f"Row {list(body)[cells.index(_xlsx.UNCALCULATED)]}, column {name!r}: the formula has never "
                 "been calculated. Open the workbook in a spreadsheet program, recalculate and save it."
             )
-        series = _whole(_cells.column(cells))
+        series = _whole(_cells.column(_unmistakable(cells)))
         if written[position] or series.null_count() < len(series):
             columns[name] = series
     return pl.DataFrame({**columns, "__line__": pl.Series(list(body), dtype=pl.Int64)}).cast(
         {pl.Null: pl.String}
     )
+
+
+def _unmistakable(cells: list[Any]) -> list[Any]:
+    """In a column with text, the true number 1.234 becomes 1.2340, which no one reads as a thousand."""
+    if str not in set(map(type, cells)):
+        return cells
+    return [f"{cell}0" if type(cell) is float and _THOUSANDS.fullmatch(str(cell)) else cell for cell in cells]
 
 
 def _whole(series: pl.Series) -> pl.Series:

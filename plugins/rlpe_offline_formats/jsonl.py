@@ -22,13 +22,14 @@ extensions = (".jsonl", ".ndjson", ".json")
 description = "JSON Lines: a step or an episode on each line"
 
 LONGEST_LINE = 64 << 20
+_FIRST_LINE_WITHIN = 1 << 20  # past this, the json format reads the file, to the same effect
 _FIRST_BLOCK = 1 << 20
 _BLOCK = 8 << 20
 _RECORD_THEN_MORE = re.compile(rb'(\{\s*"|\[\s*\{)[^\r\n]*[}\]][ \t]*[\r\n]\s*[{\[]')
 
 
 def recognises(source: str) -> bool:
-    for size in (1 << 12, LONGEST_LINE):
+    for size in (1 << 12, _FIRST_LINE_WITHIN):
         head = _records.opening(source, size)
         if not head.startswith((b"{", b"[")) or re.search(rb"[\r\n]\s*\S", head):
             break

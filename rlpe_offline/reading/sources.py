@@ -123,6 +123,8 @@ class _Finder:
         with _naming(item.name):
             with item.path.open("rb", buffering=0) as file:
                 head = file.read(unpacking.HEAD_SIZE)
+            if not head:
+                raise DataError("The file is empty. Check what wrote it.")
             packing = unpacking.packing_of(head)
             if packing is None or self._is_a_format_itself(item.path, packing):
                 format = self.format or _format_of(item.path, head)

@@ -1,9 +1,10 @@
 import datetime as dt
+import zipfile
 
 import pytest
 import xlsxwriter
 
-from rlpe_offline import DataError
+from rlpe_offline import DataError, evaluate
 from table_reading import cells, read, written
 
 LOG = [["episode", "state", "reward"], [1, "a", 0.5], [1, "b", 2]]
@@ -42,6 +43,31 @@ def test_mixed_cells_keep_their_values(book):
         "state": ["7", "007", "NA", "true"],
         "reward": ["0.1234567890123456", "2", None, "1"],
     }
+
+
+def test_a_thousand_typed_as_text_is_a_question(book):
+    with pytest.raises(DataError, match="--decimal"):
+        evaluate(book(log=[LOG[0], [1, "a", "1.160"], [1, "b", 598]]))
+
+
+@pytest.mark.parametrize(("typed", "total"), [("n/a", 1.234), ("1,5", 2.734)])
+def test_a_true_number_beside_text_is_never_taken_for_a_thousand(book, typed, total):
+    result = evaluate(book(log=[LOG[0], [1, "a", typed], [1, "b", 1.234]]), smoothing="none")
+    assert result.start_value == pytest.approx(total)
+
+
+def test_opendocument_is_read(tmp_path):
+    def cell(value):
+        if isinstance(value, str):
+            return f'<table:table-cell office:value-type="string"><text:p>{value}</text:p></table:table-cell>'
+        return f'<table:table-cell office:value-type="float" office:value="{value}"/>'
+
+    rows = "".join(f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in LOG)
+    with zipfile.ZipFile(tmp_path / "log.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f'<table:table table:name="log">{rows}</table:table>')
+    assert cells(tmp_path / "log.ods") == TABLE
 
 
 def test_midnight_is_a_time_like_any_other(book):

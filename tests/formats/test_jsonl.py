@@ -116,7 +116,7 @@ def test_encodings_and_line_ends_make_no_difference(tmp_path, encoding, end):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "no records"),
+        ("\n", "no records"),
         ("a,b\n1,2\n", "Line 1 is not valid JSON"),
         ('{"a":' * 40 + "1" + "}" * 40, "nested more than 32"),
         (json.dumps(dict.fromkeys(map(str, range(3000)))), "more than 2,000 different keys"),

@@ -127,10 +127,12 @@ def test_folder_names_give_keys(find):
         ("*.xes", "No file matches"),
         ("empty", "holds no logs"),
         ("buffer.pkl", "pickle"),
+        ("log.xes", "The file is empty"),
     ],
 )
 def test_refusals_name_the_cause(find, log, message):
     files("visits.csv", "empty/.keep")
+    written(Path("log.xes"), "")
     written(Path("buffer.pkl"), pickle.dumps([1]))
     with pytest.raises(DataError, match=message):
         find(log)
