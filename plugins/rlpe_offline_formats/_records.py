@@ -108,12 +108,10 @@ def _holds_steps(key: str, inner: list[str], outer: list[str], wanted: Wanted) -
     """An event's basket is an array of objects too. Steps are called so, or have the columns in use."""
     if any(map(_STATES.fullmatch, outer)):
         return wanted(inner) > wanted(outer) and any(map(_STATES.fullmatch, inner))
+    if key == "steps" and not wanted([name for name in outer if not _EPISODE_IDS.fullmatch(name)]):
+        return True
     adds_columns = wanted([*outer, *inner]) > wanted(outer)
-    return (
-        key == "steps"
-        or wanted(inner) > wanted(outer)
-        or (adds_columns and bool(_STEP_ARRAYS.fullmatch(key)))
-    )
+    return wanted(inner) > wanted(outer) or (adds_columns and bool(_STEP_ARRAYS.fullmatch(key)))
 
 
 def _exploded(episodes: pl.LazyFrame, key: str, source: str) -> pl.LazyFrame:

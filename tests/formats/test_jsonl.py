@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlpe_offline import DataError
+from rlpe_offline import DataError, evaluate
 from rlpe_offline_formats import _batches, jsonl
 from table_reading import cells, read, written
 
@@ -98,6 +98,11 @@ def test_a_line_may_be_an_episode(log):
         ("c", None, "u", 4, 4, None),
     ]
     assert table["episode"].rle_id().to_list() == [0, 0, 1, 2]
+
+
+def test_an_array_called_steps_is_left_alone_if_the_columns_in_use_are_outside_it(log):
+    path = log('{"episode": 1, "page": "a", "reward": 1, "steps": [{"x": 1}, {"x": 2}]}')
+    assert evaluate(path, state="page", smoothing="none").values.select("state", "n").rows() == [("a", 1)]
 
 
 def test_a_basket_is_not_taken_for_steps(log):

@@ -84,7 +84,7 @@ def test_a_plugin_may_share_an_extension_by_content(site, tmp_path):
 def test_what_a_plugin_gets_wrong_is_a_data_error(site, tmp_path):
     head = "name = 'x'\nextensions = ()\n"
     install(site, fails=head + "def scan(source): raise KeyError('k')", lazy=head + "def scan(source): pass")
-    log = written(tmp_path / "log", "")
+    log = written(tmp_path / "log", "text")
     with pytest.raises(DataError, match="Could not read it as fails: 'k'"):
         read(log, format="fails")
     with pytest.raises(DataError, match="returned NoneType"):

@@ -124,7 +124,7 @@ def test_folder_names_give_keys(find):
     ("log", "message"),
     [
         ("vistis.csv", "no such file.*Did you mean 'visits.csv'"),
-        ("*.xes", "No file matches"),
+        ("*.json", "No file matches"),
         ("empty", "holds no logs"),
         ("buffer.pkl", "pickle"),
         ("log.xes", "The file is empty"),
