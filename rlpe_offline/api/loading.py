@@ -1,13 +1,15 @@
 """From what the user names to a `Log`."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from rlpe_offline.config import with_config
 from rlpe_offline.counting.log import Log
 from rlpe_offline.errors import UsageError
 from rlpe_offline.options import LogOptions, ModelOptions, refuse_unknown
-from rlpe_offline.reading.tables import Scratch, open_tables, sample_options
+from rlpe_offline.reading.tables import Scratch, is_path, open_source, open_tables, sample_options, sources_of
+from rlpe_offline.store.finding import store_among, store_named
 
 
 def load(log: Any = None, **options: Any) -> Log:
@@ -38,10 +40,25 @@ def logs_named(log: Any, configured: Any = None) -> list[Any]:
 
 
 def _opened(logs: list[Any], given: Mapping[str, Any]) -> Log:
+    if store := store_named(logs):
+        return _opened_store(store, given)
     options = LogOptions().updated(**{**sample_options(logs), **given})
     scratch = Scratch(options.resources.scratch)
     try:
-        return Log(open_tables(logs, options, scratch), options, keeps_alive=scratch)
+        if not all(map(is_path, logs)):
+            return Log(open_tables(logs, options, scratch), options, keeps_alive=scratch)
+        sources = sources_of(logs, options, scratch)
+        if store := store_among(sources):
+            return _opened_store(store, given, scratch)
+        return Log(
+            [open_source(source, options, scratch) for source in sources], options, keeps_alive=scratch
+        )
     except BaseException:
         scratch.close()
         raise
+
+
+def _opened_store(folder: Path, given: Mapping[str, Any], scratch: Scratch | None = None) -> Log:
+    from rlpe_offline.store.log import open_store  # other logs are spared the time to import it
+
+    return open_store(folder, given, scratch)

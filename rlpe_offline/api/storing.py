@@ -1,0 +1,76 @@
+"""Keeping logs in a store."""
+
+import os
+from dataclasses import astuple
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from rlpe_offline.api.loading import logs_named
+from rlpe_offline.config import with_config
+from rlpe_offline.errors import UsageError
+from rlpe_offline.options import LogOptions, ModelOptions, refuse_unknown
+from rlpe_offline.reading.secrets import masked, scheme_of
+from rlpe_offline.reading.tables import is_path, sample_options
+from rlpe_offline.store import ingesting
+from rlpe_offline.store.manifest import Entry
+from rlpe_offline.store.snapshot import snapshot_of
+
+_OUTCOMES = pl.Schema({"source": str, "outcome": str, "stored_as": str, "rows": int, "new_rows": int})
+_SOURCES = pl.Schema({"source": str, "rows": int, "bytes": int, "parts": int, "ingested": str})
+
+
+def ingest(
+    log: Any = None,
+    to: str | os.PathLike[str] | None = None,
+    *,
+    add: bool = False,
+    replace: bool = False,
+    **options: Any,
+) -> pl.DataFrame:
+    """Add files or frames to the store `to`, all of them or none. The store remembers the log options.
+
+    `add` or `replace` says what to do with a file that has changed under a name that the store knows.
+    The result has a row for each source. Its `outcome` is added, grown, replaced, unchanged or empty.
+    """
+    refuse_unknown(options, ["config", *LogOptions().names()])
+    if add and replace:
+        raise UsageError("Pass --add or --replace, not both.")
+    given = with_config(options)
+    logs = logs_named(log, given.pop("log", None))
+    given = sample_options(logs) | {name: given[name] for name in given if name not in ModelOptions.names()}
+    outcomes = ingesting.ingest(logs, _folder(to), given, add=add, replacing=replace)
+    return pl.DataFrame(list(map(astuple, outcomes)), _OUTCOMES, orient="row")
+
+
+def store_sources(store: str | os.PathLike[str]) -> pl.DataFrame:
+    """A row for each source, in the order in which they are read.
+
+    Every part is compared with its checksum, and `problem` names one that is damaged.
+    """
+    snapshot = snapshot_of(_folder(store))
+
+    def problem(entry: Entry) -> str | None:
+        return next((f"{p.file} {found}" for p in entry.parts if (found := snapshot.problem(p))), None)
+
+    sources = snapshot.manifest.sources
+    return _listed(*sources).with_columns(pl.Series("problem", list(map(problem, sources)), pl.String))
+
+
+def remove_source(store: str | os.PathLike[str], name: str | os.PathLike[str]) -> pl.DataFrame:
+    """Delete a source, under the name that `store_sources` gives it, and return its row of that list."""
+    return _listed(ingesting.remove(_folder(store), masked(os.fspath(name))))
+
+
+def _listed(*entries: Entry) -> pl.DataFrame:
+    rows = [(e.name, e.rows, sum(p.bytes for p in e.parts), len(e.parts), e.ingested) for e in entries]
+    return pl.DataFrame(rows, _SOURCES, orient="row")
+
+
+def _folder(store: Any) -> Path:
+    if not (is_path(store) and os.fspath(store)):
+        raise UsageError("Name the store's folder, as in `rlpe ingest LOG --to STORE`.")
+    if scheme_of(os.fspath(store)):
+        raise UsageError(f"A store is written in a folder of this machine, not at {masked(str(store))}.")
+    return Path(store).expanduser()

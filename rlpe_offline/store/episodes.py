@@ -1,0 +1,97 @@
+"""Which parts hold rows of which episodes, so that one that goes on is found without reading them all."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from rlpe_offline.reading.parsing import Parser
+from rlpe_offline.reading.rows import Rows
+from rlpe_offline.reading.selecting import ROW, key_columns
+from rlpe_offline.steps.arranging import begins
+from rlpe_offline.steps.codes import changes
+from rlpe_offline.store.manifest import Part
+from rlpe_offline.store.narrowing import Place, places
+from rlpe_offline.store.snapshot import Snapshot
+
+Keys: TypeAlias = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class EpisodeIndex:
+    """The rows of one episode have one key. Two episodes that share a key are merely both counted again."""
+
+    snapshot: Snapshot
+    columns: list[list[str]]  # those of the id, in each source
+    dtypes: dict[str, pl.DataType]  # that they are read as, under the names of their roles
+    parser: Parser
+
+    def prepare(self, parts: Collection[Part]) -> None:
+        for place in places(self.snapshot.manifest.sources):
+            if place.part in parts:
+                self._keys(place)
+
+    def shared(self, old: Sequence[Place], new: Sequence[Place]) -> dict[Place, tuple[Keys, float]]:
+        """For each old part that has episodes of the new ones: their keys, and their share of its own."""
+        wanted = _distinct(np.concatenate([self._keys(place) for place in new]))
+        found = {}
+        for place in old:
+            keys = self._keys(place)
+            near = wanted[wanted.searchsorted(keys[0]) : wanted.searchsorted(keys[-1], "right")]
+            if len(both := near[keys[keys.searchsorted(near)] == near]):
+                found[place] = both, len(both) / len(keys)
+        return found
+
+    def rows_of(self, place: Place, keys: Keys) -> pl.DataFrame:
+        starts, own = self._runs(place)
+        is_wanted = pl.Series(own).is_in(pl.Series(keys).implode()).to_numpy()
+        positions = np.flatnonzero(np.repeat(is_wanted, np.diff(starts, append=place.part.rows)))
+        first, last = int(positions[0]), int(positions[-1])
+        numbers = pl.Series(positions + place.first_row, dtype=pl.get_index_type())
+        stretch = place.rows(self.snapshot.scan).slice(first, last + 1 - first)
+        return stretch.filter(pl.col(ROW).is_in(numbers.implode())).collect()
+
+    def _keys(self, place: Place) -> Keys:
+        kind, about = "episodes", (place.part, self.columns[place.source], self.dtypes)
+        if (cached := self.snapshot.cache.get(kind, about)) is not None:
+            return np.frombuffer(cached, "<i8")
+        keys = _distinct(self._runs(place)[1])
+        self.snapshot.cache.put(kind, about, keys.astype("<i8").tobytes())
+        return keys
+
+    def _runs(self, place: Place) -> tuple[NDArray[np.intp], Keys]:
+        """Where each run of rows with one id starts, and its key. Ids are tidied as in a count."""
+        self.snapshot.check([place.part])
+        named = zip(self.dtypes.items(), self.columns[place.source], strict=True)
+        cells = {role: pl.selectors.by_name(name).cast(dtype) for (role, dtype), name in named}
+        ids = self.snapshot.scan([place.part]).select(**cells).collect()
+        starts = np.flatnonzero(begins(ids, ids.columns))
+        ids = self.parser.parse(ids[starts].with_row_index(ROW)).rows.select(ids.columns)
+        if ids.width == 1 and ids.dtypes[0].is_integer():
+            return starts, ids.to_series().cast(pl.Int64, wrap_numerical=True).fill_null(0).to_numpy()
+        return starts, ids.hash_rows().to_numpy().view(np.int64)
+
+
+def episode_index(snapshot: Snapshot, rows: Rows) -> EpisodeIndex | None:
+    """None unless plain columns tell the episodes apart."""
+    columns = []
+    for selection in rows.selections:
+        named: list[Any] = list(selection.roles.get("episode", ()))
+        schema = selection.tables[0].schema
+        if not (named and all(isinstance(name, str) and _is_plain(schema.get(name)) for name in named)):
+            return None
+        columns += [named] * len(selection.tables)
+    dtypes = {role: rows.sample.schema[role] for role in key_columns(rows.columns, "episode")}
+    return EpisodeIndex(snapshot, columns, dtypes, replace(rows.parser, skip=True, numeric_parts=()))
+
+
+def _is_plain(dtype: pl.DataType | None) -> bool:
+    return dtype is not None and not (dtype.is_nested() or dtype.is_decimal())
+
+
+def _distinct(keys: Keys) -> Keys:
+    keys = np.sort(keys)
+    return keys[changes(keys)]

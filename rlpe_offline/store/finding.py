@@ -1,0 +1,54 @@
+"""Tells a store from other logs, so that its parts are never read as plain Parquet."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from rlpe_offline.errors import UsageError
+from rlpe_offline.reading.sources import Source
+from rlpe_offline.reading.tables import is_path
+from rlpe_offline.store.manifest import MANIFEST, PART_NAME, is_store
+
+logger = logging.getLogger(__name__)
+
+
+def store_named(logs: Sequence[Any]) -> Path | None:
+    paths = [Path(log).expanduser() for log in logs if is_path(log) and not str(log).startswith("-")]
+    stores = [path for path in paths if is_store(path)]
+    if stores and (len(paths) < len(logs) or len({path.resolve() for path in paths}) > 1):
+        raise _mixed(str(stores[0]))
+    return stores[0] if stores else None
+
+
+def store_of(source: Source) -> Path | None:
+    """The store that this is one of the files of."""
+    path = Path(source.location)
+    is_ours = path.name == MANIFEST or PART_NAME.match(path.name)
+    return path.parent if is_ours and is_store(path.parent) else None
+
+
+def store_among(sources: Sequence[Source]) -> Path | None:
+    """The store that a folder, a glob, an archive or a URL turned out to hold, whole and alone."""
+    stores = {store_of(source): source.name for source in sources}
+    store = next(filter(None, stores), None)
+    if store is None:
+        return None
+    if len(stores) > 1 or not any(Path(source.location).name == MANIFEST for source in sources):
+        raise _mixed(stores[store].replace("\\", "/").rpartition("/")[0] or ".")
+    return store
+
+
+def _mixed(store: str) -> UsageError:
+    return UsageError(
+        f"{store} is a store, which is read whole and alone. Name just that folder, or just the other logs. "
+        f"To read both, add them to it with `rlpe ingest LOG --to {store}`."
+    )
+
+
+def mention_strangers(folder: Path) -> None:
+    """Somebody who copies a log into the store's folder may think that it counts."""
+    names = sorted(path.name for path in folder.glob("[!._]*") if not PART_NAME.match(path.name))
+    if names:
+        more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
+        logger.warning("%s: not read, as only `rlpe ingest` adds to a store: %s%s", folder, names[0], more)

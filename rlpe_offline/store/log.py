@@ -1,0 +1,107 @@
+"""A store as a `Log`."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from rlpe_offline.counting.counts import Counts
+from rlpe_offline.counting.log import Log
+from rlpe_offline.counting.naming import present
+from rlpe_offline.counting.settling import Settled
+from rlpe_offline.counting.trajectories import Trajectories
+from rlpe_offline.errors import DataError
+from rlpe_offline.options import Column, LogOptions, flag_name
+from rlpe_offline.reading.labels import as_typed
+from rlpe_offline.reading.roles import find_roles
+from rlpe_offline.reading.rows import Rows
+from rlpe_offline.reading.tables import Table
+from rlpe_offline.steps.pairing import Steps
+from rlpe_offline.steps.rules import Rules
+from rlpe_offline.steps.walk import matching
+from rlpe_offline.store.appending import tallied_with_cache
+from rlpe_offline.store.finding import mention_strangers
+from rlpe_offline.store.remembering import overridden
+from rlpe_offline.store.snapshot import Snapshot, snapshot_of
+
+_STATE_ROLES = ("state", "path", "wide")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class StoreLog(Log):
+    snapshot: Snapshot
+    given: Mapping[str, Any]  # the options of this run, without the remembered ones
+    redefined: bool  # whether its state is another than the store's
+
+    def reread(self, options: Mapping[str, Any]) -> Log:
+        return _log_of(self.snapshot, {**self.given, **options}, self.keeps_alive)
+
+    @cached_property
+    def counts(self) -> Counts:
+        with _minding_writers(self.snapshot):
+            return super().counts
+
+    def trajectories(self, by: Column | None = None) -> Trajectories:
+        with _minding_writers(self.snapshot):
+            self.snapshot.check(self.snapshot.manifest.parts)
+            return super().trajectories(by)
+
+    def _finished(self, steps: Steps, rows: Rows, rules: Rules) -> tuple[Counts, Settled]:
+        """A remembered label that a new state does not have would quietly end nothing, or pay nothing."""
+        paid = [label for label, _ in rules.rewards.reward_for]
+        for option, labels in (("terminal", rules.endings.terminal), ("reward_for", paid)):
+            is_inherited = self.redefined and labels and option not in self.given
+            if is_inherited and not matching(present(steps.states), labels).any():
+                raise DataError(
+                    f"{self.snapshot.name} remembers {flag_name(option)} {as_typed(labels)[0]}, and the "
+                    f"state as it is defined now has no such label. Pass {flag_name(option)} anew, with "
+                    "labels of this state."
+                )
+        return super()._finished(steps, rows, rules)
+
+
+def open_store(folder: Path, given: Mapping[str, Any], keeps_alive: object = None) -> Log:
+    snapshot = snapshot_of(folder)
+    if not snapshot.manifest.sources:
+        raise DataError(f"{folder}: The store is empty. Add a log with `rlpe ingest LOG --to {folder}`.")
+    mention_strangers(folder)
+    with _minding_writers(snapshot):
+        snapshot.glance()
+        return _log_of(snapshot, given, keeps_alive)
+
+
+def _log_of(snapshot: Snapshot, given: Mapping[str, Any], keeps_alive: object) -> Log:
+    remembered = snapshot.manifest.options
+    options = LogOptions().updated(**overridden(remembered, given))
+    tables = snapshot.tables(portable=bool(options.resources.executor or options.resources.scheduler))
+    redefined = bool(given.keys() & _STATE_ROLES) and _is_redefined(tables[0], remembered, options)
+    if not redefined:  # naming the store's own state displaces nothing
+        stated = {name: value for name, value in given.items() if name in _STATE_ROLES}
+        options = LogOptions().updated(**overridden(remembered | stated, given))
+    tally = partial(tallied_with_cache, snapshot)
+    return StoreLog(tables, options, keeps_alive, tally, snapshot=snapshot, given=given, redefined=redefined)
+
+
+def _is_redefined(table: Table, remembered: Mapping[str, Any], options: LogOptions) -> bool:
+    def state(options: LogOptions) -> str:
+        hinted = {role: table.hints[role] for role in _STATE_ROLES if role in table.hints}
+        roles = find_roles(table.columns, LogOptions().updated(**hinted | options.given()))
+        return str([roles.get(role) for role in _STATE_ROLES])
+
+    with suppress(DataError):  # a store that never had a state has none to redefine
+        return state(LogOptions().updated(**remembered)) != state(options)
+    return bool(remembered.keys() & _STATE_ROLES)
+
+
+@contextmanager
+def _minding_writers(snapshot: Snapshot) -> Iterator[None]:
+    try:
+        yield
+    except DataError:
+        if snapshot.is_outdated():
+            raise DataError(
+                f"{snapshot.name}: A source was removed or replaced while it was being read. Run again."
+            ) from None
+        raise

@@ -1,0 +1,110 @@
+"""The one file that says what a store holds. Replacing it is what commits a change."""
+
+import hashlib
+import json
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Struct
+
+from rlpe_offline import atomic
+from rlpe_offline.errors import DataError
+
+VERSION = 1
+MANIFEST = "_rlpe_manifest.json"  # Parquet readers pass over names that begin with _ or .
+LOCK, WORK, CACHE = ".rlpe-lock", ".rlpe-work", ".rlpe-cache"
+PART_NAME = re.compile(r"^part-\d{6,}-rlpe(?P<store>[0-9a-f]{8})\.parquet$")
+
+
+class Part(Struct, frozen=True):
+    file: Annotated[str, msgspec.Meta(pattern=PART_NAME.pattern)]
+    rows: int
+    bytes: int
+    crc32: int
+
+
+class Original(Struct, frozen=True):
+    """The unpacked file that a source was read from."""
+
+    bytes: int
+    sha256: str
+    read_as: str  # a digest of the format and all else that decided the rows
+
+
+class Entry(Struct, frozen=True):
+    """One source. Its rows are those of its parts, in order."""
+
+    name: str
+    known_as: tuple[str, ...]  # digests of its name and its place; none for frames and standard input
+    ingested: str
+    columns: tuple[str, ...]
+    head: str  # a digest of its first rows
+    original: Original | None
+    hints: dict[str, Any]
+    parts: tuple[Part, ...]
+
+    @property
+    def rows(self) -> int:
+        return sum(part.rows for part in self.parts)
+
+
+class Manifest(Struct, frozen=True):
+    id: str
+    next_part: int = 1
+    options: dict[str, Any] = {}
+    format_options: dict[str, dict[str, Any]] = {}
+    sources: tuple[Entry, ...] = ()
+
+    @property
+    def parts(self) -> list[Part]:
+        return [part for entry in self.sources for part in entry.parts]
+
+    @property
+    def rows(self) -> int:
+        return sum(entry.rows for entry in self.sources)
+
+
+def digest(*facts: Any) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True, default=repr).encode()).hexdigest()[:32]
+
+
+def is_store(folder: Path) -> bool:
+    """One that has lost its manifest is still a store, and must not pass for plain Parquet."""
+    try:
+        return (folder / MANIFEST).exists() or (folder / LOCK).exists()
+    except OSError:
+        return False
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not is_store(folder):
+        raise DataError(f"{folder}: There is no store here. Make one with `rlpe ingest LOG --to {folder}`.")
+    if not path.exists():
+        if any(folder.glob("part-*.parquet")) and not path.exists():
+            raise DataError(f"{path} is missing. Restore it from a backup, or ingest into a new store.")
+        return Manifest(id="")  # its first ingest is under way, or was killed
+    try:
+        written = json.loads(atomic.read(path))
+        if written["version"] > VERSION:
+            raise DataError(
+                f"{folder} is a store of format version {written['version']}, and this rlpe reads up to "
+                f"version {VERSION}. Upgrade rlpe-offline."
+            )
+        if written["checksum"] != digest(written["id"], written["next_part"], written["sources"]):
+            raise ValueError("its list of sources was altered")
+        return msgspec.convert(written, Manifest)
+    except (ValueError, TypeError, KeyError, RecursionError, msgspec.ValidationError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise DataError(
+            f"{path} is damaged: {cause}. Restore it from a backup, or ingest into a new store."
+        ) from error
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    plain = msgspec.to_builtins(manifest)
+    checksum = digest(plain["id"], plain["next_part"], plain["sources"])
+    text = json.dumps({"version": VERSION, "checksum": checksum, **plain}, indent=1)
+    atomic.write_file(folder / MANIFEST, f"{text}\n".encode())

@@ -1,0 +1,106 @@
+"""The log options that a store keeps, and how they give way to those of a later run."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from rlpe_offline.errors import DataError, UsageError
+from rlpe_offline.option_types import several
+from rlpe_offline.options import Columns, LogOptions, Resources, flag_name
+from rlpe_offline.reading.labels import as_typed
+from rlpe_offline.reading.secrets import masked
+from rlpe_offline.reading.tables import is_path, read_lines
+
+_OF_ONE_RUN = {*Resources.names(), "bad_rows", "format", "format_options"}
+_SWITCHED_OFF_BY_NOTHING = {*Columns.names(), "terminated", "truncated"} - {"episode_scope"}
+_SECRET = re.compile(r"passw|passphrase|pwd|secret|token|credential|api.?key", re.IGNORECASE)
+
+_STEP_COLUMNS = ("state", "next_state", "episode", "order")
+_ABOUT_THE_STATE = ("next_state", "states", "edges")
+# A new value for the key makes these remembered options meaningless, or contradicts them.
+_DISPLACES = {
+    "state": (*_ABOUT_THE_STATE, "path", "wide"),
+    "path": (*_ABOUT_THE_STATE, *_STEP_COLUMNS, "wide", "one_step"),
+    "wide": (*_ABOUT_THE_STATE, *_STEP_COLUMNS, "path", "one_step"),
+    "one_step": ("next_state", "episode", "order", "path", "wide"),
+    "next_state": ("one_step",),
+    "episode": ("one_step",),
+    "bins": ("states", "edges"),
+    "edges": ("states",),
+    "history": ("states",),
+}
+
+
+def to_remember(given: Mapping[str, Any]) -> dict[str, Any]:
+    """As JSON, with defaults that were spelt out. A file of states is kept as its labels."""
+    options = LogOptions().updated(**given)
+    values = {name: getattr(group, name) for group in options.groups().values() for name in group.names()}
+    if is_path(values["states"]):
+        values["states"] = read_lines(values["states"]).drop_nulls()
+    return {name: _plain(values[name], name) for name in given if name not in _OF_ONE_RUN}
+
+
+def _plain(value: Any, option: str) -> Any:
+    if type(value).__name__ == "Expr":  # saved ones break between versions of polars, and may hold code
+        raise UsageError(
+            f"{option}: A store cannot remember a polars expression. Write it as SQL text, add it to the "
+            "frame as a column, or pass it when you evaluate the store."
+        )
+    if value is None or isinstance(value, str | bool | int | float):
+        return value
+    if hasattr(value, "__iter__"):
+        return [_plain(item, option) for item in value]
+    return _plain(value.item(), option) if hasattr(value, "item") else as_typed([value])[0]
+
+
+def plain_hints(hints: Mapping[str, Any]) -> dict[str, Any]:
+    pairs = {name: value.items() if isinstance(value, Mapping) else value for name, value in hints.items()}
+    return {name: _plain(value, name) for name, value in pairs.items()}
+
+
+def without_secrets(format_options: Mapping[str, Any]) -> dict[str, Any]:
+    def is_safe(key: str, value: Any) -> bool:
+        return not _SECRET.search(f"{key} {value}") and masked(str(value)) == str(value)
+
+    return plain_hints({key: value for key, value in format_options.items() if is_safe(key, value)})
+
+
+def overridden(remembered: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of a run. An empty value takes a remembered option back."""
+    cleared = {name for name in given.keys() - _SWITCHED_OFF_BY_NOTHING if _is_empty(given[name])}
+    cleared &= remembered.keys()
+    changed = [name for name in given if not (_is_empty(given[name]) or _same(name, given, remembered))]
+    displaced = {name for cause in changed for name in _DISPLACES.get(cause, ())}
+    for one, other in (("weight", "survey_weight"), ("survey_weight", "weight")):
+        if isinstance(given.get(one), str) and given[one] == remembered.get(other):
+            displaced.add(other)
+    kept = {name: value for name, value in remembered.items() if name not in displaced}
+    return {name: value for name, value in {**kept, **given}.items() if name not in cleared}
+
+
+def _is_empty(value: Any) -> bool:
+    return all(isinstance(item, str) and not item for item in several(value))
+
+
+def _same(name: str, given: Mapping[str, Any], remembered: Mapping[str, Any]) -> bool:
+    def spelt(options: Mapping[str, Any]) -> str:
+        value = LogOptions().updated(**{name: options.get(name)}).given().get(name)
+        if name in ("terminal", "states") and not (value is None or is_path(value)):
+            value = sorted(map(str, as_typed(value)))
+        return json.dumps(value, default=str)
+
+    return spelt(given) == spelt(remembered)
+
+
+def refuse_conflicts(remembered: Mapping[str, Any], given: Mapping[str, Any], store: str) -> None:
+    """An option that comes with new rows must not quietly change what the old ones mean."""
+    merged = overridden(remembered, given)
+    for name in (*remembered, "where"):
+        if name != "on_error" and not _same(name, merged, remembered):
+            held = ", ".join(map(str, several(remembered[name])))[:80] if name in remembered else None
+            raise DataError(
+                f"{store} has {f'{flag_name(name)} {held}' if held else f'no {flag_name(name)}'}, and its "
+                "options hold for all its sources. Ingest without the option that changes this. To change it "
+                "for the whole store, pass it while ingesting a file that the store already holds."
+            )

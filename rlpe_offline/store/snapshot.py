@@ -1,0 +1,121 @@
+"""A store as it was at one moment, and the checks that its parts are what was written."""
+
+import json
+import logging
+import os
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+import polars as pl
+
+from rlpe_offline.errors import DataError
+from rlpe_offline.reading.tables import Table, table_of
+from rlpe_offline.store import parts
+from rlpe_offline.store.cache import Cache
+from rlpe_offline.store.manifest import Manifest, Part, read_manifest
+
+progress = logging.getLogger("rlpe_offline.progress")
+
+HELD_PARTS = 48  # each takes two of the few hundred files that a process may have open
+ALWAYS_CHECKED = 64 * 2**20  # a store of up to this many bytes is checksummed whenever it is opened
+
+
+class Snapshot:
+    """Takes no lock and needs no right to write. Parts that it holds open outlive their removal."""
+
+    def __init__(self, folder: Path, manifest: Manifest, held_parts: int = 0) -> None:
+        self.name, self.folder, self.manifest = str(folder), folder.absolute(), manifest
+        self.cache = Cache(self.folder)
+        self._checked: set[Part] = set()
+        self._held: dict[Part, IO[bytes]] = {}
+        files = ExitStack()
+        weakref.finalize(self, files.close)
+        for part in sorted(manifest.parts, key=lambda part: part.file, reverse=True)[:held_parts]:
+            with suppress(OSError):  # `problem` says why
+                self._held[part] = files.enter_context((folder / part.file).open("rb", buffering=0))
+
+    def scan(self, chosen: Iterable[Part], *, portable: bool = False) -> pl.LazyFrame:
+        """An open file cannot be sent to a worker, so a portable frame goes by paths."""
+        held = {} if portable else self._held
+        return parts.scan([held.get(part) or self.folder / part.file for part in chosen])
+
+    def tables(self, *, portable: bool = False) -> list[Table]:
+        return [
+            table_of(entry.name, self.scan(entry.parts, portable=portable), entry.hints)
+            for entry in self.manifest.sources
+        ]
+
+    def check(self, chosen: Iterable[Part]) -> None:
+        """Compares every byte of these parts with their checksums."""
+        for part in chosen:
+            if problem := self.problem(part):
+                raise self._damage(part, problem)
+
+    def glance(self) -> None:
+        """Checks the parts that the file system says were touched since they were last checked."""
+        listed = self.manifest.parts
+        if sum(part.bytes for part in listed) <= ALWAYS_CHECKED:
+            return self.check(listed)
+        known = set(json.loads(bytes(self.cache.get("stamps", ()) or b"[]")))
+        stamps = {part: self._stamp(part) for part in listed}
+        if touched := [part for part, stamp in stamps.items() if stamp not in known]:
+            self.check(touched)
+            self.cache.put("stamps", (), json.dumps(list(stamps.values())).encode())
+        return None
+
+    def problem(self, part: Part) -> str | None:
+        if part in self._checked:
+            return None
+        progress.info("Checking %s", part.file)
+        try:
+            with self._opened(part) as file:
+                size = os.fstat(file.fileno()).st_size
+                if size != part.bytes:
+                    how = "cut short" if size < part.bytes else "altered"
+                    return f"was {how}: it has {size:,} bytes, not {part.bytes:,}"
+                if parts.crc32(file) != part.crc32:
+                    return "was altered: its checksum is wrong"
+        except FileNotFoundError:
+            return "is missing"
+        except OSError as error:
+            return f"cannot be read: {error.strerror}"
+        self._checked.add(part)
+        return None
+
+    def is_outdated(self) -> bool:
+        """Whether a writer has since taken away a part that is needed and not held."""
+        return bool(set(self.manifest.parts) - set(self._held) - set(read_manifest(self.folder).parts))
+
+    def _stamp(self, part: Part) -> str:
+        try:
+            with self._opened(part) as file:
+                status = os.fstat(file.fileno())
+        except OSError:
+            return ""  # which is never known, since such a part fails its check
+        return f"{part} {status.st_size} {status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+    @contextmanager
+    def _opened(self, part: Part) -> Iterator[IO[bytes]]:
+        if part in self._held:
+            yield self._held[part]
+            return
+        with (self.folder / part.file).open("rb", buffering=0) as file:
+            yield file
+
+    def _damage(self, part: Part, problem: str) -> DataError:
+        entry = next(entry for entry in self.manifest.sources if part in entry.parts)
+        return DataError(
+            f"{Path(self.name, part.file)}, which holds rows of {entry.name}, {problem}. Restore it from a "
+            f"backup, or remove the source {entry.name!r} from the store and ingest it again."
+        )
+
+
+def snapshot_of(folder: Path) -> Snapshot:
+    """Starts again if a writer takes a part away before it is held."""
+    while True:
+        snapshot = Snapshot(folder, read_manifest(folder), HELD_PARTS)
+        if not snapshot.is_outdated():
+            return snapshot
