@@ -119,7 +119,8 @@ def _understood(
         with _noting(problems):
             relaxed = replace(steps, account=replace(account, problems=waiting))
             whole = settled(relaxed, rules, replace(shaping, bins=bins))
-            return _described(whole, rows, rules, unsettled=unsettled in problems)
+            table, summary = _described(whole, rows, rules, unsettled=unsettled in problems)
+            return table if complete else table[:-1], summary
     return _NO_STEPS.to_frame(), {"notes": []}
 
 

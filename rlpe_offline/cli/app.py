@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import rlpe_offline as rlpe
-from rlpe_offline.cli import analysing, evaluating, inspecting, streams
+from rlpe_offline.cli import analysing, evaluating, inspecting, storing, streams
 from rlpe_offline.cli.declaring import commands_in
 from rlpe_offline.cli.typer_classes import QuickCommand, QuickGroup
 
@@ -18,7 +18,7 @@ Try `rlpe evaluate sample:lecture`, then `rlpe inspect` on a log of your own.
 _EPILOG = "Exit codes: 0 done, 1 the data or a file is at fault, 2 wrong usage, 3 a gate failed."
 _INTERRUPTED = 130
 
-COMMANDS = commands_in(evaluating, analysing, inspecting)
+COMMANDS = commands_in(evaluating, analysing, inspecting, storing)
 
 
 def _show_version(asked: bool) -> None:
@@ -91,6 +91,7 @@ def _message(error: BaseException, args: Sequence[str], invoked: str | None) -> 
             f"{cause}{'.' * (cause[-1:] not in '.?')} See `rlpe {f'{invoked} ' if invoked else ''}--help`."
         )
     else:
+        error = error.__cause__ or error if isinstance(error, typer.Abort) else error  # an EOFError
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         message = f"Unexpected {type(error).__name__}: {cause}. Run again with --debug to see where."
     return _without_secrets(message, args)

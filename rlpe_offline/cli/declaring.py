@@ -1,6 +1,7 @@
 """Makes typer commands of plain functions, whose options are declared as the library's are."""
 
 import inspect
+import signal
 from collections.abc import Callable, Iterable
 from dataclasses import Field, dataclass, fields
 from types import ModuleType
@@ -99,12 +100,21 @@ class Command:
                     keywords[option.name] = value
                 elif option.name in parameters:
                     keywords[option.name] = option.declared.default
+            _let_ctrl_c_end_a_wait()
             return self.function(**keywords)
 
         signature = inspect.Signature([*arguments, *(option.parameter() for option in options)])
         call.__signature__ = signature  # type: ignore[attr-defined]
         call.__annotations__ = {name: p.annotation for name, p in signature.parameters.items()}
         return call
+
+
+def _let_ctrl_c_end_a_wait() -> None:
+    """polars, on import, has Ctrl-C restart a blocked read, so that a wait for input would never end."""
+    import polars  # noqa: F401
+
+    if hasattr(signal, "siginterrupt"):
+        signal.siginterrupt(signal.SIGINT, True)
 
 
 def command(

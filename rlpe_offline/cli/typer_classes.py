@@ -33,7 +33,7 @@ def _write_sections(formatter: Any, rows: Iterable[tuple[str, tuple[str, str] | 
 
 class QuickCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        for parameter in self.params:
+        for parameter in self.get_params(ctx):
             _keep_as_typed(parameter)
         return super().parse_args(ctx, args)
 
@@ -48,7 +48,7 @@ class QuickCommand(TyperCommand):
 
 class QuickGroup(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        for parameter in self.params:
+        for parameter in self.get_params(ctx):
             _keep_as_typed(parameter)
         return super().parse_args(ctx, args)
 

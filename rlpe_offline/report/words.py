@@ -48,7 +48,7 @@ def decimals(value: float | None, low: float | None = None, high: float | None =
     """Decimal places that give two digits of the interval's half-width, or else four of the value."""
     size = abs(value) if value and math.isfinite(value) else 0.0
     half = 0.0 if low is None or high is None else (high - low) / 2
-    if size * 1e-9 < half < math.inf and half > 1e-12:
+    if size * 1e-13 < half < math.inf and half > 1e-12:
         return max(0, 1 - math.floor(math.log10(half)))
     return max(0, 3 - math.floor(math.log10(size))) if size else 0
 

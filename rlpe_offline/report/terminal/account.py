@@ -52,6 +52,8 @@ def sources_in_words(sources: Sequence[str]) -> str:
 
 def mapping_in_words(mapping: Mapping[str, Sequence[str]]) -> str:
     def role(name: str, columns: Sequence[str]) -> str:
+        if name == "wide":
+            return f"wide={label(columns[0])}:{label(columns[-1])}"
         shown = "+".join(label(column) for column in columns[:_MOST_LISTED])
         more = f"+{len(columns) - _MOST_LISTED:,} more" if len(columns) > _MOST_LISTED else ""
         return name if list(columns) == [name] else f"{name}={shown}{more}"

@@ -15,13 +15,7 @@ from rlpe_offline.report.terminal.columns import (
     statuses,
 )
 from rlpe_offline.report.terminal.page import Column, Page
-from rlpe_offline.report.words import label, number
-
-_VERDICTS = {
-    "doubtful": "There is reason to doubt the model",
-    "passed": "The checks found no reason to doubt the model",
-    "unchecked": "The model could not be checked",
-}
+from rlpe_offline.report.words import label
 
 
 def _draw_findings(page: Page, analysis: Analysis, title: str) -> None:
@@ -41,7 +35,7 @@ def _first(page: Page, table: pl.DataFrame, top: int, title: str) -> pl.DataFram
 
 
 def draw_check(page: Page, check: Check, top: int) -> None:
-    _draw_findings(page, check, _VERDICTS[check.figures["verdict"]])
+    _draw_findings(page, check, f"Verdict: {check.figures['verdict']}")
     confidence = check.result.summary["confidence"]
     if len(rows := _first(page, check.monte_carlo, top, "The model against what episodes really earned")):
         error = rows["standard_error"]
@@ -101,8 +95,7 @@ def draw_comparison(page: Page, comparison: Comparison, top: int) -> None:
 def draw_explanation(page: Page, why: Explanation, top: int) -> None:
     figures = why.figures
     subject = "the start value" if figures["of"] is None else f"the value of {label(figures['of'])}"
-    value = number(figures["value"], figures["low"], figures["high"])
-    _draw_findings(page, why, f"Where {subject}, {value}, comes from")
+    _draw_findings(page, why, f"Where {subject} comes from")
     if why.actions["action"].count() and len(rows := _first(page, why.actions, top, "Its actions")):
         page.table(
             labels(rows["action"]),
@@ -132,7 +125,7 @@ def draw_explanation(page: Page, why: Explanation, top: int) -> None:
         )
         page.legend(
             "visits: expected per episode. reach: the chance of getting there.",
-            "loss: of start value, if episodes stopped there. removal effect: the same as a share.",
+            "loss, removal effect: what the start would lose if episodes stopped there.",
         )
     _draw_what_lies_ahead(page, why, top)
 

@@ -28,7 +28,9 @@ def numbers(cells: pl.Series, header: str = "", within: pl.Series | None = None)
         ]
         return Column(header or cells.name, _lined_up(texts, "."))
     sizes = [abs(cell) for cell in cells.filter(cells.is_finite())]
-    places = 0 if all(size == int(size) for size in sizes) else words.decimals(max(sizes))
+    places = words.decimals(max(sizes, default=0))
+    while places and all(round(size, places - 1) == round(size, places) for size in sizes):
+        places -= 1
     return Column(header or cells.name, [words.fixed(cell, places) for cell in cells])
 
 

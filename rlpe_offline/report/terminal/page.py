@@ -51,7 +51,14 @@ class Page:
         self._lines += [Text.assemble(" " * margin, line) for line in self._wrapped(text, style, margin)]
 
     def legend(self, *sentences: str) -> None:
-        self.say(" ".join(filter(None, sentences)), "dim")
+        """As many whole sentences on a line as fit."""
+        lines: list[str] = []
+        for sentence in filter(None, sentences):
+            if lines and len(lines[-1]) + len(sentence) < min(self._console.width, _WIDEST_PROSE):
+                sentence = f"{lines.pop()} {sentence}"
+            lines.append(sentence)
+        for line in lines:
+            self.say(line, "dim")
 
     def verbatim(self, line: str) -> None:
         """Unbroken, so that it can be copied."""

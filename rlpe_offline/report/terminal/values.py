@@ -1,6 +1,7 @@
 """The result of evaluate and solve, on one screen."""
 
 from collections.abc import Mapping
+from itertools import accumulate
 from typing import Any
 
 import polars as pl
@@ -14,7 +15,7 @@ from rlpe_offline.report.terminal.page import Page
 from rlpe_offline.report.words import count, label, listed, percent
 
 HIGH_EXPOSURE = 0.25
-_MOST_NAMED = 5
+_MOST_NAMED, _ROOM_FOR_NAMES = 5, 70
 
 
 def draw_result(page: Page, result: Result, top: int, sort: str) -> None:
@@ -108,7 +109,9 @@ def _is_exposed() -> pl.Expr:
 
 def _busiest(states: pl.DataFrame) -> str:
     named = in_order(states, STATE_ORDERS["visits"], _MOST_NAMED)["state"]
-    return listed([label(state, 24) for state in named], states.height)
+    names = [label(state) for state in named]
+    fitting = sum(length <= _ROOM_FOR_NAMES for length in accumulate(map(len, names)))
+    return listed(names[:fitting], states.height)
 
 
 def thin_pairs(summary: Mapping[str, Any]) -> str:
