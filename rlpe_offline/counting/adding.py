@@ -50,7 +50,7 @@ def _as_steps(counts: Counts) -> Steps:
 def _both(a: dict[str, Any], b: dict[str, Any]) -> dict[str, Any]:
     account = {name: value for name, value in a.items() if name != "first_row_reward"}
     for name in ("rows", "endings", "skipped_by_cause"):
-        total = Counter(a.get(name))
+        total: Counter[str] = Counter(a.get(name))
         total.update(b.get(name))
         account[name] = dict(total)
     for name in ("sources", "assumptions", "notes"):

@@ -42,6 +42,18 @@ def joined(batches: list[Batch]) -> Batch:
     return total
 
 
+def gathered(chunks: Iterable[Batch], size: int) -> Iterator[Batch]:
+    """Joins neighbours until they have `size` rows."""
+    held: list[Batch] = []
+    for chunk in chunks:
+        held.append(chunk)
+        if sum(batch.rows.height for batch in held) >= size:
+            yield joined(held)
+            held = []
+    if held:
+        yield joined(held)
+
+
 def counted(batch: Batch, rules: Rules, *, mixed: bool = False) -> tuple[Steps, pl.DataFrame | None]:
     """The grouped steps, and the ids of the episodes if they have any."""
     account = Account(batch.tally, rejects=batch.rejects)

@@ -82,7 +82,7 @@ def _batches(share: Selection, parser: Parser, size: int) -> Iterator[Batch]:
 def _count_share(
     share: Selection, read: Callable[[Selection], Iterator[Batch]], rules: Rules, memory: int
 ) -> Steps:
-    return count_in_one_pass(read(share), rules, memory)
+    return count_in_one_pass(read(share), rules, 1, memory)
 
 
 def _scatter_share(

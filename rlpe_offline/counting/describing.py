@@ -28,7 +28,7 @@ def account_of(settled: Settled, rows: Rows, rules: Rules) -> dict[str, Any]:
     steps, roles = settled.steps, rows.selections[0].roles
     tally = steps.account.tally
     causes = Counter(cause for rejects in steps.account.rejects for cause in rejects["cause"])
-    account = {
+    account: dict[str, Any] = {
         "sources": rules.sources,
         "mapping": {role: [str(column) for column in columns] for role, columns in roles.items()},
         "log_options": plain_options(rows.options),
@@ -39,6 +39,11 @@ def account_of(settled: Settled, rows: Rows, rules: Rules) -> dict[str, Any]:
         "assumptions": [*_endings(rows, rules, settled.loose), *_rewards(rows, rules)],
         "notes": [*rows.notes, *settled.notes, *_doubts(steps, rows, rules, settled.loose)],
     }
+    if tally["unfolded"]:
+        account["assumptions"].insert(
+            0,
+            f"Each of {tally['unfolded']:,} rows is a whole episode, and is unfolded into a row for each state.",
+        )
     if rules.rewards.reward_on == "enter" and rules.has("reward"):
         account["first_row_reward"] = tally["first_rewards"] / with_weights(steps.starts)["mass"].sum()
     return account
@@ -59,6 +64,11 @@ def plain_options(options: LogOptions) -> dict[str, Any]:
     return {name: plain(value) for name, value in options.given().items() if name not in Resources.names()}
 
 
+def _some(labels: tuple[Any, ...]) -> str:
+    more = [f"one of {len(labels) - 4:,} more"] if len(labels) > 5 else []
+    return " or ".join([*as_typed(labels[: 4 if more else 5]), *more])
+
+
 def _column(rows: Rows, role: str) -> str:
     return repr(rows.parser.names[role])
 
@@ -71,9 +81,7 @@ def _endings(rows: Rows, rules: Rules, loose: bool) -> list[str]:
         said.append("The rows do not chain into episodes, so they are read as loose steps.")
     if endings.terminal:
         later = "start a new episode" if endings.after_terminal == "restart" else "are dropped"
-        said.append(
-            f"Reaching {' or '.join(as_typed(endings.terminal))} ends an episode; later rows {later}."
-        )
+        said.append(f"Reaching {_some(endings.terminal)} ends an episode; later rows {later}.")
     if endings.step_limit:
         said.append(f"Episodes of {endings.step_limit:,} steps were cut, and would have gone on.")
     others = "Other episodes" if endings.terminal or endings.step_limit else "Episodes"

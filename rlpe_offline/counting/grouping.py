@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from rlpe_offline.steps.account import Account
 from rlpe_offline.steps.codes import NONE, Codes, changes, encode, looked_up, packed, stable_order
-from rlpe_offline.steps.pairing import Steps
+from rlpe_offline.steps.pairing import Arrays, Steps
 
 KEY = ("state", "action", "next_state", "ends")
-WEIGHTS = ("n", "mass", "mass2")
+_MEASURES = ("n", "mass", "mass2", "reward", "spread", "arrival")
 
 
 def grouped(steps: Steps) -> Steps:
@@ -30,60 +31,58 @@ def grouped(steps: Steps) -> Steps:
 def _pooled(table: pl.DataFrame, names: Sequence[str], key: list[tuple[Codes, int]]) -> pl.DataFrame:
     order, ordered = stable_order(*packed(key))
     heads = np.flatnonzero(changes(ordered))
-    sizes = np.diff(heads, append=len(order))
-    measures = [name for name in (*WEIGHTS, "reward", "spread", "arrival") if name in table.columns]
-    rows = {name: table[name].to_numpy().take(order) for name in measures}
-    groups = {name: table[name].to_numpy().take(order[heads]) for name in names} | {"n": sizes}
-    if "reward" in rows:
+    sizes, examples = np.diff(heads, append=len(order)), order[heads]
+    groups = {name: table[name].to_numpy().take(examples) for name in names} | {"n": sizes}
+    terms = {name: table[name].to_numpy().take(order) for name in _MEASURES if name in table.columns}
+    pivots = terms["reward"][heads] if "reward" in terms else None
+    if pivots is not None:
         # Measured from one reward of the same group, rewards near 1e9 keep their variance.
-        groups["pivot"] = rows["reward"][heads]
-        rows["reward"] -= np.repeat(groups["pivot"], sizes)
-    sums = (
-        pl.LazyFrame({"key": ordered, **rows})
-        .set_sorted("key")
-        .select("key", **_terms(measures))
-        .group_by("key", maintain_order=True)
-        .sum()
-        .drop("key")
-    )
+        terms["reward"] -= np.repeat(pivots, sizes)
+        _weigh(terms)
+    groups |= _sums(ordered, heads, terms)
+    if pivots is not None:
+        _to_moments(groups, pivots)
     result = pl.DataFrame(groups)
-    result = result.with_columns(sums.collect(engine="in-memory")) if measures else result
-    result = result.filter(pl.col("n") != 0) if "n" in measures else result  # all its steps were taken back
-    return _moments(result) if "reward" in rows else result
+    return result if groups["n"].all() else result.filter(pl.col("n") != 0)  # its steps were all taken back
 
 
-def _mass(columns: Sequence[str]) -> pl.Expr | None:
-    return next((pl.col(name) for name in ("mass", "n") if name in columns), None)
+def _weigh(terms: Arrays) -> None:
+    """Makes each row's terms such that they add up."""
+    mass, offset = terms.get("mass", terms.get("n")), terms["reward"]
+    if mass is not None:
+        terms |= {name: mass * terms[name] for name in ("reward", "arrival") if name in terms}
+    squares = terms["reward"] * offset
+    terms["spread"] = squares + terms["spread"] if "spread" in terms else squares
 
 
-def _terms(measures: Sequence[str]) -> dict[str, pl.Expr]:
-    mass, offset = _mass(measures), pl.col("reward")
-
-    def weighted(value: pl.Expr) -> pl.Expr:
-        return value if mass is None else mass * value
-
-    terms = {name: pl.col(name) for name in WEIGHTS if name in measures}
-    terms |= {name: weighted(pl.col(name)) for name in ("reward", "arrival") if name in measures}
-    if "reward" in measures:
-        squares = weighted(offset * offset)
-        terms["spread"] = squares + pl.col("spread") if "spread" in measures else squares
-    return terms
+def _sums(key: Codes, heads: Codes, terms: Arrays) -> Arrays:
+    if "n" not in terms:
+        # Single steps are only added up run by run here, at a quarter of the cost. They reach the
+        # group-by below as weighted rows.
+        return {name: np.add.reduceat(term, heads) for name, term in terms.items()}
+    rows = pl.LazyFrame({"key": key, **terms}).set_sorted("key")
+    # The streaming engine adds in an order that differs from run to run.
+    sums = rows.group_by("key", maintain_order=True).sum().collect(engine="in-memory")
+    return {name: sums[name].to_numpy() for name in terms}
 
 
-def _moments(sums: pl.DataFrame) -> pl.DataFrame:
-    mass, total = _mass(sums.columns), pl.col("reward")
-    return sums.with_columns(
-        pl.selectors.by_name("arrival", require_all=False) / mass,
-        reward=pl.col("pivot") + total / mass,
-        spread=(pl.col("spread") - total * total / mass).clip(0),
-    ).drop("pivot")
+def _to_moments(groups: Arrays, pivots: NDArray[np.float64]) -> None:
+    mass = groups.get("mass", groups["n"])
+    mass = np.where(groups["n"] == 0, 1, mass)
+    offset = groups["reward"] / mass
+    groups["spread"] = (groups["spread"] - groups["reward"] * offset).clip(0)
+    groups["reward"] = pivots + offset
+    if "arrival" in groups:
+        groups["arrival"] = groups["arrival"] / mass
 
 
 def recoded(steps: Steps, states: tuple[Codes, pl.DataFrame], actions: tuple[Codes, pl.DataFrame]) -> Steps:
     """Each pair is the new code of every old one, and the new labels."""
 
+    maps = {"state": states[0], "next_state": states[0], "action": actions[0]}
+    maps = {name: new for name, new in maps.items() if (new != np.arange(len(new))).any()}
+
     def moved(table: pl.DataFrame) -> pl.DataFrame:
-        maps = {"state": states[0], "next_state": states[0], "action": actions[0]}
         return table.with_columns(
             pl.Series(name, looked_up(new.astype(np.int32), table[name].to_numpy(), NONE))
             for name, new in maps.items()

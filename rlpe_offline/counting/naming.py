@@ -120,7 +120,8 @@ def check_discrete(steps: Steps, rules: Rules) -> None:
 
 def check_typed(states: pl.DataFrame, typed: Iterable[Any], flag: str) -> list[str]:
     """A misspelt state is an error. For one that is merely absent there is a note."""
-    typed, notes = list(typed), []
+    typed = list(typed)
+    notes: list[str] = []
     if not typed:
         return notes
     states = present(states).unique(maintain_order=True)

@@ -25,8 +25,8 @@ def write_rejects(rejects: list[pl.DataFrame], tables: Sequence[Table], path: Pa
         table = tables[int(source)]
         frame = table.frame if ROW in table.schema else table.frame.with_row_index(ROW, offset=1)
         cells = frame.filter(pl.col(ROW).is_in(found["row"].implode())).drop(*RESERVED, *_OURS, strict=False)
-        cells = cells.select(~pl.selectors.nested() & ~pl.selectors.binary()).collect().cast({ROW: pl.Int64})
+        plain = cells.select(~pl.selectors.nested() & ~pl.selectors.binary()).collect().cast({ROW: pl.Int64})
         found = found.with_columns(source=pl.lit(table.name)).select(pl.all().name.prefix("bad_"))
-        joined = found.join(cells, left_on="bad_row", right_on=ROW, how="left", maintain_order="left")
+        joined = found.join(plain, left_on="bad_row", right_on=ROW, how="left", maintain_order="left")
         pieces.append(joined.cast(pl.String))
     atomic.write_file(path, safe_csv(pl.concat(pieces, how="diagonal")).encode())

@@ -1,6 +1,6 @@
 """Interleaved logs: scatter rows into buckets by episode, so that each bucket can be counted alone."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -9,11 +9,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rlpe_offline.counting.batches import counted, joined, progress, reported, total
+from rlpe_offline.counting.batches import counted, gathered, joined, progress, reported, total
 from rlpe_offline.counting.workers import mapped
 from rlpe_offline.errors import DataError
 from rlpe_offline.reading.parsing import Batch
 from rlpe_offline.steps.account import Account
+from rlpe_offline.steps.codes import as_text, categorical
 from rlpe_offline.steps.pairing import Steps
 from rlpe_offline.steps.rules import Rules
 
@@ -41,27 +42,36 @@ class Scattered:
     account: Account = field(default_factory=Account)
 
 
-def by_bucket(batch: Batch, rules: Rules) -> tuple[Batch, NDArray[np.int64]]:
-    rows = batch.rows.rechunk()
+def by_bucket(
+    batch: Batch, rules: Rules, vocabularies: dict[str, pl.Categories]
+) -> tuple[Batch, NDArray[np.int64]]:
+    """Text that has a vocabulary is held as codes, which take a fraction of the room."""
+    rows = batch.rows
     ids = rows[rules.ids[0]].hash() if len(rules.ids) == 1 else rows.select(rules.ids).hash_rows()
     bucket = (ids.to_numpy() >> 56).astype(np.uint8)
-    return replace(batch, rows=rows[np.argsort(bucket, kind="stable")]), np.bincount(
-        bucket, minlength=BUCKETS
-    )
+    coded = [
+        categorical(column, shared)
+        for column in rows.select(pl.col(pl.String))
+        if (shared := vocabularies.get(column.name.removeprefix("next_"))) is not None
+    ]
+    rows = rows.with_columns(coded).rechunk()[np.argsort(bucket, kind="stable")]
+    return replace(batch, rows=rows), np.bincount(bucket, minlength=BUCKETS)
 
 
 def scatter(
     batches: Iterable[Batch], rules: Rules, memory: int, scratch: Callable[[], Path], *, on_disk: bool = False
 ) -> Scattered:
-    result = Scattered(pl.DataFrame())
+    result, size = Scattered(pl.DataFrame()), 0
     held: list[Piece] = []
-    size = 0
-    for batch, sizes in mapped(partial(by_bucket, rules=rules), reported(batches, "Sorting by episode")):
-        result.empty = batch.rows.clear()
+    vocabularies = {} if on_disk else {column: pl.Categories.random() for column in rules.columns}
+    sort = partial(by_bucket, rules=rules, vocabularies=vocabularies)
+    for batch, sizes in mapped(sort, reported(batches, "Sorting by episode")):
+        result.empty = as_text(batch.rows.clear())
         result.account.add(Account(batch.tally, rejects=batch.rejects))
         held.append(Piece(batch.rows, sizes))
         size += _bytes_held(batch.rows)
         if size > memory // _HELD_SHARE:
+            vocabularies.clear()  # they would grow with the log
             result.pieces.append(_written(held, scratch()))
             held, size = [], 0
     result.pieces += [_written(held, scratch())] if held and (on_disk or result.pieces) else held
@@ -77,13 +87,9 @@ def _written(pieces: list[Piece], folder: Path) -> Piece:
     written = Piece(folder, np.sum([piece.sizes for piece in pieces], axis=0))
 
     def write(bucket: int) -> None:
-        one = range(bucket, bucket + 1)
-        (path,) = written.only(one)
-        _read([part for piece in pieces for part in piece.only(one)]).write_parquet(
-            path,  # type: ignore[arg-type]
-            compression="lz4",
-            statistics=False,
-        )
+        parts = [part for piece in pieces for part in piece.only(range(bucket, bucket + 1))]
+        rows = _read([as_text(part) for part in parts if isinstance(part, pl.DataFrame)])
+        rows.rechunk().write_parquet(folder / f"{bucket}.parquet", compression="lz4", statistics=False)
 
     try:
         list(mapped(write, np.flatnonzero(written.sizes).tolist()))
@@ -94,7 +100,7 @@ def _written(pieces: list[Piece], folder: Path) -> Piece:
     return written
 
 
-def _read(parts: list[pl.DataFrame | Path]) -> pl.DataFrame:
+def _read(parts: Sequence[pl.DataFrame | Path]) -> pl.DataFrame:
     frames = (pl.read_parquet(part, glob=False) if isinstance(part, Path) else part for part in parts)
     return joined([Batch(frame) for frame in frames]).rows
 
@@ -106,7 +112,7 @@ def bucket_loads(scattered: Scattered, batch_rows: int) -> Iterator[list[pl.Data
     for start in range(0, BUCKETS, step):
         progress.info("Counting: %d%%", 100 * start // BUCKETS)
         buckets = range(start, min(start + step, BUCKETS))
-        yield [scattered.empty, *(part for piece in scattered.pieces for part in piece.only(buckets))]
+        yield [part for piece in scattered.pieces for part in piece.only(buckets)] or [scattered.empty]
 
 
 def count_load(parts: list[pl.DataFrame | Path], rules: Rules) -> Steps:
@@ -122,7 +128,7 @@ def with_account(counted_loads: Iterable[Steps], scattered: Scattered) -> Steps:
 def count_by_buckets(
     batches: Iterable[Batch], rules: Rules, batch_rows: int, memory: int, scratch: Callable[[], Path]
 ) -> Steps:
-    scattered = scatter(batches, rules, memory, scratch)
+    scattered = scatter(gathered(batches, batch_rows // 2), rules, memory, scratch)
     return with_account(
         mapped(partial(count_load, rules=rules), bucket_loads(scattered, batch_rows)), scattered
     )

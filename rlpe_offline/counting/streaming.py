@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rlpe_offline.counting.batches import counted, joined, reported, total
+from rlpe_offline.counting.batches import counted, gathered, joined, reported, total
 from rlpe_offline.counting.workers import mapped
 from rlpe_offline.reading.parsing import Batch
 from rlpe_offline.steps.account import Account
@@ -26,13 +26,12 @@ class Interleaved(Exception):
     """An episode may have rows in two batches."""
 
 
-def count_in_one_pass(batches: Iterable[Batch], rules: Rules, memory: int) -> Steps:
+def count_in_one_pass(chunks: Iterable[Batch], rules: Rules, batch_rows: int, memory: int) -> Steps:
     seen = _SeenIds(most=memory // 64)
+    batches = _whole_episodes(reported(chunks, "Counting"), rules, batch_rows)
 
     def parts() -> Iterator[Steps]:
-        for steps, ids in mapped(
-            partial(counted, rules=rules), _whole_episodes(reported(batches, "Counting"), rules)
-        ):
+        for steps, ids in mapped(partial(counted, rules=rules), batches):
             if ids is not None and ids.height:
                 seen.add(ids)
             yield steps
@@ -41,18 +40,18 @@ def count_in_one_pass(batches: Iterable[Batch], rules: Rules, memory: int) -> St
     return total(parts())
 
 
-def _whole_episodes(batches: Iterable[Batch], rules: Rules) -> Iterator[Batch]:
-    """Holds back each batch's last episode for the next batch."""
+def _whole_episodes(chunks: Iterable[Batch], rules: Rules, size: int) -> Iterator[Batch]:
+    """Batches of about `size` rows. The last episode of each is held back for the next."""
     if rules.row_is_episode:
-        yield from batches
+        yield from gathered(chunks, size)
         return
     held: list[Batch] = []
-    for batch in batches:
-        if held and (cut := _last_beginning(held, rules)):
+    for chunk in chunks:
+        if sum(batch.rows.height for batch in held) >= size and (cut := _last_beginning(held, rules)):
             rows = held[-1].rows
             yield joined([*held[:-1], replace(held[-1], rows=rows[:cut])])
             held = [Batch(rows[cut:])]
-        held.append(batch)
+        held.append(chunk)
     yield joined(held)
 
 

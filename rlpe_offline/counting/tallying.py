@@ -33,7 +33,7 @@ def tallied(rows: Rows, rules: Rules) -> Steps:
                 return count_on(executor, rows, rules, scratch)
         if not _looks_interleaved(rows, rules):
             with suppress(Interleaved):
-                steps = count_in_one_pass(parsed_batches(rows), rules, resources.memory)
+                steps = count_in_one_pass(parsed_batches(rows), rules, rows.batch_rows, resources.memory)
                 if steps.account.tally["out_of_order"]:
                     return counted(in_time_order(joined(list(parsed_batches(rows))), rules), rules)[0]
                 return steps

@@ -75,5 +75,5 @@ def _paired(batch: Batch, rows: Rows, rules: Rules) -> Steps:
     account = Account(batch.tally.copy(), rejects=list(batch.rejects))
     clock = rules.orders and rows.parser.orders["order:0"].ticks
     timed = batch.rows.with_columns(time=pl.col("order:0") if clock else pl.int_range(pl.len()))
-    carry = [column for column in ("time", "segment", "propensity") if column in timed.columns]
+    carry: list[str] = [column for column in ("time", "segment", "propensity") if column in timed.columns]
     return steps_of(arranged(timed, rules, account), rules, account, carry)

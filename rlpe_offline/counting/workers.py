@@ -25,7 +25,7 @@ def mapped(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
     with ThreadPoolExecutor(threads) as pool:
         for item in chain((head.pop(0) for _ in range(2)), items):
             pending.append(pool.submit(function, item))
-            if len(pending) > threads:
+            if len(pending) >= threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

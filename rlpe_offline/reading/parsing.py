@@ -54,7 +54,7 @@ class Parser:
             tally.update(empty_rewards=audit.empty_rewards, rewards=rows.height - audit.empty_rewards)
         if "path" in rows.columns or "wide:0" in rows.columns:
             folded_rows, rows = rows.height, unfolded(rows, self.path_sep)
-            tally["read"] += rows.height - folded_rows
+            tally.update(read=rows.height - folded_rows, unfolded=folded_rows)
         if self.numeric_parts:
             audit = _Audit(self, rows)
             rows, more = audit.settled(rows.with_columns(map(audit.number, self.numeric_parts)))
@@ -109,8 +109,9 @@ class _Audit:
         return values.alias(column)
 
     def reward(self, column: str) -> pl.Series:
-        values = self.number(column)
-        if values.has_nulls() or not values.dot(values) < LARGEST_REWARD**2:  # type: ignore[operator]
+        values = self.number(column).rechunk()
+        amounts = values.to_numpy()  # an empty cell is NaN here, which fails both tests
+        if not -LARGEST_REWARD <= amounts.min(initial=0) <= amounts.max(initial=0) <= LARGEST_REWARD:
             values = values.fill_nan(None)
             self.reject(column, values.abs() > LARGEST_REWARD, "is infinite, or beyond 1e100")
             self.empty_rewards = cells.is_missing(self.rows[column]).sum()  # type: ignore[assignment]
@@ -183,7 +184,9 @@ def _reader(column: str) -> Callable[[_Audit, str], pl.Series] | None:
 
 
 def _tidy_ids(ids: pl.Series) -> pl.Series:
-    ids = pl.select(trimmed(pl.lit(ids))).to_series()
+    lengths = ids.str.len_bytes()
+    if (lengths == 0).any() or (ids.str.strip_chars().str.len_bytes() != lengths).any():
+        ids = pl.select(trimmed(pl.lit(ids))).to_series()
     return ids.str.replace(r"^(-?\d+)\.0$", "${1}") if ids.str.ends_with(".0").any() else ids
 
 

@@ -16,7 +16,8 @@ from rlpe_offline.reading.selecting import Selection, blame, key_columns, select
 from rlpe_offline.reading.tables import POLARS_FAILURES, Table
 
 SAMPLE_ROWS = 10_000
-BATCH_CELLS = 6_000_000
+BATCH_CELLS = 8_000_000
+_CHUNKS_A_BATCH = 4
 _NUMERIC_ROLES = ("reward", "weight", "survey_weight", "propensity", "order:0")
 
 
@@ -43,15 +44,20 @@ class Rows:
 
     @property
     def batch_rows(self) -> int:
-        cells = min(BATCH_CELLS, self.options.resources.memory // 300)
-        return max(1, cells // (60 if "path" in self.columns else max(6, len(self.columns))))
+        cells = min(BATCH_CELLS, self.options.resources.memory // 250)
+        return max(1, cells // (80 if "path" in self.columns else max(8, len(self.columns))))
+
+    @property
+    def chunk_rows(self) -> int:
+        """Rows are read and parsed in smaller portions than they are counted in, since several wait at once."""
+        return max(1, self.batch_rows // _CHUNKS_A_BATCH)
 
     def raw_batches(self) -> Iterator[pl.DataFrame]:
         if self.is_small:
-            yield from self.sample.iter_slices(self.batch_rows)
+            yield from self.sample.iter_slices(self.chunk_rows)
             return
         for selection in self.selections:
-            yield from batches_of(selection, self.batch_rows)
+            yield from batches_of(selection, self.chunk_rows)
 
 
 def batches_of(selection: Selection, size: int) -> Iterator[pl.DataFrame]:

@@ -100,7 +100,7 @@ def _parsed(text: pl.Expr, pattern: str, unit: Literal["us", "ns"] = "us") -> pl
 
 def _pattern_for(cell: str, order: str | None) -> str | None:
     def first_fit(patterns: list[str]) -> str | None:
-        times = pl.select(**{pattern: _parsed(pl.lit(cell), pattern) for pattern in patterns})
+        times = pl.select(_parsed(pl.lit(cell), pattern).alias(pattern) for pattern in patterns)
         return next((pattern for pattern in patterns if times[pattern].item() is not None), None)
 
     dates = _YEAR_FIRST if cell[:4].isdigit() else [*_YEAR_LAST.get(order or "", []), *_NEVER_IN_DOUBT]

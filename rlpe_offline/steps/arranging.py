@@ -8,7 +8,7 @@ import polars as pl
 from rlpe_offline.reading.layouts import FIRST
 from rlpe_offline.reading.selecting import SOURCE
 from rlpe_offline.steps.account import Account
-from rlpe_offline.steps.codes import Mask, changes, encode, stable_order
+from rlpe_offline.steps.codes import Codes, Mask, changes, encode, stable_argsort, stable_order
 from rlpe_offline.steps.rules import Rules
 
 
@@ -23,7 +23,8 @@ def begins(rows: pl.DataFrame, ids: list[str]) -> Mask:
     """True where the id differs from the row before."""
     first = np.zeros(rows.height, bool)
     for column in ids:
-        first[1:] |= rows[column][1:].ne_missing(rows[column][:-1]).to_numpy()
+        values = rows[column].rechunk()
+        first[1:] |= values[1:].ne_missing(values[:-1]).to_numpy()
     first[:1] = True
     return first
 
@@ -66,14 +67,16 @@ def _by_episode(
 ) -> tuple[pl.DataFrame, Mask, pl.DataFrame]:
     if not mixed:
         first = begins(rows, columns)
-        ids = rows.select(columns)[np.flatnonzero(first)]
+        ids = rows.select(columns).filter(pl.Series(first))
         if are_distinct(ids):
             return rows, first, ids
     rows = rows.rechunk()
     codes, labels = encode(rows.select(columns))
-    order, ordered = stable_order(codes, labels.height)
+    last_row = np.empty(labels.height, np.int32)  # unlike a code, it is the same in every run
+    last_row[codes] = np.arange(rows.height, dtype=np.int32)
+    order, ordered = stable_order(last_row.take(codes), rows.height)
     first = changes(ordered)
-    return rows[order], first, labels[ordered[first]]
+    return rows[order], first, labels[codes[ordered[first]]]
 
 
 def _by_order(rows: pl.DataFrame, orders: list[str], first: Mask) -> tuple[pl.DataFrame, Mask]:
@@ -82,8 +85,10 @@ def _by_order(rows: pl.DataFrame, orders: list[str], first: Mask) -> tuple[pl.Da
         rows = rows.with_columns(neighbour.fill_null(0))
     back, tied = compare_order(rows, orders, first)
     if back.any():
-        keys = rows.select(pl.Series("episode", np.cumsum(first, dtype=np.int32)), *orders)
-        rows = rows.rechunk()[keys.select(pl.arg_sort_by(keys.columns, maintain_order=True)).to_series()]
+        order: Codes = np.arange(rows.height)
+        for values in [*(rows[column].to_numpy() for column in reversed(orders)), np.cumsum(first)]:
+            order = order.take(stable_argsort(values.take(order)))
+        rows = rows.rechunk()[order]
         _, tied = compare_order(rows, orders, first)
     return rows, tied
 

@@ -21,25 +21,36 @@ def encode(parts: pl.DataFrame) -> tuple[Codes, pl.DataFrame]:
     encoded = map(_encode_column, parts.iter_columns())
     key, size = packed((codes, len(labels)) for codes, labels in encoded)
     codes, examples = densified(key, size)
-    return codes, parts[examples]
+    return codes, as_text(parts[examples])
 
 
 def _encode_column(column: pl.Series) -> tuple[Codes, pl.Series]:
-    bounds: Any = (column.min(), column.max()) if column.dtype.is_integer() else (None, None)
-    low, high = bounds
     if column.dtype == pl.String:
-        categories = pl.Categories.random()  # our own, because the default ones are shared by the process
-        coded = column.cast(pl.Categorical(categories))
-        codes, labels = coded.to_physical(), categories.to_series()
-    elif low is not None and high - low < len(column) and abs(low) < 2**62:
-        codes = column.cast(pl.Int64) - low if low else column
-        labels = pl.Series(np.arange(low, high + 1)).cast(column.dtype)
+        column = categorical(column, pl.Categories.random())  # the default ones are shared by the process
+    values: Any = column.to_physical()
+    low, high = (values.min(), values.max()) if values.dtype.is_integer() else (None, None)
+    if low is not None and high - low < 2 * len(column) and abs(low) < 2**62:
+        codes = values.cast(pl.Int64) - low if low else values
+        labels = pl.Series(np.arange(low, high + 1)).cast(values.dtype)
     else:
-        labels = column.drop_nulls().unique().sort()
-        codes = column.replace_strict(labels, pl.int_range(len(labels), eager=True), return_dtype=pl.Int64)
+        labels = values.drop_nulls().unique().sort()
+        codes = values.replace_strict(labels, pl.int_range(len(labels), eager=True), return_dtype=pl.Int64)
+    if isinstance(column.dtype, pl.Categorical):
+        labels = labels.cat.to(column.dtype).cast(pl.String)
+    else:
+        labels = labels.cast(column.dtype)
     if codes.has_nulls():
         codes, labels = codes.cast(pl.Int64).fill_null(len(labels)), labels.extend_constant(None, 1)
-    return codes.cast(pl.Int32).to_numpy(), labels.alias(column.name)
+    return codes.cast(pl.Int32, wrap_numerical=True).to_numpy(), labels.alias(column.name)
+
+
+def categorical(text: pl.Series, categories: pl.Categories) -> pl.Series:
+    return text.cast(pl.Categorical(categories))
+
+
+def as_text(frame: pl.DataFrame) -> pl.DataFrame:
+    coded = {name: pl.String for name, dtype in frame.schema.items() if isinstance(dtype, pl.Categorical)}
+    return frame.cast(coded) if coded else frame  # type: ignore[arg-type]
 
 
 def packed(columns: Iterable[tuple[Codes, int]]) -> tuple[Codes, int]:
@@ -69,6 +80,12 @@ def stable_order(key: Codes, size: int) -> tuple[Codes, Codes]:
     order = both & (2**bits - 1)
     both >>= bits
     return order, both
+
+
+def stable_argsort(values: NDArray[Any]) -> Codes:
+    if values.dtype.kind == "i" and (span := int(values.max()) - int(values.min())) < 2**62:
+        return stable_order(values.astype(np.int64) - values.min(), span + 1)[0]
+    return np.argsort(values, kind="stable")
 
 
 def changes(values: NDArray[Any]) -> Mask:

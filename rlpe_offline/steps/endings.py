@@ -71,15 +71,16 @@ def _last_rows(
             f"{rules.place(walk.rows, int(lasts[longest]))}: It has {lengths[longest]:,} rows, so "
             f"--step-limit {endings.step_limit} cannot be the limit."
         )
-    _note_endings(account, lengths, unsettled & (ends != GOES_ON), reached)
+    times = walk.rows["weight"].to_numpy()[lasts - lengths + 1] if "weight" in walk.rows.columns else None
+    _note_endings(account, lengths, unsettled & (ends != GOES_ON), reached, times)
     return ends, still_open
 
 
-def _note_endings(account: Account, lengths: Codes, ended: Mask, reached: Mask) -> None:
+def _note_endings(account: Account, lengths: Codes, ended: Mask, reached: Mask, times: Codes | None) -> None:
     distinct, counts = np.unique(lengths[ended], return_counts=True)
     account.lengths.update(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
-    at_terminal, otherwise = int(np.count_nonzero(reached)), int(np.count_nonzero(ended))
-    account.tally.update(at_terminal=at_terminal, ended=otherwise, cut=len(lengths) - at_terminal - otherwise)
+    for name, which in {"at_terminal": reached, "ended": ended, "cut": ~reached & ~ended}.items():
+        account.tally[name] += int(np.count_nonzero(which) if times is None else times[which].sum())
 
 
 def _unsettled(place: str) -> str:

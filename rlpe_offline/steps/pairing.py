@@ -85,7 +85,7 @@ def _weights(walk: Walk) -> Arrays:
 
 def _account_for_rows(walk: Walk, open_rows: Codes, weights: Arrays, account: Account) -> Mask:
     """Which rows give a step. Each other row is counted under its cause."""
-    is_step = walk.state != NONE
+    is_step: Mask = walk.state != NONE
     skipped, labelled = int(np.count_nonzero(walk.flag(BAD))), int(np.count_nonzero(is_step))
     is_step[open_rows] = False
     for weight in weights.values():

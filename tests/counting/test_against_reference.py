@@ -16,7 +16,7 @@ from rlpe_offline.reading import rows
 @pytest.fixture
 def tiny_batches(monkeypatch):
     monkeypatch.setattr(rows, "SAMPLE_ROWS", 5)
-    monkeypatch.setattr(rows, "BATCH_CELLS", 130)
+    monkeypatch.setattr(rows, "BATCH_CELLS", 200)
 
 
 def check(log, episodes, options, **reading):
