@@ -112,14 +112,15 @@ def table(columns: Mapping[str, Values | Parts]) -> pl.DataFrame:
 
 def stacked(name: str, pieces: Sequence[Parts]) -> dict[str, Values]:
     """The same parts of many episodes or batches, end to end."""
-    if len({tuple((key, part.shape[1:]) for key, part in piece.items()) for piece in pieces}) > 1:
+    forms = {tuple((k, v.shape[1:], v.dtype.kind in "biuf") for k, v in piece.items()) for piece in pieces}
+    if len(forms) > 1:
         raise changes_shape(name)
     return {key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}
 
 
 def changes_shape(name: str) -> DataError:
     return DataError(
-        f"The {name} changes its shape within the log. Keep each environment in a log of its own."
+        f"The {name} changes its shape or type within the log. Keep each environment in its own log."
     )
 
 

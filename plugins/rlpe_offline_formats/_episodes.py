@@ -21,7 +21,7 @@ class Episode:
     first_step: int = 0
     whole: bool = True
     """False for a piece of an episode that may go on elsewhere."""
-    propensities: Values | None = None
+    log_propensities: Values | None = None
 
 
 def episode_tables(episodes: Iterable[Episode], *, final_observation: bool) -> Iterator[pl.DataFrame]:
@@ -65,9 +65,9 @@ def _steps(episodes: Sequence[Episode], final_observation: bool) -> pl.DataFrame
         "action": stacked("action", [episode.actions for episode in episodes]),
         "reward": stacked("reward", [{"": episode.rewards} for episode in episodes]),
     }
-    propensities = [episode.propensities for episode in episodes if episode.propensities is not None]
-    if len(propensities) == len(episodes) and sum(map(len, propensities)) == len(rows):
-        columns["propensity"] = np.concatenate(propensities)
+    logs = [episode.log_propensities for episode in episodes if episode.log_propensities is not None]
+    if len(logs) == len(episodes) and sum(map(len, logs)) == len(rows):
+        columns["log_propensity"] = stacked("propensity", [{"": values} for values in logs])
     if final_observation:
         for name, at in ("state", rows + number), ("next_state", rows + number + 1):
             columns[name] = {key: part.take(at, axis=0) for key, part in observations.items()}

@@ -94,11 +94,12 @@ def d4rl_tables(
     """By D4RL's convention, under which a time limit may leave no mark at all."""
     count, limit = step_count("terminals", terminals), parse_limit(step_limit)
     ended = flagged_rows("terminals", terminals, count)
-    ends = Boundaries.at(
-        count, ended, ended if timeouts is None else flagged_rows("timeouts", timeouts, count)
-    )
-    if limit:
-        ends = (ends.split(limit) if timeouts is None else ends).limited(limit, "terminals")
+    cut = ended[:0] if timeouts is None else flagged_rows("timeouts", timeouts, count)
+    ends = Boundaries.at(count, ended, cut)
+    if limit and timeouts is None:
+        ends = ends.split(limit)
+    if limit or not len(cut):
+        ends = ends.limited(limit, "terminals")
     if timeouts is not None or limit is not None:
         return flat_tables(arrays, count, ends)
     if "next_state" not in arrays:
@@ -107,5 +108,4 @@ def d4rl_tables(
             f"episode to the start of the next. {ASK_FOR_LIMIT.format('N')}"
         )
     # Each row is a true step, but only their chaining can show where the episodes start.
-    tables = flat_tables(arrays, count, ends.limited(None, "terminals"))
-    return (steps.drop("episode", "step") for steps in tables)
+    return (steps.drop("episode", "step") for steps in flat_tables(arrays, count, ends))

@@ -34,10 +34,18 @@ def is_under(leaf: str, paths: Sequence[str]) -> bool:
 
 
 @dataclass(frozen=True)
+class _Space:
+    shape: list[int]
+    is_image: bool
+    ranges: list[range]
+    """The values of each of its numbers, if it is discrete."""
+
+
+@dataclass(frozen=True)
 class Declaration:
     storage: str = "hdf5"
     episodes: int = 0
-    spaces: dict[str, dict[str, Any]] = field(default_factory=dict)
+    spaces: dict[str, _Space] = field(default_factory=dict)
     """The observation space's leaves, by path."""
 
     @classmethod
@@ -52,43 +60,43 @@ class Declaration:
             space = json.loads(metadata.get("observation_space") or "{}")
             storage, episodes = metadata.get("data_format", "hdf5"), int(metadata["total_episodes"])
             return cls(storage, episodes, dict(_leaves(space, "observations")))
-        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
             raise DataError(f"Its metadata.json is damaged ({error}). Get a fresh copy.") from None
 
     def refuse_images(self, paths: Sequence[str]) -> None:
         """Minari saves images as JPEG, and a small one could pass for a vector of bytes."""
         for leaf, space in self.spaces.items():
-            shape = space.get("shape", [])
-            is_image = space.get("dtype") == "uint8" and len(shape) > 1 and min(shape[:2]) >= 32
-            if is_under(leaf, paths) and (is_image or prod(shape) > MAX_WIDTH):
-                raise too_wide(leaf, shape, OTHER_STATE)
+            if is_under(leaf, paths) and (space.is_image or prod(space.shape) > MAX_WIDTH):
+                raise too_wide(leaf, space.shape, OTHER_STATE)
 
     def states(self, paths: Sequence[str]) -> list[int] | list[str] | None:
         """Every label of a small, discrete space."""
         chosen = {leaf: space for leaf, space in self.spaces.items() if is_under(leaf, paths)}
         if not all(any(is_under(leaf, [path]) for leaf in chosen) for path in paths):
             return None
-        each = [_ranges(space) for space in named_parts(chosen, paths).values()]
+        each = [space.ranges for space in named_parts(chosen, paths).values()]
         ranges = [values for part in each for values in part]
-        if not all(each) or not 0 < prod(values.stop - values.start for values in ranges) <= MAX_STATES:
+        if not all(each) or not 0 < prod(map(len, ranges)) <= MAX_STATES:
             return None
         return list(ranges[0]) if len(ranges) == 1 else ["|".join(map(str, row)) for row in product(*ranges)]
 
 
-def _leaves(space: dict[str, Any], path: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def _leaves(space: dict[str, Any], path: str) -> Iterator[tuple[str, _Space]]:
     if path.count("/") > MAX_DEPTH:
         raise ValueError(f"its spaces nest over {MAX_DEPTH} deep")
     inner = space.get("subspaces")
     if inner is None:
-        yield path, space
+        shape = [int(size) for size in space.get("shape", [])]
+        is_image = space.get("dtype") == "uint8" and len(shape) > 1 and min(shape[:2]) >= 32
+        yield path, _Space(shape, is_image, _ranges(space))
         return
     for key, subspace in inner.items() if isinstance(inner, dict) else enumerate(inner):
         yield from _leaves(subspace, f"{path}/{key}")
 
 
 def _ranges(space: dict[str, Any]) -> list[range]:
-    """The values of each of a space's numbers, or nothing if it is not discrete."""
     if space.get("type") not in ("Discrete", "MultiDiscrete"):
         return []
-    sizes, starts = np.broadcast_arrays(space.get("nvec", space.get("n", 0)), space.get("start", 0))
-    return [range(int(start), int(start + size)) for start, size in zip(starts.flat, sizes.flat, strict=True)]
+    sizes = np.array(space.get("nvec", space.get("n", 0)), np.int64).ravel()
+    starts = np.broadcast_to(np.array(space.get("start", 0), np.int64).ravel(), sizes.shape)
+    return [range(start, start + size) for start, size in zip(starts.tolist(), sizes.tolist(), strict=True)]

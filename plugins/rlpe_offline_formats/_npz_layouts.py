@@ -94,12 +94,15 @@ def _buffer_tables(
     if is_full and pos is not None:
         # Without next observations, row `pos` has been overwritten by the newest row's next one.
         rows = np.roll(rows, -pos)["next_state" not in roles :]
+    count = envs * len(rows)
+    if not count:
+        raise DataError("Its buffer is empty. Save it once it holds steps.")
     named = {
-        name: members[name].read().swapaxes(0, 1).take(rows, axis=1).reshape(-1, *array.shape[2:])
+        name: members[name].read().swapaxes(0, 1).take(rows, axis=1).reshape(count, *array.shape[2:])
         for name, array in arrays.named.items()
         if array.shape[1:2] == (envs,)
     }
-    steps = StepArrays(named, roles, envs * len(rows))
+    steps = StepArrays(named, roles, count)
     cut, firsts = steps.flagged("truncated"), np.arange(envs) * len(rows)
     ended = steps.flagged("terminated") if "terminated" in roles else np.setdiff1d(steps.flagged("done"), cut)
     ends = Boundaries.at(steps.count, ended, np.append(cut, firsts + len(rows) - 1))

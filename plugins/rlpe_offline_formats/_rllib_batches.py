@@ -15,6 +15,7 @@ from rlpe_offline_formats._packed import Unpacker
 from rlpe_offline_formats._rllib_columns import FLAGS, NAMES, parts_of
 
 MAX_LINE_BYTES = 256 << 20
+_ONE_NUMBER = ("t", "agent_index", "action_prob", "action_logp")
 _TIME_LIMIT = "TimeLimit.truncated"  # how Gym marked a cut, in `infos`
 
 _Columns = TypedDict("_Columns", dict.fromkeys(NAMES, Any), total=False)  # type: ignore[misc]
@@ -88,6 +89,8 @@ def _columns(batch: Mapping[str, Any], unpacker: Unpacker, line: int, multi_agen
     for name, parts in columns.items():
         for part in parts.values():
             check_rows(name, part.shape, count)
+            if name in _ONE_NUMBER and (part.ndim > 1 or part.dtype.kind not in "iuf" or set(parts) != {""}):
+                raise DataError(f"{name} must hold one number a step. Record it again.")
             if name in FLAGS:
                 columns[name] = {"": flags(name, part)}
     if multi_agent:

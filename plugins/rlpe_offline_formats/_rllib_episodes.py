@@ -54,11 +54,7 @@ def episode_of(item: bytes) -> Episode | None:
             whole=state.is_truncated,
         )
         logp = state.extra_model_outputs and state.extra_model_outputs.action_logp
-        return (
-            replace(episode, propensities=np.exp(_read("action_logp", logp)[""], dtype="f8"))
-            if logp
-            else episode
-        )
+        return replace(episode, log_propensities=_read("action_logp", logp)[""]) if logp else episode
     except (msgspec.DecodeError, ValueError, TypeError, LookupError, RecursionError) as error:
         raise DataError(f"An item is no RLlib episode ({str(error)[:200]}). Get a fresh copy.") from None
 

@@ -26,9 +26,9 @@ def parquet_steps(files: list[Path], scratch: Path, limit: int | None, policy: s
     if "item" in names:
         items = (item for part in _parts(rows, _EPISODES_AT_ONCE) for item in part["item"])
         steps = spooled(episode_tables(filter(None, map(episode_of, items)), final_observation=True), scratch)
-        steps = steps.with_columns(__start__=pl.col("step") == 0)
-        if "propensity" not in steps.collect_schema():
-            steps = steps.with_columns(propensity=pl.lit(None, pl.Float64))
+        logs = pl.col("log_propensity") if "log_propensity" in steps.collect_schema() else pl.lit(None)
+        steps = steps.with_columns(__start__=pl.col("step") == 0, propensity=logs.cast(pl.Float64).exp())
+        steps = steps.drop("log_propensity", strict=False)
         return cut_at_limit(steps, limit, "is_terminated") if limit else steps
     if "type" in names:
         batches = (batch for part in _parts(rows, _EPISODES_AT_ONCE) for batch in part.iter_rows(named=True))

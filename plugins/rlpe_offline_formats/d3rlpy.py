@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from rlpe_offline import DataError
 from rlpe_offline_formats._arrays import Parts, flags
 from rlpe_offline_formats._episodes import Episode, episode_tables
 from rlpe_offline_formats._flat import Boundaries, flagged_rows, flat_tables, step_count
@@ -63,7 +64,10 @@ def scan(source: str, *, scratch: Path, step_limit: object = None) -> pl.LazyFra
 
 
 def _episodes(file: "Group") -> Iterator[Episode]:
-    for i in range(int(file.array("num_episodes").read().item())):
+    episodes = file.array("num_episodes").read()
+    if episodes.shape or episodes.dtype.kind not in "iu":
+        raise DataError("num_episodes is not one whole number. Dump the dataset again.")
+    for i in range(int(episodes)):
         yield Episode(
             label=i,
             observations=_parts(file, f"observations_{i}"),

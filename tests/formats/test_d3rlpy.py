@@ -57,6 +57,7 @@ def test_tuple_observations_become_parts(tmp_path):
     ("change", "message"),
     [
         ({"num_episodes": 10**15}, "has no 'observations_3'"),
+        ({"num_episodes": np.nan}, "not one whole number"),
         ({"num_episodes": 0}, "no steps"),
         ({"observations_1": np.zeros((len(EPISODES[1]), 2))}, "changes its shape"),
         ({"observations_1": np.zeros((len(EPISODES[1]), 1, 84, 84), "u1")}, "1 × 84 × 84 numbers"),

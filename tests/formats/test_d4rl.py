@@ -70,8 +70,9 @@ def test_with_next_observations_but_no_timeouts_no_episodes_are_made_up(tmp_path
     assert steps["next_state"].to_list() == ARRAYS["next_observations"].tolist()
 
 
-def test_terminals_that_pile_up_at_one_length_are_questioned(tmp_path):
-    merged = without(ARRAYS, "timeouts") | {"terminals": ARRAYS["terminals"] | ARRAYS["timeouts"]}
+@pytest.mark.parametrize("unused", [{}, {"timeouts": np.zeros_like(ARRAYS["timeouts"])}])
+def test_terminals_that_pile_up_at_one_length_are_questioned(tmp_path, unused):
+    merged = without(ARRAYS, "timeouts") | unused | {"terminals": ARRAYS["terminals"] | ARRAYS["timeouts"]}
     path = write_hdf5(tmp_path / "a.h5", merged)
     with pytest.raises(DataError, match=f"--step-limit {LIMIT}"):
         read(d4rl, path)

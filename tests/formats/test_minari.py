@@ -179,7 +179,15 @@ def test_a_group_that_contains_itself_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "space", ["[" * 100_000, "3", '{"subspaces": 3}', '{"subspaces": [' * 40 + "]}" * 40]
+    "space",
+    [
+        "[" * 100_000,
+        "3",
+        '{"subspaces": 3}',
+        '{"shape": [null]}',
+        '{"type": "Discrete", "n": "x"}',
+        '{"subspaces": [' * 40 + "]}" * 40,
+    ],
 )
 def test_a_damaged_declaration_is_named(tmp_path, space):
     folder = write_minari(tmp_path / "d", walks(1))

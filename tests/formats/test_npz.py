@@ -182,6 +182,7 @@ def test_images_can_be_skipped(tmp_path):
         ({"obs": np.array([{"x": 1}]), "reward": [1]}, "obs is a pickle"),
         ({"obs": [1, 2, 3], "reward": [1, 2]}, "obs has 3 rows where 2"),
         ({"obs": [1j], "reward": [1]}, "not numbers or text"),
+        ({"obs": np.ones((1, 2, 0)), "reward": [[1, 2]], "done": [[0, 1]], "pos": 1}, "not numbers or text"),
         ({"seed": 1}, "no steps"),
         ({"obs": [1, 2], "reward": [1, 2], "pos": 7}, "pos is 7"),
     ],

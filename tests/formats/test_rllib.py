@@ -138,6 +138,8 @@ def test_a_bad_line_is_a_fault_with_its_number(tmp_path, line, cause):
         ({"obs": [[1, 2]] * 25}, "changes its shape"),
         ({"obs": packed(np.zeros((25, 84, 84), "u1"))}, "84 × 84 numbers"),
         ({"obs": packed(np.zeros((25, 3)))[:-24]}, "cut or damaged"),
+        ({"rewards": ["x"] * 25}, "changes its shape or type"),
+        ({"t": ["x"] * 25}, "t must hold one number"),
         ({"obs": "é"}, "cut or damaged"),
         ({"terminateds": [0.5] * 25}, "only 0 and 1"),
     ],
