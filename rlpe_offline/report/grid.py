@@ -1,0 +1,131 @@
+"""Lays states out as rows and columns, if their labels say how."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from rlpe_offline.model.logged import Codes, Floats, totals
+from rlpe_offline.report import words
+
+if TYPE_CHECKING:
+    from rlpe_offline.model import Result
+
+# As (down, across), in the order of the columns of `headings`.
+DIRECTIONS = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])
+_WORDS = ("up north u n ↑", "right east r e →", "down south d s ↓", "left west l w ←")
+_DIRECTION_OF = {word: direction for direction, names in enumerate(_WORDS) for word in names.split()}
+_CELLS = (r"^([A-Z])(\d{1,3})$", r"^([a-z])(\d{1,3})$", r"^[(\[]?(-?\d+)\s*[,|]\s*(-?\d+)[)\]]?$")
+
+
+@dataclass(frozen=True)
+class Side:
+    title: str
+    names: pl.Series  # of the rows or columns, in order
+    place: Codes  # of each state
+    is_ordered: bool
+
+    def flipped(self) -> Side:
+        return replace(self, names=self.names.reverse(), place=len(self.names) - 1 - self.place)
+
+
+@dataclass(frozen=True)
+class Grid:
+    down: Side
+    across: Side
+    headings: Floats | None = None  # for each state, the policy's chance of each direction
+
+
+def find_grid(result: Result, columns: int | None = None) -> Grid | None:
+    """With `columns`, the labels are whole numbers that count the cells row by row."""
+    parts = _parts(result, columns)
+    if not parts:
+        return None
+    edges = result.summary.get("edges", {})
+    down, across = (_side(part, edges.get(part.name)) for part in parts)
+    if down.title.lower() in ("x", "col", "column") or across.title.lower() in ("y", "row"):
+        down, across = across, down
+    grid = Grid(down.flipped() if down.title.lower() == "y" or down.title in edges else down, across)
+    return _with_headings(grid, result)
+
+
+def _parts(result: Result, columns: int | None) -> list[pl.Series]:
+    counts = result.model.counts
+    labels = counts.states["state"].cast(pl.String).alias("")
+    if columns:
+        numbers = labels.cast(pl.Int64, strict=False)
+        one_each = numbers.drop_nulls().n_unique() == len(labels)
+        return [numbers // columns, numbers % columns] if one_each else []
+    if counts.parts:
+        return [counts.states[name] for name in counts.parts] if len(counts.parts) == 2 else []
+    for pattern in _CELLS:
+        if labels.head(100).str.contains(pattern).all() and labels.str.contains(pattern).all():
+            parts = [labels.str.extract(pattern, group) for group in (1, 2)]
+            sizes = [part.n_unique() for part in parts]
+            distinct = pl.DataFrame({"down": parts[0], "across": parts[1]}).n_unique() == len(labels)
+            # Names such as Q1, Q2 and S7 fill too little of a grid to be one.
+            return parts if distinct and min(sizes) > 1 and 2 * len(labels) > sizes[0] * sizes[1] else []
+    return []
+
+
+def _side(part: pl.Series, edges: list[float] | None) -> Side:
+    levels = part.unique().sort(nulls_last=True)
+    numbers = levels.cast(pl.String).cast(pl.Float64, strict=False)
+    is_numeric = numbers.null_count() == levels.null_count()
+    levels = levels.gather(numbers.arg_sort(nulls_last=True)) if is_numeric else levels
+    place = part.to_frame("level").join(
+        levels.to_frame("level").with_row_index(), on="level", nulls_equal=True, maintain_order="left"
+    )
+    names = levels
+    if edges:
+        cuts = [words.number(edge) for edge in edges]
+        spans = [f"< {cuts[0]}", *map("{} to {}".format, cuts, cuts[1:]), f"≥ {cuts[-1]}"]
+        names = pl.Series(spans).gather(levels.cast(pl.Int64))
+    is_ordered = (is_numeric or part.dtype.is_temporal()) and not levels.has_nulls()
+    return Side(part.name, names, place["index"].to_numpy().astype(np.intp), is_ordered)
+
+
+def _with_headings(grid: Grid, result: Result) -> Grid:
+    """Turned and mirrored so that 'up' in the log is up on the page."""
+    logged, policy = result.estimate.logged, result.estimate.policy
+    direction = _directions(logged.counts.actions)[logged.pair_action]
+    if 2 * logged.pair_mass[direction >= 0].sum() <= logged.pair_mass[direction < 0].sum():
+        return grid
+    steps = logged.steps.filter(pl.col("next_state").is_not_null())
+    way = _directions(logged.counts.actions)[steps["action"].to_numpy()]
+    intended = DIRECTIONS[way] * (steps["mass"].to_numpy() * (way >= 0))[:, None]
+    source, target = steps["state"].to_numpy(), steps["next_state"].to_numpy()
+
+    def agreement(sides: tuple[Side, ...]) -> float:
+        moved = np.column_stack([np.sign(side.place[target] - side.place[source]) for side in sides])
+        return float((moved * intended).sum())
+
+    ways = [(side, side.flipped()) for side in (grid.down, grid.across)]
+    down, across = max([*product(*ways), *product(*reversed(ways))], key=agreement)
+    if len(steps) and agreement((down, across)) <= 0:  # letters such as N and S, that are no directions
+        return grid
+    chances = [logged.by_state(policy.chance * (direction == way)) for way in range(4)]
+    headings = np.column_stack(chances) + _unlogged_headings(result)
+    return Grid(down, across, headings[:-1])
+
+
+def _directions(actions: pl.Series) -> Codes:
+    text = actions.cast(pl.String).str.to_lowercase()
+    return text.replace_strict(_DIRECTION_OF, default=-1, return_dtype=pl.Int64).fill_null(-1).to_numpy()
+
+
+def _unlogged_headings(result: Result) -> Floats:
+    """Where the policy heads with actions that the log lacks."""
+    logged, policy = result.estimate.logged, result.estimate.policy
+    absent = result.coverage.filter(status="unseen") if policy.missing.any() else None
+    if absent is None:
+        return np.zeros((logged.size, 4))
+    codes = logged.counts.states.select("state").with_row_index("code")
+    absent = absent.join(codes, on="state")
+    direction, chance = _directions(absent["action"]), absent["probability"].to_numpy()
+    state = absent["code"].to_numpy().astype(np.intp)
+    return np.column_stack([totals(state, chance * (direction == way), logged.size) for way in range(4)])

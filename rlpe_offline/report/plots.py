@@ -1,0 +1,87 @@
+"""The report's charts, for a notebook or a file: `result.plot.values().save("values.png")`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import altair as alt
+
+from rlpe_offline.errors import DataError, UsageError
+from rlpe_offline.report.charts import checks, comparison, coverage, graph, values
+from rlpe_offline.report.charts.map import map_chart
+from rlpe_offline.report.graph.dot import as_dot
+from rlpe_offline.report.graph.flow import main_flow
+from rlpe_offline.report.grid import find_grid
+
+if TYPE_CHECKING:
+    from rlpe_offline.analysis.records import Check, Comparison
+    from rlpe_offline.model import Result
+
+_MOST_ROWS, _MOST_BOXES = 1000, 60
+
+
+@dataclass(frozen=True)
+class Plots:
+    """Each chart is Altair's, and saves as PNG or SVG. `top` is how many states or rows it shows."""
+
+    result: Result
+
+    def values(self, top: int = 24) -> alt.LayerChart:
+        """The most visited states' values, with their intervals and n."""
+        return values.values_chart(self.result, _within(top, _MOST_ROWS))
+
+    def map(self, columns: int | None = None) -> alt.LayerChart:
+        """Values on a grid. States that are numbered row by row need the number of `columns`."""
+        grid = find_grid(self.result, None if columns is None else _within(columns, 10**6, "columns"))
+        if grid is None:
+            raise DataError(
+                "A map needs states with two parts, or cells named like A1 or (0, 1). "
+                "If they are whole numbers that count cells row by row, pass columns=."
+            )
+        return map_chart(self.result, grid)
+
+    def graph(self, top: int | None = None) -> alt.LayerChart:
+        """The main states and the moves between them."""
+        return graph.graph_chart(self.result, None if top is None else _within(top, _MOST_BOXES))
+
+    def dot(self, top: int | None = None) -> str:
+        """The same graph in Graphviz's language."""
+        return as_dot(main_flow(self.result, None if top is None else _within(top, _MOST_ROWS)))
+
+    def coverage(self, top: int = 20) -> alt.LayerChart:
+        """The steps logged for the most visited states, by action."""
+        return coverage.coverage_chart(self.result, _within(top, _MOST_ROWS))
+
+    @staticmethod
+    def monte_carlo(check: Check, top: int = 12) -> alt.LayerChart:
+        """The model's values beside the logged returns. `check` comes from `rlpe.check`."""
+        _need_rows(check, "monte_carlo")
+        return checks.monte_carlo_chart(check, _within(top, _MOST_ROWS))
+
+    @staticmethod
+    def learning_curve(check: Check) -> alt.LayerChart:
+        """The start value on growing parts of the log."""
+        _need_rows(check, "learning_curve")
+        return checks.learning_chart(check)
+
+    @staticmethod
+    def comparison(compared: Comparison) -> alt.LayerChart:
+        """Each side's start value. `compared` comes from `rlpe.compare`."""
+        return comparison.sides_chart(compared)
+
+    @staticmethod
+    def differences(compared: Comparison, top: int = 15) -> alt.LayerChart:
+        """The differences between the sides' start values, with their intervals."""
+        return comparison.differences_chart(compared, _within(top, _MOST_ROWS))
+
+
+def _within(number: int, most: int, name: str = "top") -> int:
+    if not (hasattr(number, "__index__") and 1 <= number <= most):
+        raise UsageError(f"`{name}` takes a whole number from 1 to {most:,}, not {number!r}.")
+    return int(number)
+
+
+def _need_rows(check: Check, table: str) -> None:
+    if check.tables[table].is_empty():
+        raise DataError(f"This log gives no {table} to draw. The check's `findings` say why.")

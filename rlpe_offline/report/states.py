@@ -1,0 +1,45 @@
+"""Picks the rows of the values table that a chart or a page has room for."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from rlpe_offline.model.logged import Codes
+
+if TYPE_CHECKING:
+    from rlpe_offline.model import Result
+
+
+def plain_values(result: Result) -> pl.DataFrame:
+    """The values with each state's `code`, and without the state's parts, which may have any name."""
+    columns = ("state", "value", "low", "high", "n", "status", "exposure", "visits")
+    return result.values.select(columns).with_row_index("code")
+
+
+def busiest(values: pl.DataFrame, top: int) -> pl.DataFrame:
+    """The most visited of some plain values, in that order."""
+    order = ["visits", "n", "code"]
+    return values.top_k(top, by=order, reverse=[False, False, True]).sort(
+        order, descending=[True, True, False]
+    )
+
+
+def busiest_with(chosen: pl.DataFrame, values: pl.DataFrame, top: int) -> pl.DataFrame:
+    """The chosen rows, filled up to `top` with the most visited of the others."""
+    others = busiest(values, top).join(chosen, on="code", how="anti", maintain_order="left")
+    return busiest(pl.concat([chosen, others]).head(top), top)
+
+
+def with_prizes(result: Result, codes: Codes) -> pl.DataFrame:
+    """Plain values with `prize`: for a terminal state, the reward for entering it, if that never varies."""
+    chosen, steps = plain_values(result)[codes], result.estimate.logged.steps
+    terminals = chosen.filter(status="terminal")["code"]
+    prizes = (
+        steps.filter(pl.col("next_state").is_in(terminals.implode()))
+        .group_by(code="next_state")
+        .agg(prize=pl.col("reward").first(), varies=pl.col("reward").var(ddof=0) + pl.col("spread").sum())
+        .filter(pl.col("varies") <= 1e-12 * pl.col("prize") ** 2)
+    )
+    return chosen.join(prizes.drop("varies"), on="code", how="left", maintain_order="left")

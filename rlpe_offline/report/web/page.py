@@ -1,0 +1,126 @@
+"""Fills in the page."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import re
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import altair as alt
+import jinja2
+import polars as pl
+from markupsafe import Markup, escape
+
+from rlpe_offline import __version__
+from rlpe_offline.report import words
+from rlpe_offline.report.charts.map import map_chart
+from rlpe_offline.report.grid import find_grid
+from rlpe_offline.report.plots import Plots
+from rlpe_offline.report.web import findings
+from rlpe_offline.report.web.table import state_rows
+
+if TYPE_CHECKING:
+    from rlpe_offline.analysis.records import Check, Comparison
+    from rlpe_offline.model import Result
+
+_LISTED = 8  # rows of a small table
+_LONGEST_SENTENCE = 700
+
+
+@dataclass(frozen=True)
+class Report:
+    result: Result
+    check: Check | None
+    why_unchecked: str
+    comparison: Comparison | None
+    command: str | None  # None if no command can say what was passed from Python
+
+
+def page_of(report: Report, vega: str) -> str:
+    """`vega` is the script that draws the charts."""
+    result, summary = report.result, report.result.summary
+    scripts = [vega, _asset("page.js")]
+    lacking = result.coverage.filter(pl.col("needed") > 0)
+    upcoming = lacking if lacking.height else result.coverage.filter(pl.col("variance_share") > 0)
+    return _template().render(
+        **vars(report),
+        summary=summary,
+        options=result.options,
+        headline=findings.headline(summary),
+        meaning=findings.meaning(result),
+        doubts=findings.doubts(result, report.check),
+        figures={name: _figure(chart) for name, chart in _charts(report).items()},
+        lacking=lacking.height,
+        to_log=_first_rows(upcoming),
+        by_state=_first_rows(report.comparison.state_differences) if report.comparison else [],
+        states=state_rows(result),
+        style=Markup(_asset("page.css")),
+        scripts=[*map(Markup, scripts)],
+        script_hashes=[base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in scripts],
+        version=__version__,
+    )
+
+
+def _charts(report: Report) -> dict[str, alt.LayerChart]:
+    """Those that have something to show."""
+    result, check, compared = report.result, report.check, report.comparison
+    plots, summary = Plots(result), result.summary
+    charts = {"graph": plots.graph()}
+    if summary["ok"] + summary["starved"] + summary["endless"]:
+        charts |= {"values": plots.values(), "coverage": plots.coverage()}
+    if grid := find_grid(result):
+        charts["map"] = map_chart(result, grid)
+    if check and check.monte_carlo.height:
+        charts["monte_carlo"] = plots.monte_carlo(check)
+    if check and check.learning_curve.height:
+        charts["learning_curve"] = plots.learning_curve(check)
+    if compared and compared.differences["difference"].count():
+        charts |= {"comparison": plots.comparison(compared), "differences": plots.differences(compared)}
+    return charts
+
+
+def _figure(chart: alt.LayerChart) -> dict[str, Any]:
+    """The title and key become the page's own text, which can wrap to any width."""
+    spec = chart.to_dict(validate=False)
+    title = spec.pop("title")
+    spec.pop("usermeta", None)  # where a theme of the user's would put its own options for the page
+    return {"title": title["text"], "key": " ".join(title["subtitle"]), "spec": spec}
+
+
+def _first_rows(table: pl.DataFrame) -> list[SimpleNamespace]:
+    """Not dicts, on which a template would take `row.clear` for the method."""
+    return [SimpleNamespace(**row) for row in table.head(_LISTED).iter_rows(named=True)]
+
+
+def _sentence(text: str) -> Markup:
+    """Escaped, with the options that it names set as code."""
+    escaped = escape(words.label(text, _LONGEST_SENTENCE))
+    return Markup(re.sub(r"(?<!\S)--[a-z][a-z-]{1,20}", r"<code>\g<0></code>", escaped))
+
+
+def _asset(name: str) -> str:
+    return (files(__package__) / "templates" / name).read_text(encoding="utf-8")
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {
+        "separators": (",", ":"),
+        "allow_nan": False,
+        "ensure_ascii": False,
+    }
+    environment.filters["sentence"] = _sentence
+    environment.globals["words"] = words
+    return environment.get_template("page.html")
