@@ -22,6 +22,8 @@ def numbered_lines(path: str, limit: int) -> Iterator[tuple[int, bytes]]:
         for number, line in enumerate(iter(lambda: file.readline(limit + 1), b""), 1):
             if len(line) > limit:
                 raise DataError(f"Line {number:,} is over {limit >> 20} MiB. Save one JSON object a line.")
+            if number == 1 and line.lstrip().startswith(b"["):
+                raise DataError("It is one JSON array. Save one object a line, as jq -c '.[]' does.")
             if not line.isspace():
                 yield number, line
 

@@ -48,7 +48,9 @@ def _array(values: Any) -> Values:
 def as_steps(rows: pl.LazyFrame, limit: int | None) -> pl.LazyFrame:
     names = rows.collect_schema().names()
     if "obs" not in names:  # every line is at fault
-        return rows.with_columns(state=None, reward=None)
+        return rows.with_columns(
+            **dict.fromkeys(("episode", "state", "reward", "propensity"), pl.lit(None, pl.String))
+        )
     rows = rows.with_columns(**_episodes(names), **_endings(names), **_propensity(names))
     helpers = ("eps_id", *FLAGS, "TimeLimit.truncated", "multi_agent", "action_prob", "action_logp")
     steps = rows.drop(helpers, strict=False).rename(_RENAMED, strict=False)

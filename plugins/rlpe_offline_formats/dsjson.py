@@ -12,6 +12,7 @@ Limits: 16 MiB a line, 1,000 context features, nested 32 deep. Logs of several s
 are refused.
 """
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +26,7 @@ description = "Vowpal Wabbit's and Azure Personalizer's contextual-bandit logs"
 
 
 def recognises(source: str) -> bool:
-    start = head(source).replace(b"\0", b"")
-    is_object = start.lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").startswith(b"{")
-    return is_object and (b'"_label_cost"' in start or b'"_label_ca"' in start)
+    return re.search(rb'"_label_(cost|ca)"\s*:', head(source).replace(b"\0", b"")) is not None
 
 
 def hints(source: str) -> dict[str, Any]:

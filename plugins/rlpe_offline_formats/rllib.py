@@ -39,7 +39,7 @@ def recognises(source: str) -> bool:
             Path(source).glob("*/*.parquet")
         )
     if not _is_parquet(source):
-        return re.search(_BATCH, head(source, 1024).replace(b"\0", b"")) is not None
+        return re.search(_BATCH, _first_lines(source).replace(b"\0", b"")) is not None
     schema = pl.read_parquet_schema(source)
     if dict(schema) == {"item": pl.Binary}:
         return True
@@ -75,6 +75,13 @@ def scan(
         return parquet_steps(recorded_files(path) if path.is_dir() else [path], scratch, limit, policy)
     batches = json_batches(as_utf8(source, encoding, scratch))
     return as_steps(spooled(batch_tables(batches, policy), scratch), limit)
+
+
+def _first_lines(source: str) -> bytes:
+    """RLlib writes `type` first, but sorting the keys moves it to the end of a long line."""
+    with Path(source).open("rb") as file:
+        start = file.read(1024)
+        return start + file.readline(1 << 26) if start.startswith(b"{") and b"\n" not in start else start
 
 
 def _has_propensities(source: str) -> bool:

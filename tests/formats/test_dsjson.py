@@ -99,6 +99,7 @@ def test_a_bad_line_is_a_fault_with_its_number(tmp_path, line, cause):
         ({"_outcomes": [{"_label_cost": 0, "_a": [0], "_p": [1]}], "c": {}}, "several slots"),
         ({"_label_ca": {"cost": 1, "pdf_value": 1, "action": 0.5}, "c": {}}, "continuous action"),
         (decision(c={"a": json.loads("[" * 40 + "]" * 40)}), "nests over 32 deep"),
+        ([decision()], "one JSON array"),
         (decision(c={"embedding": [0] * 1001}), "over 1,000 features"),
         (decision(EventId="x" * (16 << 20)), "Line 1 is over 16 MiB"),
     ],

@@ -173,6 +173,15 @@ def test_a_cut_last_line_stops_the_run_or_is_skipped(tmp_path, lines):
     assert skipped.start_value == pytest.approx(whole.start_value)
 
 
+@pytest.mark.parametrize(
+    "line", [logs.decision(), next(logs.rllib_batches(COLUMNS))], ids=["dsjson", "rllib"]
+)
+def test_a_file_of_one_cut_line_names_that_line(tmp_path, line):
+    (tmp_path / "a.json").write_text(json.dumps(line)[:-9])
+    with pytest.raises(rlpe.DataError, match=r"line 1.*not one whole JSON object"):
+        evaluated(tmp_path / "a.json")
+
+
 def samples(folder):
     few = EPISODES[:4]
     logs.rllib_items(few).write_parquet(folder / "items.parquet")

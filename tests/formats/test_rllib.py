@@ -60,6 +60,11 @@ def test_batches_that_cut_across_episodes_give_the_steps_written(tmp_path, monke
     assert rllib.hints(str(tmp_path / "output.json")) == {"propensity": "propensity"}
 
 
+def test_batches_with_sorted_keys_are_recognised(tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps(FIRST, sort_keys=True))
+    assert rllib.recognises(str(tmp_path / "a.json"))
+
+
 def test_plain_logs_are_not_claimed(tmp_path):
     rows = pl.DataFrame({"eps_id": [1], "obs": [1], "rewards": [1.0], "item": ["SampleBatch"]})
     rows.write_parquet(tmp_path / "a.parquet")
