@@ -1,15 +1,21 @@
 """Counts the cells of each row of delimited text. polars passes over extra ones without a word."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial, reduce
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from rlpe_offline import DataError
 
 LONGEST_ROW = 16 * 2**20
-_BLOCK = 2**18
+_BLOCK = 2**19
+_SMALLEST_SHARE = 2**25
 _NEWLINE = ord("\n")
 
 
@@ -25,14 +31,37 @@ class Survey:
     too_long: list[int] = field(default_factory=list)
     cut: bool = False  # the last row has no line end, and fewer cells than the row before
 
+    def then(self, later: "Survey") -> "Survey":
+        too_long = self.too_long + [self.rows + row for row in later.too_long]
+        return Survey(self.rows + later.rows, too_long, later.cut)
+
 
 def survey(path: str, skip_lines: int, separator: str, quote: str, width: int) -> Survey:
+    """A large file is shared among threads, unless a share would begin within quotation marks."""
+    look = partial(_survey_share, path, separator=separator, quote=quote, width=width)
+    bounds = _share_bounds(path, skip_lines)
+    if len(bounds) > 2:
+        with ThreadPoolExecutor() as pool, suppress(DataError, LooseQuotes):
+            return reduce(Survey.then, pool.map(look, pairwise(bounds)))
+    return look((bounds[0], bounds[-1]))
+
+
+def _share_bounds(path: str, skip_lines: int) -> list[int]:
+    size = Path(path).stat().st_size
+    shares = min(pl.thread_pool_size(), size // _SMALLEST_SHARE)
+    with Path(path).open("rb") as file:
+        bounds = [sum(len(file.readline()) for _ in range(skip_lines))]
+        for share in range(1, shares):
+            bounds.append(file.seek(size * share // shares) + len(file.readline(LONGEST_ROW)))
+    return [*bounds, size]
+
+
+def _survey_share(path: str, span: tuple[int, int], separator: str, quote: str, width: int) -> Survey:
     found, rest, last_cells = Survey(), b"", width
     with Path(path).open("rb") as file:
-        for _ in range(skip_lines):
-            file.readline()
-        while block := file.read(max(_BLOCK, len(rest))) + file.readline(LONGEST_ROW):
-            block = rest + block
+        file.seek(span[0])
+        while block := file.read(min(max(_BLOCK, len(rest)), max(0, span[1] - file.tell()))):
+            block = rest + block + (b"" if block.endswith(b"\n") else file.readline(LONGEST_ROW))
             ended = block.endswith(b"\n")
             cells = _cells_in_rows(block if ended else block + b"\n", separator, quote, width)
             rest = block if cells is None else b""
@@ -60,7 +89,7 @@ def _cells_in_rows(block: bytes, separator: str, quote: str, width: int) -> NDAr
             return None
     is_end, is_separator = text == _NEWLINE, text == ord(separator)
     lines = int(np.count_nonzero(is_end))
-    if np.count_nonzero(is_separator) == lines * (width - 1) and len(block) > _BLOCK and not len(quotes):
+    if np.count_nonzero(is_separator) == lines * (width - 1) and len(block) >= _BLOCK and not len(quotes):
         return np.full(lines, width)  # nearly every block of a large file
 
     def unquoted(marks: NDArray[np.bool_]) -> NDArray[np.intp]:

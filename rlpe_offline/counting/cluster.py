@@ -59,7 +59,7 @@ def count_on(executor: Executor, rows: Rows, rules: Rules, scratch: Callable[[],
         scattered.empty = part.empty
         scattered.pieces += part.pieces
         scattered.account.add(part.account)
-    loads = bucket_loads(scattered, rows.batch_rows)
+    loads = list(bucket_loads(scattered, rows.batch_rows))
     return with_account(executor.map(partial(count_load, rules=rules), loads), scattered)
 
 

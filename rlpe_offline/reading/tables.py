@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
@@ -15,6 +15,7 @@ import rlpe_offline_samples
 from rlpe_offline.errors import DataError, RlpeError, UsageError, did_you_mean
 from rlpe_offline.options import LogOptions
 from rlpe_offline.reading.roles import header_merit
+from rlpe_offline.reading.secrets import scheme_of
 from rlpe_offline.reading.sources import Source, find_sources
 
 SAMPLE_PREFIX = "sample:"
@@ -79,7 +80,7 @@ def sources_of(logs: Sequence[Any], options: LogOptions, scratch: Scratch) -> li
     paths = [sample.path if (sample := _sample(log)) else log for log in logs]
     names = {str(path): log for path, log in zip(paths, logs, strict=True) if path is not log}
     sources = find_sources(paths, options.reading.format, scratch)
-    return [Source(names.get(s.name, s.name), s.location, s.format, s.keys) for s in sources]
+    return [replace(source, name=names.get(source.name, source.name)) for source in sources]
 
 
 def open_tables(logs: Sequence[Any], options: LogOptions, scratch: Scratch) -> list[Table]:
@@ -93,15 +94,17 @@ def open_tables(logs: Sequence[Any], options: LogOptions, scratch: Scratch) -> l
 
 def open_source(source: Source, options: LogOptions, scratch: Scratch) -> Table:
     given = dict(options.reading.format_options)
+    # A worker, or this process later on, may be in another folder.
+    location = source.location if scheme_of(source.location) else str(Path(source.location).absolute())
     try:
         frame = source.format.scan(
-            source.location,
+            location,
             given,
             wanted=partial(header_merit, options=options),
             scratch=scratch,
             step_limit=options.endings.step_limit,
         )
-        hints = source.format.hints(source.location, given)
+        hints = source.format.hints(location, given)
     except RlpeError as error:
         error.args = (f"{source.name}: {error}",)
         raise

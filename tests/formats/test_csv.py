@@ -54,6 +54,13 @@ def test_options_for_header_comment_and_separator(write):
     assert values_of(log, format_options=given) == pytest.approx(RIGHT)
 
 
+@pytest.mark.parametrize("row", ["3,0,B,1,1\n", '3,0,"' + "B,\n" * 9 + '",1,1\n'], ids=["plain", "quoted"])
+def test_threads_number_the_rows_alike(row, write, monkeypatch):
+    monkeypatch.setattr("rlpe_offline_formats._csv_rows._SMALLEST_SHARE", 100)
+    with pytest.raises(rlpe.DataError, match="row 105 .*too many cells"):
+        rlpe.evaluate(write(CLEAN + row * 101 + "3,0,B,1,5,\n" + row))
+
+
 def test_a_quotation_mark_within_a_cell_is_text(write):
     log = write('episode,state,reward\n1,5" disk,1\n2,B,2\n3,5" disk,5\n')
     assert values_of(log) == {'5" disk': 3, "B": 2}

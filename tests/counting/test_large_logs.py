@@ -1,0 +1,128 @@
+"""Scratch files, other processes and a real Dask cluster give what one pass in memory gives."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import numpy as np
+import polars as pl
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+from polars.testing import assert_frame_equal
+
+import rlpe_offline as rlpe
+
+
+@pytest.fixture(scope="module")
+def logs(tmp_path_factory):
+    """Interleaved episodes whose rows are spread over a CSV and a Parquet file."""
+    random, size, folder = np.random.default_rng(0), 120_000, tmp_path_factory.mktemp("logs")
+    labels = {
+        name: random.integers(n, size=size).astype(str) for name, n in (("episode", 9000), ("state", 30))
+    }
+    frame = pl.DataFrame({**labels, "step": random.permutation(size), "reward": random.normal(size=size)})
+    frame[: size // 2].write_csv(folder / "a.csv")
+    frame[size // 2 :].write_parquet(folder / "b.parquet")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as started:
+        yield started
+
+
+def assert_counts_as_usual(log, scratch, options=None, **resources):
+    found = rlpe.load(log, scratch=scratch, **options or {}, **resources).counts
+    usual = rlpe.load(log, **options or {}).counts
+    assert_frame_equal(found.steps, usual.steps, rel_tol=1e-9)
+    assert_frame_equal(found.states, usual.states)
+    assert found.account["rows"] == usual.account["rows"]
+    assert not any(scratch.iterdir())
+
+
+def test_past_the_memory_allowed_rows_go_through_scratch_files(logs, tmp_path, monkeypatch):
+    written, write = [], pl.DataFrame.write_parquet
+    monkeypatch.setattr(pl.DataFrame, "write_parquet", lambda *a, **k: written.append(a[1]) or write(*a, **k))
+    assert_counts_as_usual(logs, tmp_path, memory="10MB")
+    assert written
+    assert all(tmp_path in path.parents for path in written)
+
+
+def test_scratch_files_go_after_an_error(logs, tmp_path, write):
+    bad, scratch = write("episode,state,step,reward\n1,A,-1,oops\n"), tmp_path / "scratch"
+    scratch.mkdir()
+    with pytest.raises(rlpe.DataError, match="oops"):
+        rlpe.evaluate([logs, bad], memory="10MB", scratch=scratch)
+    assert not any(scratch.iterdir())
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Ctrl-C cannot be sent to one process")
+def test_scratch_files_go_after_ctrl_c(logs, tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "rlpe_offline",
+        "evaluate",
+        logs,
+        "--memory",
+        "1MB",
+        "--scratch",
+        tmp_path,
+    ]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not any(files for _, _, files in os.walk(tmp_path)):
+            time.sleep(0.01)
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == 130
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_pool_of_processes(logs, tmp_path):
+    with ProcessPoolExecutor(2, mp_context=get_context("spawn")) as pool:
+        assert_counts_as_usual(logs, tmp_path, {"where": "reward > -2"}, executor=pool, memory="100MB")
+
+
+@pytest.mark.parametrize("options", [{}, {"one_step": True}], ids=["episodes", "one step"])
+def test_a_cluster(cluster, logs, tmp_path, options):
+    assert_counts_as_usual(logs, tmp_path, options, scheduler=cluster.scheduler_address, memory="100MB")
+
+
+def test_a_workers_message_reaches_the_user(cluster, tmp_path, write):
+    with pytest.raises(rlpe.DataError, match="row 1.*oops"):
+        rlpe.evaluate(
+            write("episode,state,reward\n" + "1,A,oops\n"),
+            scheduler=cluster.scheduler_address,
+            scratch=tmp_path,
+        )
+
+
+def test_a_worker_killed_midway(cluster, logs, tmp_path):
+    with Client(cluster, set_as_default=False) as client:
+        workers, killed = list(client.run(os.getpid).values()), []
+
+        def kill_one_that_is_writing():
+            for _ in range(6000):
+                if any(files for _, _, files in os.walk(tmp_path)):
+                    psutil.Process(workers[0]).kill()
+                    return killed.append(workers[0])
+                time.sleep(0.005)
+            return None
+
+        killer = threading.Thread(target=kill_one_that_is_writing)
+        killer.start()
+        assert_counts_as_usual(logs, tmp_path, executor=client.get_executor(pure=False), memory="10MB")
+        killer.join()
+    assert killed
+
+
+def test_a_scheduler_needs_shared_scratch(cluster, logs):
+    with pytest.raises(rlpe.UsageError, match="--scratch"):
+        rlpe.evaluate(logs, scheduler=cluster.scheduler_address)
