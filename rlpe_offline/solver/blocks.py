@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from rlpe_offline.solver.corridors import WithoutCorridors, has_corridors
 from rlpe_offline.solver.dense import DENSE_STATES, Dense
-from rlpe_offline.solver.direct import Factors, Sweeps, Triangular, identity_minus
+from rlpe_offline.solver.direct import Factors, Sweeps, Triangular, has_popular_state, identity_minus
 from rlpe_offline.solver.equations import (
     Equations,
     FirstThatWorks,
@@ -21,12 +22,13 @@ from rlpe_offline.solver.equations import (
 )
 from rlpe_offline.solver.krylov import Krylov, patience_for, unaided
 from rlpe_offline.solver.layout import Block, Layout, entries, envelope, reordered
-from rlpe_offline.solver.multigrid import Multigrid
+from rlpe_offline.solver.multigrid import Multigrid, merge_neighbours, ruge_stuben
 
 # Limits on the multiplications that LU may need, as the envelope bounds them.
 _NARROW_WORK_FOR_EACH_STATE = 400
 _QUICK_WORK = 1e9
-_BEARABLE_WORK = 5e10
+_BEARABLE_WORK = 2e10
+_BEARABLE_ENTRIES = 5e7
 
 
 class Blocks:
@@ -94,7 +96,7 @@ def _method_for(block: Block, P: Rows) -> Method:
 
 
 def _methods_for_component(P: Rows, may_shorten: bool = True) -> Iterator[Method]:
-    """LU is offered only where the envelope limits its cost. On an expander it would run for days."""
+    """LU is offered only where its cost is known to be modest. On an expander it would run for days."""
     n = P.shape[0]
     if n <= DENSE_STATES:
         yield Dense(P)
@@ -110,15 +112,21 @@ def _methods_for_component(P: Rows, may_shorten: bool = True) -> Iterator[Method
         yield unaided(equations, patience)
     flat = width <= 3 * n**0.5  # as narrow as a grid in the plane, whose factors stay sparse
     if flat and work <= _QUICK_WORK:
-        yield Factors(P, in_order=False)
+        yield Factors(P, in_order=has_popular_state(P))
         return
     if may_shorten and not flat and has_corridors(P):
         yield WithoutCorridors(P, lambda core: FirstThatWorks(_methods_for_component(core, False)))
-    multigrid = Multigrid(identity_minus(P), flat)
-    can_factorise = work <= _BEARABLE_WORK or (flat and multigrid.stayed_sparse)
-    yield Krylov(equations, 10 if can_factorise else 40, multigrid.cycle)
+    multigrid = Multigrid(P, partial(ruge_stuben, flat=flat))
+    if multigrid.complete:
+        yield Krylov(equations, 10, multigrid.cycle)
+    # Levels that only shrink are the mark of a graph with small cuts, on which LU stays sparse too.
+    small_cuts = flat and multigrid.complete and multigrid.growth <= 1.25
     del multigrid
-    if can_factorise:
+    if small_cuts:
         yield Factors(P, in_order=False)
+        return
+    yield Krylov(equations, 60, Multigrid(P, merge_neighbours).cycle)
+    if work <= _BEARABLE_WORK and width * n <= _BEARABLE_ENTRIES:
+        yield Factors(P, in_order=True)  # the one order for which those limits are proven
     else:
         yield Krylov(equations, 500, Sweeps(identity_minus(P)).there_and_back)

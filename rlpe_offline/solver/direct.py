@@ -19,14 +19,17 @@ def identity_minus(P: Rows) -> Rows:
     return eye_array(P.shape[0], format="csr") - P
 
 
+def has_popular_state(P: Rows) -> bool:
+    return bool(max(np.diff(P.indptr).max(), np.bincount(P.indices).max()) > 10 * P.shape[0] ** 0.5)
+
+
 class Factors:
     """LU without pivoting, which diagonal dominance makes stable. So the order alone decides the fill."""
 
     def __init__(self, P: Rows, in_order: bool) -> None:
-        n = P.shape[0]
         ordering: _Ordering = "NATURAL" if in_order else "MMD_AT_PLUS_A"
         # Minimum degree is quadratic in the edges of a popular state. COLAMD sets such states aside.
-        if not in_order and max(np.diff(P.indptr).max(), np.bincount(P.indices).max()) > 10 * n**0.5:
+        if not in_order and has_popular_state(P):
             ordering = "COLAMD"
         try:
             # The transpose is already in SuperLU's format. Panels only cost time where there is little fill.
@@ -42,7 +45,8 @@ class Factors:
             raise Stalled from None
 
     def solve(self, b: Floats, goal: Goal, transposed: bool) -> Floats:
-        return np.ascontiguousarray(self._factors.solve(b, "N" if transposed else "T"))
+        x = self._factors.solve(b, "N" if transposed else "T")  # type: ignore[call-overload]
+        return np.ascontiguousarray(x)
 
 
 class Sweeps:

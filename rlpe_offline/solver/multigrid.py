@@ -1,39 +1,54 @@
-"""Ruge-Stüben algebraic multigrid, from pyamg's parts.
+"""Algebraic multigrid, from pyamg's parts.
 
-pyamg's own driver cannot be stopped when the coarse levels fill in, as they do on an expander, and cannot
+pyamg's own drivers cannot be stopped when the coarse levels fill in, as they do on an expander, and cannot
 run transposed.
 """
 
 from __future__ import annotations
 
-import numpy as np
+from collections.abc import Callable
+from typing import TypeAlias
 
-from rlpe_offline.solver.direct import Sweeps, by_column
+import numpy as np
+from scipy.sparse import csr_array, diags_array, triu
+from scipy.sparse.csgraph import connected_components
+
+from rlpe_offline.solver.direct import Sweeps, by_column, identity_minus
 from rlpe_offline.solver.equations import Floats, Rows, times
 
+# The next level, and the maps down to it and up from it.
+Level: TypeAlias = "tuple[Rows, Rows, Rows]"
+
 _COARSEST = 60
-# No level may hold more than this many times the entries of the finest.
-_GROWTH = 3
+# Multiplications allowed for one product of matrices, for each entry of the finest level.
+_WORK = 8
 
 
 class Multigrid:
-    def __init__(self, A: Rows, flat: bool) -> None:
+    def __init__(self, P: Rows, coarsen: Callable[[Rows, int], Level | None]) -> None:
+        # Without this scaling, states that mostly lead to themselves would hardly count on coarse levels.
+        self._stays = 1 / (1 - P.diagonal())[:, None]
+        A = (diags_array(self._stays[:, 0]) @ identity_minus(P)).tocsr()
         A.sort_indices()
-        finest = A.nnz
-        # Levels that only shrink are the mark of a graph with small cuts, on which LU stays sparse too.
-        self.stayed_sparse = True
+        sizes = [A.nnz]
         self._levels = [Sweeps(A)]
         self._transfers: list[tuple[Rows, Rows]] = []
-        while A.shape[0] > _COARSEST and (coarser := _coarsen(A, _GROWTH * finest, flat)):
-            A, down, up = coarser
+        while A.shape[0] > _COARSEST and (level := coarsen(A, _WORK * sizes[0])):
+            A, down, up = level
+            A.sort_indices()
+            sizes.append(A.nnz)
             self._levels.append(Sweeps(A))
             self._transfers.append((down, up))
-            self.stayed_sparse &= A.nnz <= 1.25 * finest
-        self.stayed_sparse &= A.shape[0] <= max(_COARSEST, finest**0.5)
-        self._inverse = np.linalg.pinv(A.toarray()) if A.shape[0] <= _COARSEST else None
+        self.complete = A.shape[0] <= max(_COARSEST, sizes[0] ** 0.5)
+        self.growth = max(sizes) / sizes[0]
+        solvable = A.shape[0] <= _COARSEST and np.isfinite(A.data).all()
+        self._inverse = np.linalg.pinv(A.toarray()) if solvable else None
 
     def cycle(self, b: Floats, transposed: bool) -> Floats:
-        return by_column(lambda column: self._descend(0, column, transposed), b)
+        x = by_column(
+            lambda column: self._descend(0, column, transposed), b if transposed else b * self._stays
+        )
+        return x * self._stays if transposed else x
 
     def _descend(self, depth: int, b: Floats, transposed: bool) -> Floats:
         level, last = self._levels[depth], depth == len(self._transfers)
@@ -47,8 +62,8 @@ class Multigrid:
         return level.sweep(x, b, transposed)
 
 
-def _coarsen(A: Rows, limit: int, flat: bool) -> tuple[Rows, Rows, Rows] | None:
-    """The next level, with the maps down to it and up from it. None if it would not be worth its size."""
+def ruge_stuben(A: Rows, work: int, flat: bool) -> Level | None:
+    """Classical coarsening, the fastest on lattices. None if the level would not be worth its size."""
     from pyamg.classical.interpolate import classical_interpolation, direct_interpolation
     from pyamg.classical.split import RS
     from pyamg.strength import classical_strength_of_connection
@@ -60,14 +75,27 @@ def _coarsen(A: Rows, limit: int, flat: bool) -> tuple[Rows, Rows, Rows] | None:
         return None
     up = (classical_interpolation if flat else direct_interpolation)(A, strong, coarse)
     down = up.T.tocsr()
-    if _products(A, up) > 8 * limit:
+    if not np.isfinite(up.data).all() or _products(A, up) > work:
         return None
     half = A @ up
-    if _products(down, half) > 8 * limit:
-        return None
-    coarser = down @ half
-    coarser.sort_indices()
-    return (coarser, down, up) if coarser.nnz <= limit and np.isfinite(coarser.data).all() else None
+    return None if _products(down, half) > work else (down @ half, down, up)
+
+
+def merge_neighbours(A: Rows, work: int) -> Level | None:
+    """Merge each state with its closest neighbour. That never adds entries, and it finds communities."""
+    n = A.shape[0]
+    links = triu(abs(A + A.T), k=1, format="coo")
+    # Ties would merge a whole corridor at once.
+    strength = links.data * np.random.default_rng(0).uniform(1, 1.1, links.nnz)
+    best = np.zeros(n)
+    np.maximum.at(best, links.row, strength)
+    np.maximum.at(best, links.col, strength)
+    chosen = (strength == best[links.row]) | (strength == best[links.col])
+    pairs = csr_array((strength[chosen], (links.row[chosen], links.col[chosen])), shape=A.shape)
+    count, group = connected_components(pairs, directed=False)
+    up = csr_array((np.ones(n), group, np.arange(n + 1, dtype=np.int32)), shape=(n, count))
+    down = up.T.tocsr()
+    return (down @ (A @ up), down, up) if count < 0.9 * n else None
 
 
 def _products(left: Rows, right: Rows) -> int:

@@ -119,6 +119,15 @@ def sparse_log(n, rng):
     return walk(n, visits, following, np.ones(len(visits)), 0.0)
 
 
+def communities(n, rng):
+    """Expanders of 300 states, with faint links between them."""
+    source, weight = fan(n, 5, rng)
+    target = source // 300 * 300 + rng.integers(300, size=len(source))
+    target[::5] = rng.integers(n, size=n)
+    weight[::5] *= (10 ** rng.uniform(-4, -2, n))[source[::5] // 300]
+    return walk(n, source, target, weight, (np.arange(n) < 300) * 0.01)
+
+
 def band(n, rng):
     """An expander close up, and a corridor from afar."""
     source, weight = fan(n, 5, rng)

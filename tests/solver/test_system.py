@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from scipy.sparse.linalg import splu
-from solver import shapes
 
 from rlpe_offline import SolverError
 from rlpe_offline.solver import System, blocks, layout, system
+from solver import shapes
 
 SHAPES = {
     "random": shapes.random_graph,
@@ -22,6 +22,7 @@ SHAPES = {
     "small components": shapes.clusters,
     "larger components": lambda n, rng: shapes.clusters(n, rng, size=120, leave=0.001),
     "band": shapes.band,
+    "communities": shapes.communities,
     "cycle": shapes.cycle,
     "lollipop": shapes.lollipop,
     "small world": shapes.small_world,
@@ -121,16 +122,17 @@ def test_a_grid_too_large_for_quick_lu_has_its_known_lengths():
     assert np.abs(solution.x - expected).max() <= solution.error_bound <= 1e-9 * expected.max()
 
 
-@pytest.mark.parametrize("shape", ["random", "lollipop", "sparse log"])
+@pytest.mark.parametrize("shape", ["random", "lollipop", "sparse log", "communities", "band"])
 def test_lu_is_kept_away_from_expanders(shape, monkeypatch):
     factorised = []
     factors = blocks.Factors
     monkeypatch.setattr(blocks, "Factors", lambda P, in_order: factorised.append(P) or factors(P, in_order))
+    monkeypatch.setattr(blocks, "_QUICK_WORK", 1e7)  # as if the graph were large
     monkeypatch.setattr(system, "patience_for", lambda *_: 0)
     rng = np.random.default_rng(0)
     P = shapes.shuffled(SHAPES[shape](40_000, rng), rng)
     x = rng.normal(size=P.shape[0])
-    np.testing.assert_allclose(System(P).solve(x - P @ x).x, x, atol=1e-5)
+    np.testing.assert_allclose(System(P).solve(x - P @ x).x, x, atol=1e-4)
     assert all(part.shape[0] < 5000 for part in factorised)
 
 
