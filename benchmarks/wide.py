@@ -1,0 +1,156 @@
+"""Every command, layout and kind of option, through the CLI and Python, on a small and a large log."""
+
+import argparse
+import sys
+import tempfile
+import time
+
+import polars as pl
+
+import logs
+import rlpe_offline as rlpe
+from timing import RLPE, compile_sources, print_row, run
+
+SMALL, LARGE = 2_000, 5_000_000
+
+
+def paths(steps):
+    return logs.as_text(logs.walks(steps, 200, 6)).group_by("episode", maintain_order=True).agg(path="state")
+
+
+def with_next(steps):
+    return logs.walks(steps, 1000).with_columns(
+        next_state=pl.when(~pl.col("terminated")).then(pl.col("state").shift(-1))
+    )
+
+
+SHAPES = {
+    "steps.parquet": lambda steps: logs.walks(steps, 1000).with_columns(w=1 + pl.col("episode") % 3),
+    "clicks.csv": logs.clicks,
+    "next.parquet": with_next,
+    "flags.parquet": lambda steps: logs.walks(steps, 1000).drop("episode", "step"),
+    "loose.parquet": lambda steps: (
+        with_next(steps).drop("episode", "step").sample(fraction=1, shuffle=True, seed=0)
+    ),
+    "paths.csv": lambda steps: paths(steps).select(pl.col("path").list.join(" > ")),
+    "wide.csv": lambda steps: paths(steps).select(
+        pl.col("path").list.get(i, null_on_oob=True).alias(f"m{i}") for i in range(12)
+    ),
+    "commas.csv": lambda steps: logs.walks(steps, 1000).with_columns(
+        pl.col("reward").round(3).cast(str).str.replace(".", ",", literal=True)
+    ),
+}
+WORK = [  # title, function, shape, keywords
+    ("evaluate", "evaluate", "steps.parquet", {}),
+    ("coverage", "coverage", "steps.parquet", {}),
+    ("inspect", "inspect", "steps.parquet", {}),
+    ("check", "check", "steps.parquet", {}),
+    ("check --policy", "check", "steps.parquet", {"policy": "uniform"}),
+    ("compare --policy", "compare", "steps.parquet", {"policy": "uniform"}),
+    ("compare --by", "compare", "steps.parquet", {"by": "w"}),
+    ("explain", "explain", "steps.parquet", {}),
+    ("report", "report", "steps.parquet", {"out": "{folder}/report.html"}),
+    ("ingest", "ingest", "steps.parquet", {"to": "{folder}/store"}),
+    ("--policy", "evaluate", "steps.parquet", {"policy": "uniform"}),
+    ("--horizon", "evaluate", "steps.parquet", {"horizon": 100}),
+    ("--weight", "evaluate", "steps.parquet", {"weight": "w"}),
+    ("--survey-weight", "evaluate", "steps.parquet", {"survey_weight": "w"}),
+    ("--terminal", "evaluate", "steps.parquet", {"terminal": "7", "reward_for": "7=1"}),
+    ("--history", "evaluate", "steps.parquet", {"history": 2}),
+    ("--bins", "evaluate", "steps.parquet", {"state": "reward", "bins": 20}),
+    ("Composite state", "evaluate", "steps.parquet", {"state": ["state", "w"]}),
+    ("--on-error skip", "evaluate", "steps.parquet", {"on_error": "skip"}),
+    ("--one-step", "evaluate", "steps.parquet", {"one_step": True}),
+    ("Next states", "evaluate", "next.parquet", {}),
+    ("Flags, no ids", "evaluate", "flags.parquet", {}),
+    ("Loose steps", "evaluate", "loose.parquet", {}),
+    ("Interleaved CSV", "evaluate", "clicks.csv", {}),
+    ("--where, on CSV", "evaluate", "clicks.csv", {"where": "reward > 0"}),
+    (
+        "--session-gap, --elapsed-reward",
+        "evaluate",
+        "clicks.csv",
+        {"session_gap": "1m", "elapsed_reward": "minutes"},
+    ),
+    ("Decimal commas", "evaluate", "commas.csv", {}),
+    ("--path", "evaluate", "paths.csv", {"path": "path", "step_reward": 1}),
+    ("--wide", "evaluate", "wide.csv", {"wide": "m0:m11", "step_reward": 1}),
+]
+
+
+def both_ways(command, log, keywords):
+    """The cost through the CLI and through Python, each a whole process."""
+    costs = []
+    for through_cli in (True, False):
+        with tempfile.TemporaryDirectory() as folder:
+            given = {
+                name: value.format(folder=folder) if isinstance(value, str) else value
+                for name, value in keywords.items()
+            }
+            function = "write_report" if command == "report" else command
+            call = f"import rlpe_offline as r; x = r.{function}({str(log)!r}, **{given!r}); getattr(x, 'values', 0)"
+            costs.append(
+                run([*RLPE, command, log, *flags(given)] if through_cli else [sys.executable, "-c", call])
+            )
+    return costs
+
+
+def flags(keywords):
+    for name, values in keywords.items():
+        for value in values if isinstance(values, list) else [values]:
+            yield f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+
+
+def many_files(folder):
+    folder.mkdir()
+    for number, rows in enumerate(logs.walks(1_000_000, 200).iter_slices(100)):
+        rows.write_csv(folder / f"day-{number}.csv")
+
+
+def extremes():
+    with tempfile.TemporaryDirectory() as folder:
+        run([*RLPE, "evaluate", logs.contiguous_parquet(), "--out", folder])
+        yield "solve, 10,000 states", both_ways("solve", folder, {"gamma": 0.9})
+    million = logs.cached("million-text.parquet", lambda _: logs.as_text(logs.walks(5_000_000, 1_000_000)))
+    yield "A million text states, 5M steps", both_ways("evaluate", million, {})
+    yield (
+        "One episode of 20M steps",
+        both_ways(
+            "evaluate",
+            logs.contiguous_parquet(),
+            {"episode": "1", "order": "", "terminated": "", "gamma": 0.99},
+        ),
+    )
+    yield "10,000 CSV files of 100 rows", both_ways("evaluate", logs.cached("many-files", many_files), {})
+
+
+def small_calls():
+    frames = [logs.walks(200, 10, 8, seed) for seed in range(1000)]
+    start = time.perf_counter()
+    for frame in frames:
+        _ = rlpe.evaluate(frame).values
+    return time.perf_counter() - start
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="*", help="titles to run; all by default")
+    only = parser.parse_args().only
+    compile_sources()
+    print_row("Work", f"{SMALL:,} steps: CLI", "Python", f"{LARGE:,} steps: CLI", "Python", header=True)
+    for title, command, shape, keywords in WORK:
+        if not only or title in only:
+            files = (
+                logs.cached(f"{n}-{shape}", lambda _, n=n, shape=shape: SHAPES[shape](n))
+                for n in (SMALL, LARGE)
+            )
+            small, large = (both_ways(command, log, keywords) for log in files)
+            print_row(
+                title, *(f"{cost.seconds:.2f} s" for cost in small), large[0], f"{large[1].seconds:.2f} s"
+            )
+    if not only or "extremes" in only:
+        print()
+        print_row("Extreme", "CLI", "Python", header=True)
+        for title, costs in extremes():
+            print_row(title, *costs)
+        print_row("1,000 calls on frames of 200 rows", "", f"{small_calls():.2f} s")
