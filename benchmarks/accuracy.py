@@ -21,6 +21,7 @@ import polars as pl
 
 from accuracy_worlds import WORLDS, simulate
 from rlpe_offline.model import fit
+from rlpe_offline.model.coverage import traffic
 
 SIZES = (30, 300, 3000)  # episodes
 SETTINGS = {"γ = 1": {"gamma": 1}, "γ = 0.95": {"gamma": 0.95}}
@@ -45,6 +46,7 @@ def observe(result, exact, start):
     start_low, start_high = uncertainty.start_interval or (np.nan, np.nan)
     bounded = np.where(np.isfinite(estimate.values[seen]), 1, np.nan)  # an endless state has no interval
     return {
+        "lacking": np.full(len(seen) + 1, traffic(estimate) @ estimate.policy.missing),
         "state": np.append(seen, -1),
         "n": np.append(n[seen], 0),
         "exact": np.append(exact[seen], start @ exact),
@@ -65,7 +67,7 @@ def study(name, repeats, seed):
         for policy, setting in itertools.product(policies, settings)
     }
     seen = defaultdict(list)
-    for repeat in range(max(2, round(repeats * (50 if len(world.start) < 100 else 15)))):
+    for repeat in range(max(2, round(repeats * (80 if len(world.start) < 100 else 20)))):
         log = simulate(world, max(SIZES), rng)
         limit = int(np.median(np.bincount(log.episode)))
         for episodes, cut in itertools.product(SIZES, (False, True)):
@@ -123,10 +125,13 @@ def coverage_table(rows):
     widths = rows.filter(pl.col("low").is_finite()).with_columns(
         width=(pl.col("high") - pl.col("low")) / ideal
     )
+    widths = with_total(
+        widths, keys, Width=pl.col("width").median(), Lacking=percent(pl.col("lacking").mean())
+    )
     return (
-        with_total(widths, keys, Width=pl.col("width").median())
+        widths.select(keys)
         .join(table, on=keys, nulls_equal=True, maintain_order="left")
-        .select(*table.columns, "Width")
+        .hstack(widths.drop(keys))
     )
 
 

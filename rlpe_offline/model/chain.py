@@ -24,7 +24,8 @@ class Chain:
 
     hub: Hub
     taken: Floats  # for each pair, the chance that its own logged steps decide what follows its state
-    P: Matrix  # undiscounted
+    whole: Matrix
+    kept: Floats  # the part of each row of `whole` that is not given up to the hub
     jump: Floats
     reward: Floats
     system: System | HorizonSystem
@@ -34,13 +35,19 @@ class Chain:
     error_bound: float
 
     @cached_property
+    def P(self) -> Matrix:
+        """Undiscounted."""
+        return scaled_rows(self.whole, self.kept)
+
+    @cached_property
     def hub_value(self) -> float:
         return float(self.hub.reward + self.gamma * self.hub.landing @ self.ahead)
 
 
 def scaled_rows(P: Matrix, factors: Floats) -> Matrix:
     """With indices of its own: scipy sorts them in place, which would scramble a matrix that shared them."""
-    data = P.data * np.repeat(factors, np.diff(P.indptr))
+    data = np.repeat(factors, np.diff(P.indptr))
+    data *= P.data
     return csr_array((data, P.indices.copy(), P.indptr.copy()), shape=P.shape)
 
 
@@ -50,10 +57,11 @@ def system_for(
     landing: Floats,
     options: ModelOptions,
     like: System | HorizonSystem | None = None,
+    kept: Floats | float = 1.0,
 ) -> System | HorizonSystem:
-    """`P` and `landing` are undiscounted."""
+    """`P` and `landing` are undiscounted, and `kept` scales the rows of `P`."""
     gamma = options.gamma
-    discounted = P if gamma == 1 else gamma * P
+    discounted = scaled_rows(P, np.full(len(jump), gamma) * kept)
     if options.horizon is not None:
         return HorizonSystem(discounted, jump, gamma * landing, options.horizon, gamma)
     return System(discounted, jump, gamma * landing, like=like if isinstance(like, System) else None)
@@ -74,15 +82,17 @@ def solve_chain(
     taken = mix * (1 - hub.weight)
     jump = logged.by_state(mix * hub.weight) + (logged.unseen & ~loops.settled)
     if options.smoothing.startswith("laplace"):
-        P = moves.between_states(taken)
+        whole, kept = moves.between_states(taken), np.ones(logged.size)
     else:  # the hub weighs the same in all of a state's pairs
-        P = scaled_rows(raw, (1 - jump).clip(0) * ~loops.settled)
+        whole, kept = raw, (1 - jump).clip(0) * ~loops.settled
     reward = logged.by_state(taken * logged.pair_reward) + jump * hub.reward
-    system = system_for(P, jump, hub.landing, options, like.system if like else None)
+    system = system_for(whole, jump, hub.landing, options, like.system if like else None, kept)
     solution: Solution
     if isinstance(system, HorizonSystem):
         solution, ahead = system.solve_with_next(reward)
     else:
         solution = system.solve(reward, guess=like.values if like else None)
         ahead = solution.x
-    return Chain(hub, taken, P, jump, reward, system, options.gamma, solution.x, ahead, solution.error_bound)
+    return Chain(
+        hub, taken, whole, kept, jump, reward, system, options.gamma, solution.x, ahead, solution.error_bound
+    )

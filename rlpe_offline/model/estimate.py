@@ -70,7 +70,7 @@ class Estimate:
     @cached_property
     def following(self) -> Floats:
         """For each row, the discounted value of what follows its step."""
-        return self.options.gamma * self.moves.following(self.chain.ahead)
+        return self.moves.following(self.options.gamma * self.chain.ahead)
 
     @cached_property
     def y(self) -> Floats:
@@ -109,8 +109,9 @@ def _solved(
     method, _, alpha = options.smoothing.partition(":")
     beta = 0.0
     if method == "auto":
-        y = logged.rows.reward + options.gamma * moves.following(plain.ahead)
-        beta = choose_beta(logged, smoothable(logged, loops) * policy.mix, y)
+        y = moves.following(options.gamma * plain.ahead)
+        y += logged.rows.reward
+        beta = choose_beta(logged, moves, smoothable(logged, loops) * policy.mix, y)
         chain = solve_chain(
             moves, policy, raw, loops, pooled_hub(logged, moves, policy, loops, beta), options, plain
         )

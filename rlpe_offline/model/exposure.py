@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from rlpe_offline.model.chain import scaled_rows, system_for
+from rlpe_offline.model.chain import system_for
 from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.model.logged import Floats
 from rlpe_offline.solver.graph import reaching
@@ -21,5 +21,5 @@ def exposure(estimate: Estimate) -> Floats:
     if not undecided.any():
         return at_once
     nothing = np.zeros(logged.size)
-    system = system_for(scaled_rows(P, undecided.astype(float)), nothing, nothing, estimate.options)
+    system = system_for(P, nothing, nothing, estimate.options, kept=undecided.astype(float))
     return np.where(undecided, system.solve(at_once).x.clip(0, 1), at_once)

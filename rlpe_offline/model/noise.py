@@ -82,7 +82,7 @@ def noise_of(estimate: Estimate) -> Noise:
 
 
 def _surprises(estimate: Estimate, gap: Floats, spread: Floats) -> tuple[Floats, Floats, Floats]:
-    """Squared distances to a usual outcome and to a new one from each state, and to a new one from the hub."""
+    """Squared distances from each state to a usual outcome and a new one, and from the hub to a new one."""
     logged, chain = estimate.logged, estimate.chain
     # Whatever the policy, every logged action tells of what can happen.
     pool = pooled(logged, logged.frequency, estimate.loops, ratio(1.0, logged.n + estimate.beta))

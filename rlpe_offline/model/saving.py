@@ -18,6 +18,7 @@ from rlpe_offline import atomic
 from rlpe_offline.errors import DataError
 from rlpe_offline.model.policy_table import SCHEMA
 from rlpe_offline.model.summary import POLICY_FILE
+from rlpe_offline.reading.tables import is_path
 
 if TYPE_CHECKING:
     from rlpe_offline.model.result import Result
@@ -42,7 +43,8 @@ def strict_json(data: Any) -> str:
 
 
 def save_result(result: Result, folder: Path) -> Path:
-    check_destination(folder, result.summary.get("sources", ()))
+    policy = result.options.policy
+    check_destination(folder, [*result.summary.get("sources", ()), *([policy] if is_path(policy) else [])])
     atomic.write_files(folder, _files(result))
     return folder
 

@@ -6,13 +6,14 @@ import math
 
 import numpy as np
 
-from rlpe_offline.model.logged import Floats, Logged, ratio, totals
+from rlpe_offline.model.logged import Floats, Logged, ratio
+from rlpe_offline.model.moves import Moves
 
 _MOST = 1000.0
-_SAMPLE = 50_000  # rows are plenty to fit one number
+_SAMPLE = 20_000  # rows are plenty to fit one number
 
 
-def choose_beta(logged: Logged, chance: Floats, y: Floats) -> float:
+def choose_beta(logged: Logged, moves: Moves, chance: Floats, y: Floats) -> float:
     """The weaker of what the transitions and the values ask for, and never quite 0.
 
     `chance` is the policy's for each pair that takes part, and `y` each row's unsmoothed return.
@@ -21,7 +22,7 @@ def choose_beta(logged: Logged, chance: Floats, y: Floats) -> float:
     # From mass to the steps that the policy would have taken; 1 for the logged policy without weights.
     scale = chance * logged.n[logged.pair_state] / logged.pair_mass
     most = min(_by_variance(logged, scale, y), _MOST)
-    return float(least if most <= least else _by_likelihood(logged, scale, least, most))
+    return float(least if most <= least else _by_likelihood(logged, moves, scale, least, most))
 
 
 def _episodes(logged: Logged) -> float:
@@ -39,26 +40,30 @@ def _by_variance(logged: Logged, scale: Floats, y: Floats) -> float:
         return math.inf
     mean = ratio(logged.by_state(scale * logged.by_pair(logged.rows.mass * y)), n)
     gap = y - logged.to_rows(mean[logged.pair_state])
-    within = scale @ logged.by_pair(logged.rows.mass * gap**2 + logged.rows.spread) / (total - states)
+    gap *= gap
+    gap *= logged.rows.mass
+    within = scale @ (logged.by_pair(gap) + logged.by_pair(logged.rows.spread)) / (total - states)
     between = (n @ (mean - n @ mean / total) ** 2 - (states - 1) * within) / (total - n @ n / total)
     return float(within / between) if between > 0 else math.inf
 
 
-def _by_likelihood(logged: Logged, scale: Floats, low: float, high: float) -> float:
+def _by_likelihood(logged: Logged, moves: Moves, scale: Floats, low: float, high: float) -> float:
     """The β from `low` to `high` that best predicts each step's successor from all the other steps."""
-    rows = logged.rows
-    successor = np.where(rows.ends, logged.size, rows.next_state)
-    arrivals = totals(successor, rows.mass * logged.to_rows(scale), logged.size + 1)
-    at = np.arange(0, len(successor), 1 + len(successor) // _SAMPLE)
+    rows, total = logged.rows, scale @ logged.pair_mass
+    arrivals = moves.arrivals(scale * logged.pair_mass)
+    at = np.arange(0, len(rows.ends), 1 + len(rows.ends) // _SAMPLE)
+    alike = np.where(
+        rows.ends[at], total - arrivals.sum(), arrivals[rows.next_state[at]]
+    )  # with its successor
     pair = np.searchsorted(logged.offsets, at, side="right") - 1
-    keep = (scale[pair] > 0) & (logged.pair_n[pair] > 1.5) & (arrivals[successor[at]] > 1.5)
+    keep = (scale[pair] > 0) & (logged.pair_n[pair] > 1.5) & (alike > 1.5)
     at, pair = at[keep], pair[keep]
     if not len(at):
         return high
     count, one = rows.mass[at] * scale[pair], rows.mass2[at] / rows.mass[at]
     others = logged.n[logged.pair_state[pair]] - 1
     own = others * ratio((rows.mass[at] - one).clip(0), logged.pair_mass[pair] - one)
-    own /= (arrivals[successor[at]] - 1) / (arrivals.sum() - 1)
+    own /= (alike[keep] - 1) / (total - 1)
 
     def rising(beta: float) -> bool:
         # The slope of Σ count × log((own + β) / (others + β)).

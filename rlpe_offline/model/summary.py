@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import math
-import os
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from rlpe_offline.model.logged import Flags
 from rlpe_offline.model.tables import STATUSES, state_statuses
 from rlpe_offline.reading.labels import as_typed
 from rlpe_offline.reading.secrets import masked
+from rlpe_offline.reading.tables import is_path
 
 POLICY_FILE = "model-policy.parquet"
 
@@ -145,7 +145,5 @@ def _model_options(estimate: Estimate) -> dict[str, Any]:
     if options.value_range is not None:
         plain["value_range"] = list(options.value_range)
     if options.policy is not None:
-        plain["policy"] = (
-            masked(str(options.policy)) if isinstance(options.policy, str | os.PathLike) else POLICY_FILE
-        )
+        plain["policy"] = masked(str(options.policy)) if is_path(options.policy) else POLICY_FILE
     return plain

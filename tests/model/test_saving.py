@@ -81,6 +81,8 @@ def test_an_input_is_never_replaced(saved):
     counts = replace(lecture(), account={"sources": [str(saved / "rewards.parquet")]})
     with pytest.raises(DataError, match="the input"):
         fit(counts).solve().save(saved)
+    with pytest.raises(DataError, match="the input"):
+        fit(lecture()).solve(policy=saved / "coverage.parquet").save(saved)
 
 
 def test_a_file_is_no_destination(saved):
