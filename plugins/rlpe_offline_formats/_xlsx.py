@@ -1,4 +1,4 @@
-"""What calamine does not tell about an .xlsx sheet: it reads errors and uncalculated formulas as blanks."""
+"""What calamine does not tell about an .xlsx sheet: its size, and which formulas have no result."""
 
 import re
 import zipfile
@@ -10,12 +10,10 @@ from rlpe_offline import DataError
 
 MAX_CELLS = 100_000_000
 MAX_UNPACKED_BYTES = 4 << 30
-UNCALCULATED = "#UNCALCULATED"
 
 _EXTENT = re.compile(rb'<dimension ref="(?:[A-Z]+\d+:)?([A-Z]+)(\d+)"')
 _ADDRESS = re.compile(rb' r="([A-Z]+)(\d+)"')
 _FILLED = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>]*(?<!/)>')
-_ERROR = re.compile(rb' t="e"[^>]*>(?:<f[^>]*/>|<f[^>]*>[^<]*</f>)?<v>([^<]+)')
 _FORMULA = rb"<f(?: [^>]*/>|(?: [^>]*)?>[^<]*</f>)(?:<v ?/>|<v>%s</v>)?</c>"
 
 
@@ -25,17 +23,17 @@ def check_size(source: str) -> None:
             raise DataError(f"It unpacks to more than {MAX_UNPACKED_BYTES >> 30} GB. Save the log as CSV.")
 
 
-def hidden_cells(source: str, sheet: str) -> dict[tuple[int, int], str]:
-    """The text of the cells that only look blank, by row and column from 0."""
+def uncalculated(source: str, sheet: str) -> list[tuple[int, int]]:
+    """The row and column, from 0, of each formula that would be read as a blank or a false 0."""
     with zipfile.ZipFile(source) as archive:
         if "xl/workbook.xml" not in archive.namelist():
-            return {}
+            return []
         workbook = archive.read("xl/workbook.xml")
         xml = archive.read(_part_of(sheet, workbook, archive.read("xl/_rels/workbook.xml.rels")))
     _check_extent(xml, sheet)
     # XlsxWriter stores 0 for each formula, and asks Excel to work them out on opening.
     placeholder = b"0?" if b'fullCalcOnLoad="1"' in workbook else b""
-    return dict(_cells_at(_ERROR, xml)) | dict(_cells_at(re.compile(_FORMULA % placeholder), xml))
+    return list(_cells_at(re.compile(_FORMULA % placeholder), xml))
 
 
 def _part_of(sheet: str, workbook: bytes, relations: bytes) -> str:
@@ -62,14 +60,13 @@ def _check_extent(xml: bytes, sheet: str) -> None:
         )
 
 
-def _cells_at(pattern: re.Pattern[bytes], xml: bytes) -> Iterator[tuple[tuple[int, int], str]]:
+def _cells_at(pattern: re.Pattern[bytes], xml: bytes) -> Iterator[tuple[int, int]]:
     for match in pattern.finditer(xml):
         start = xml.rfind(b"<c", 0, match.start())
         tag = xml[start : xml.find(b">", start)]
         calculated_blank = b't="str"' in tag and not match[0].endswith(b"</f></c>")
         if (address := _ADDRESS.search(tag)) and not calculated_blank:
-            text = match[1].decode() if pattern.groups else UNCALCULATED
-            yield (int(address[2]) - 1, _column_number(address[1]) - 1), text
+            yield int(address[2]) - 1, _column_number(address[1]) - 1
 
 
 def _column_number(letters: bytes) -> int:

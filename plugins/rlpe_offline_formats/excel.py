@@ -23,6 +23,7 @@ description = "A sheet of an Excel or OpenDocument workbook"
 
 HEADER_WITHIN_ROWS = 100
 _OLE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
+_UNCALCULATED = "#UNCALCULATED"
 _THOUSANDS = re.compile(r"-?\d{1,3}\.\d{3}")
 
 Rows = list[list[Any]]
@@ -61,11 +62,11 @@ def scan(
 
     @cache
     def rows_of(title: str) -> Rows:
-        hidden = _xlsx.hidden_cells(source, title) if zipped else {}
+        formulas = _xlsx.uncalculated(source, title) if zipped else []
         tells_merges = not (zipped and _is_ods(source))
         cells = book.get_sheet_by_name(title, load_merged_cells=tells_merges)
         merges = cells.merged_cell_ranges if tells_merges else None
-        return _as_shown(cells.to_python(skip_empty_area=False), hidden, merges or [])
+        return _as_shown(cells.to_python(skip_empty_area=False, preserve_errors=True), formulas, merges or [])
 
     def merit(title: str) -> int:
         return max((wanted(_names(row)) for row in rows_of(title)[:HEADER_WITHIN_ROWS]), default=-1)
@@ -83,14 +84,14 @@ def _is_ods(source: str) -> bool:
         return "content.xml" in archive.namelist()
 
 
-def _as_shown(rows: Rows, hidden: dict[tuple[int, int], str], merges: list[Any]) -> Rows:
+def _as_shown(rows: Rows, formulas: list[tuple[int, int]], merges: list[Any]) -> Rows:
     """The cells from A1 on. One merged down over several rows, such as an id, counts in each."""
-    for (row, column), text in hidden.items():
+    for row, column in formulas:
         rows.extend([] for _ in range(row + 1 - len(rows)))
         rows[row].extend([""] * (column + 1 - len(rows[row])))
-        rows[row][column] = text
+        rows[row][column] = _UNCALCULATED
     width = max(map(len, rows), default=0)
-    for cells in rows if hidden else ():
+    for cells in rows if formulas else ():
         cells.extend([""] * (width - len(cells)))
     for (top, left), (bottom, _) in merges:
         for cells in rows[top + 1 : bottom + 1] if left < width else ():
@@ -117,9 +118,9 @@ def _table(rows: Rows, wanted: Wanted, given: Sequence[str] | None) -> pl.DataFr
     columns = {}
     for position, name in enumerate(names):
         cells = [None if (cell := row[position]) == "" else cell for row in body.values()]
-        if _xlsx.UNCALCULATED in cells and wanted([name]):
+        if _UNCALCULATED in cells and wanted([name]):
             raise DataError(
-                f"Row {list(body)[cells.index(_xlsx.UNCALCULATED)]}, column {name!r}: the formula has never "
+                f"Row {list(body)[cells.index(_UNCALCULATED)]}, column {name!r}: the formula has never "
                 "been calculated. Open the workbook in a spreadsheet program, recalculate and save it."
             )
         series = _whole(_cells.column(_unmistakable(cells)))
@@ -132,7 +133,7 @@ def _table(rows: Rows, wanted: Wanted, given: Sequence[str] | None) -> pl.DataFr
 
 def _unmistakable(cells: list[Any]) -> list[Any]:
     """In a column with text, the true number 1.234 becomes 1.2340, which no one reads as a thousand."""
-    if str not in set(map(type, cells)):
+    if set(map(type, cells)) <= {float, int, type(None)}:
         return cells
     return [f"{cell}0" if type(cell) is float and _THOUSANDS.fullmatch(str(cell)) else cell for cell in cells]
 
