@@ -28,7 +28,7 @@ def check(trajectories: Trajectories, result: Result) -> Check:
     other_policy = result.options.policy is not None
     as_logged = Result(result.model, result.options.updated(policy=None)) if other_policy else result
     walks = Walks(trajectories, result.model.logged)
-    units, returns = units_of(walks), Returns(walks, as_logged.estimate)
+    units, returns = units_of(walks), Returns(walks, as_logged)
     state = {"state": trajectories.counts.states["state"].dtype}
     checks: dict[str, tuple[str, Mapping[str, Any], Callable[[], Outcome]]] = {
         "markov": ("Markov test", {**state, **markov.COLUMNS}, lambda: markov.markov_test(walks)),

@@ -15,7 +15,7 @@ import polars as pl
 from rlpe_offline.analysis.differences import Margins
 from rlpe_offline.analysis.parts import HEADLINE, headline, recounted, solved
 from rlpe_offline.analysis.records import Comparison
-from rlpe_offline.analysis.wording import counted, listed, named, percent, with_interval
+from rlpe_offline.analysis.wording import count, named, percent, with_interval
 from rlpe_offline.counting.trajectories import Trajectories
 from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.model import Model, Result
@@ -66,7 +66,8 @@ def compare_policies(model: Model, policies: Sequence[Any] | Mapping[str, Any]) 
     for name, result in results.items():
         if (lacking := result.summary["unseen_pair_traffic"]) > 0.001:
             notes.append(
-                f"On {percent(lacking)} of its steps {name!r} takes an action that the log lacks there, which widens its intervals."
+                f"On {percent(lacking)} of its steps {name!r} takes an action that the log lacks there, "
+                "which widens its intervals."
             )
     return _comparison(next(iter(results.values())), "policies", results, sides, notes)
 
@@ -75,14 +76,16 @@ def compare_segments(trajectories: Trajectories, result: Result) -> Comparison:
     """`trajectories` must have been read with `by`. The largest segment is the baseline."""
     settled, episodes = trajectories.settled, trajectories.episodes
     table = settled.steps.table
-    codes, labels = encode(cleaned(pl.concat([settled.steps.starts["segment"], table["segment"]])).to_frame())
+    written, spellings = encode(pl.concat([settled.steps.starts["segment"], table["segment"]]).to_frame())
+    meant, labels = encode(cleaned(spellings.to_series()).to_frame())
+    codes = meant[written]
     of_episodes, of_rows = codes[: episodes.height], codes[episodes.height :]
     of_steps = of_rows if settled.loose else of_episodes[table["episode"].to_numpy()]
     sizes = np.bincount(of_steps, table["n"].to_numpy())
-    if not 2 <= (count := np.count_nonzero(sizes)) <= MOST_SIDES:
+    if not 2 <= (found := int(np.count_nonzero(sizes))) <= MOST_SIDES:
         raise DataError(
-            f"--by gives {counted(count, 'segment')}, and from 2 to {MOST_SIDES} can be compared. Each episode goes by its "
-            'first row. Name another column, or an expression such as "age >= 65".'
+            f"--by gives {count(found, 'segment')}, and from 2 to {MOST_SIDES} can be compared. "
+            'Each episode goes by its first row. Name another column, or an expression such as "age >= 65".'
         )
     names = labels.to_series().cast(pl.String)
     empty = "(empty)" if "(empty)" not in names else ""
@@ -95,12 +98,13 @@ def compare_segments(trajectories: Trajectories, result: Result) -> Comparison:
             results[name] = part
     if unsolved := [side["name"] for side in sides if side["name"] not in results]:
         notes.append(
-            f"There is too little to evaluate in {named(unsolved)}: no step from --start, or none that the policy names."
+            f"There is too little to evaluate in {named(unsolved)}: no step from --start, or from the "
+            "states that the policy names."
         )
     if len(results) < 2:
         raise DataError(f"Fewer than two segments can be compared. {notes[0]}")
     if moved := len(np.unique(table["episode"].to_numpy()[of_rows != of_steps])):
-        notes.append(f"The segment changes within {counted(moved, 'episode')}. Each goes by its first row.")
+        notes.append(f"The segment changes within {count(moved, 'episode')}. Each goes by its first row.")
     return _comparison(result, "segments", results, sides, notes)
 
 
@@ -190,8 +194,8 @@ def _findings(differences: pl.DataFrame, ranked: pl.DataFrame, result: Result) -
         )
     if differences.height > 3 and result.options.intervals:
         findings.append(
-            f"{differences['clear'].sum():,} of the {differences.height:,} differences are clear. Each interval stands "
-            f"alone, so between equals about {percent(1 - result.options.confidence)} would be."
+            f"{differences['clear'].sum():,} of the {differences.height:,} differences are clear. Between "
+            f"equals, about {percent(1 - result.options.confidence)} would be."
         )
     return findings
 
@@ -201,12 +205,10 @@ def _state_findings(states: pl.DataFrame, baseline: str, result: Result) -> list
         return []
     clear = states.filter("clear")
     if clear.is_empty():
-        return [f"No state's value differs clearly from that under {baseline!r}."]
-    largest = [
-        f"{row['state']!r} under {row['name']!r}, by {with_interval(row['difference'], row['low'], row['high'])}"
-        for row in clear.head(1).iter_rows(named=True)
-    ]
+        return [f"Against {baseline!r}, no state's value differs clearly."]
+    state, name, *largest = clear.select("state", "name", "difference", "low", "high").row(0)
     return [
-        f"{clear.height:,} of {counted(judged, 'state value')} differ clearly from those under {baseline!r}, where chance would "
-        f"give about {percent(1 - result.options.confidence)}. The largest: {listed(largest)}."
+        f"Against {baseline!r}, {clear.height:,} of {count(judged, 'state value')} differ clearly; chance "
+        f"would give about {percent(1 - result.options.confidence)}. The largest difference is in {state!r}, "
+        f"for {name!r}: {with_interval(*largest)}."
     ]

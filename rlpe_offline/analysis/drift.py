@@ -7,12 +7,12 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from rlpe_offline.analysis.outcome import LEVEL, CannotCheck, Outcome, seeded, share_as_large
-from rlpe_offline.analysis.parts import FEW_EPISODES, HEADLINE, Units, headline, solved
+from rlpe_offline.analysis.parts import FEW_EPISODES, HEADLINE, Units
 from rlpe_offline.analysis.walks import Walks
-from rlpe_offline.analysis.wording import with_interval
+from rlpe_offline.analysis.wording import p_value, with_interval
 from rlpe_offline.model import Result
 from rlpe_offline.model.estimate import Estimate
-from rlpe_offline.model.logged import Floats, totals
+from rlpe_offline.model.logged import Flags, Floats, totals
 from rlpe_offline.steps.codes import Codes
 
 COLUMNS = pl.Schema({"half": pl.String(), **HEADLINE})
@@ -36,9 +36,7 @@ def drift_test(walks: Walks, units: Units, as_logged: Estimate, result: Result) 
         float
     )
     of_steps = block[units.of_steps]
-    surprises = _surprises(
-        walks, as_logged, of_steps, block[units.of_episodes] if units.are_episodes else None
-    )
+    surprises = _surprises(walks, as_logged, of_steps, block[units.of_episodes], blocks)
     statistics = np.stack(
         [_changes_in_frequency(walks, of_steps, sides), np.abs(surprises @ (2 * sides - 1))]
     )
@@ -48,7 +46,7 @@ def drift_test(walks: Walks, units: Units, as_logged: Estimate, result: Result) 
 
     parts = (units.count(walks.trajectories.settled, units.copies * half[block]) for half in (first, ~first))
     rows = [
-        {"half": name, **headline(counts, solved(counts, result.options))}
+        {"half": name, **units.headline(counts, result.options)}
         for name, counts in zip(("first", "second"), parts, strict=True)
     ]
     table = pl.DataFrame(rows, COLUMNS)
@@ -56,7 +54,7 @@ def drift_test(walks: Walks, units: Units, as_logged: Estimate, result: Result) 
 
 
 def _changes_in_frequency(walks: Walks, block: Codes, sides: Floats) -> Floats:
-    """The root of a G statistic, but for a constant, for which action is taken, whether it stops, and where it leads."""
+    """The root of a G statistic for which action is taken, whether it stops, and where it leads."""
     logged, blocks = walks.logged, len(sides)
     rows = np.argsort(-logged.rows.mass, kind="stable")[:_MOST_ROWS]
     line = np.full(len(logged.rows.mass), len(rows))
@@ -64,41 +62,46 @@ def _changes_in_frequency(walks: Walks, block: Codes, sides: Floats) -> Floats:
     cells = totals(line[walks.row] * blocks + block, walks.mass, (len(rows) + 1) * blocks)
     cells = cells.reshape(-1, blocks)[:-1] / walks.mass.mean()
     pair, shown = walks.row_pair[rows], ~walks.row_hidden[rows]
-    course, everything = 2 * pair + walks.row_stops[rows], np.ones(len(rows))
+    course, everything = 2 * pair + walks.row_stops[rows], np.ones(len(rows), bool)
 
-    def entropy(groups: Codes, counted: np.ndarray) -> Floats:
+    def entropy(groups: Codes, counted: Flags) -> Floats:
         group = np.unique(groups, return_inverse=True)[1]
         sums = csr_array((counted * 1.0, (group, np.arange(len(group))))) @ cells
         first, whole = sums @ sides, sums.sum(axis=1, keepdims=True)
         return _entropy(first) + _entropy(whole - first) - _entropy(whole)
 
     gained = entropy(course, everything) - entropy(logged.pair_state[pair], everything)
-    return np.sqrt((gained + entropy(rows, shown) - entropy(course, shown)).clip(0).round(6))
+    gained += entropy(rows, shown) - entropy(course, shown)
+    return np.asarray(np.sqrt(gained.clip(0).round(6)))
 
 
 def _entropy(counts: Floats) -> Floats:
     return np.asarray((counts * np.log(counts.clip(1e-300))).sum(axis=0))
 
 
-def _surprises(walks: Walks, estimate: Estimate, block: Codes, block_of_episodes: Codes | None) -> Floats:
-    """How much better than the model expects each block turned out, in units of the largest reward or value."""
-    logged, values, blocks = walks.logged, estimate.chain.values, int(block.max()) + 1
+def _surprises(
+    walks: Walks, estimate: Estimate, block: Codes, block_of_episodes: Codes, blocks: int
+) -> Floats:
+    """How much better than the model expects each block turned out, on a scale that has no unit."""
+    logged, values = walks.logged, estimate.chain.values
     expected = logged.to_rows(logged.by_state(logged.frequency * estimate.logged_q)[logged.pair_state])
-    sums = totals(block, walks.mass * (walks.reward + (estimate.following - expected)[walks.row]), _BLOCKS)
-    if block_of_episodes is not None:
-        episodes, blocks = walks.trajectories.episodes, int(block_of_episodes.max()) + 1
+    sums = totals(block, walks.mass * (walks.reward + (estimate.following - expected)[walks.row]), blocks)
+    if len(block_of_episodes):
+        episodes = walks.trajectories.episodes
         mass = episodes["mass"].to_numpy() * episodes["state"].is_not_null().to_numpy()
         worth = values[episodes["state"].fill_null(0).to_numpy()]
-        sums += totals(block_of_episodes, mass * (worth - mass @ worth / (mass.sum() or 1)), _BLOCKS)
+        sums += totals(block_of_episodes, mass * (worth - mass @ worth / (mass.sum() or 1)), blocks)
     scale = max(np.abs(values).max(), np.abs(walks.reward).max()) * walks.mass.mean()
-    return np.asarray(sums[:blocks] / (scale or 1))
+    return np.asarray(sums / (scale or 1))
 
 
 def _finding(halves: pl.DataFrame, p: float) -> str:
-    stated = f"p {'≤' if p * (_SHUFFLES + 1) < 1.5 else '='} {p:.2g}"
+    stated = p_value(p, _SHUFFLES)
     if p > LEVEL:
         return f"The first and second half of the log agree, within chance ({stated})."
-    said = f"The first and second half of the log differ by more than chance ({stated}), so the values blend the two."
+    said = (
+        f"The first and second half of the log differ by more than chance ({stated}); the values blend them."
+    )
     if halves["start_value"].has_nulls():
         return said
     first, second = (with_interval(*row) for row in halves.select("start_value", "low", "high").rows())

@@ -10,7 +10,7 @@ import polars as pl
 
 from rlpe_offline.analysis import futures, removal
 from rlpe_offline.analysis.records import Explanation
-from rlpe_offline.analysis.wording import counted, listed, named, number, percent, with_interval
+from rlpe_offline.analysis.wording import count, listed, named, number, percent, with_interval
 from rlpe_offline.errors import DataError
 from rlpe_offline.model import Result
 from rlpe_offline.model.estimate import Estimate, find_state
@@ -113,7 +113,9 @@ def _worth(here: Result, figures: dict[str, Any]) -> str:
         return "The rows are loose steps, so there is no start to explain. Name a state with --of or --start."
     subject = "The start" if figures["of"] is None else repr(figures["of"])
     if not math.isfinite(value):
-        return f"{subject} leads into a loop that pays and never ends, so it has no finite value. Pass --gamma or --horizon."
+        return (
+            f"{subject} leads into a loop that pays for ever. For a finite value, pass --gamma or --horizon."
+        )
     return f"{subject} is worth {with_interval(value, figures['low'], figures['high'])}."
 
 
@@ -122,7 +124,7 @@ def _about_choices(actions: pl.DataFrame, successors: pl.DataFrame) -> list[str]
     known = actions.filter(pl.col("q").is_finite())
     if known.height > 1 and known["q"][0] > known["q"][-1]:
         best, worst = (
-            f"{number(row['q'])} for {row['action']!r} ({counted(round(row['n']), 'step')})"
+            f"{number(row['q'])} for {row['action']!r} ({count(round(row['n']), 'step')})"
             for row in (known.row(0, named=True), known.row(-1, named=True))
         )
         findings.append(f"Its actions are worth from {worst} to {best}.")
@@ -150,7 +152,7 @@ def _about_support(depends_on: pl.DataFrame, here: Result) -> list[str]:
     if depends_on.height:
         share = float(depends_on["visits"].sum()) / (float(estimate.visits @ ~estimate.logged.terminal) or 1)
         findings = [
-            f"It spends {percent(share)} of its steps in starved or unseen states: {named(depends_on['state'])}."
+            f"Starved or unseen states take {percent(share)} of the steps: {named(depends_on['state'])}."
         ]
     if (lacking := here.summary["unseen_pair_traffic"]) > 0:
         findings.append(

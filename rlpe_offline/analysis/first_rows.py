@@ -1,6 +1,8 @@
 """The first rows of a log as a log of their own, and what its columns hold."""
 
+import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,8 +15,9 @@ from rlpe_offline.steps.arranging import are_distinct, begins
 from rlpe_offline.steps.rules import Rules
 
 FIRST_ROWS = 50_000
+_MOST_CELLS, _FEWEST_ROWS = 10_000_000, 1_000  # very wide rows are fewer
 _MOST_TABLES = 50
-_EXAMPLES = 3
+_EXAMPLES, _LONGEST_EXAMPLE = 3, 100
 _COLUMNS = pl.Schema(
     {"column": pl.String, "type": pl.String, "distinct": pl.Int64, "empty": pl.Int64, "examples": pl.String}
 )
@@ -23,15 +26,22 @@ _COLUMNS = pl.Schema(
 def first_rows(log: Log) -> tuple[Log, list[int], bool]:
     """The shortened log, the height of each of its tables, and whether that is all of the log."""
     tables, heights = [], list[int]()
+    width = sum(map(_cells_in, log.tables[0].schema.values()))
     for table in log.tables[:_MOST_TABLES]:
-        room = FIRST_ROWS - sum(heights)
-        # A column is read, since counting rows alone may go through the whole file.
-        height = _collected(table, table.frame.head(room + 1).select(pl.first())).height
-        tables.append(replace(table, frame=table.frame.head(room)))
-        heights.append(min(height, room))
-        if height > room:
-            return Log(tables, log.options, log), heights, False
-    return Log(tables, log.options, log), heights, len(tables) == len(log.tables)
+        room = min(FIRST_ROWS, max(_FEWEST_ROWS, _MOST_CELLS // max(1, width))) - sum(heights)
+        try:
+            rows = table.frame.head(room + 1).collect()
+        except POLARS_FAILURES as error:
+            raise unreadable(table.name, error) from error
+        tables.append(replace(table, frame=rows.head(room).lazy()))
+        heights.append(min(rows.height, room))
+        if rows.height > room:
+            return Log(tables, log.options), heights, False
+    return Log(tables, log.options), heights, len(tables) == len(log.tables)
+
+
+def _cells_in(dtype: Any) -> int:
+    return math.prod(dtype.shape) if isinstance(dtype, pl.Array) else 1
 
 
 def whole_episodes(head: Log, heights: list[int], rows: Rows, rules: Rules) -> Log | None:
@@ -62,27 +72,30 @@ def _kept(table: Table, mask: pl.Series) -> Table:
 
 
 def described_columns(table: Table) -> pl.DataFrame:
-    names = [name for name in table.columns if name != ROW]
-    plain = [name for name in names if not table.schema[name].is_nested()]
-    many = _collected(table, table.frame.select(pl.selectors.by_name(plain)))
-    one = _collected(table, table.frame.head(1))
-    rows = [_described(many[name]) if name in plain else _described_vector(one[name]) for name in names]
+    columns = (cells for cells in table.frame.collect() if cells.name in table.columns and cells.name != ROW)
+    rows = [
+        _described_vector(cells[:1]) if cells.dtype.is_nested() else _described(cells) for cells in columns
+    ]
     return pl.DataFrame(rows, _COLUMNS, orient="row")
 
 
 def _described(cells: pl.Series) -> tuple[str, str, int, int, str]:
     filled = cells.drop_nulls()
     distinct = filled.unique(maintain_order=True)
-    examples = ", ".join(
-        f"{cell:.6g}" if isinstance(cell, float) else str(cell)[:100] for cell in distinct[:_EXAMPLES]
-    )
+    examples = ", ".join(map(_example, distinct[:_EXAMPLES].to_list()))
     return cells.name, _type_of(distinct), len(distinct), cells.null_count(), examples
 
 
 def _described_vector(cells: pl.Series) -> tuple[str, str, None, None, str]:
     dtype = cells.dtype
-    kind = f"{dtype.size} values" if isinstance(dtype, pl.Array) else str(dtype.base_type()).lower()
-    return cells.name, kind, None, None, str(cells.to_list()).removeprefix("[").removesuffix("]")[:100]
+    kind = f"vector of {dtype.size}" if isinstance(dtype, pl.Array) else str(dtype.base_type()).lower()
+    return cells.name, kind, None, None, "".join(map(_example, cells.to_list()))
+
+
+def _example(cell: object) -> str:
+    if isinstance(cell, list):
+        return f"[{', '.join(map(_example, cell[:20]))}]"[:_LONGEST_EXAMPLE]
+    return f"{cell:.6g}" if isinstance(cell, float) else str(cell)[:_LONGEST_EXAMPLE]
 
 
 def _type_of(cells: pl.Series) -> str:
@@ -96,10 +109,3 @@ def _type_of(cells: pl.Series) -> str:
     if dtype.is_numeric():
         return "whole" if dtype.is_integer() else "number"
     return "text" if dtype == pl.String else str(dtype.base_type()).lower()
-
-
-def _collected(table: Table, frame: pl.LazyFrame) -> pl.DataFrame:
-    try:
-        return frame.collect()
-    except POLARS_FAILURES as error:
-        raise unreadable(table.name, error) from error

@@ -103,7 +103,5 @@ def findings(endings: pl.DataFrame, steps_left: float | None) -> list[str]:
         for state, how, chance in endings.head(3).rows()
         if chance >= 0.001
     ]
-    length = f" On average {number(steps_left)} steps are left." if math.isfinite(steps_left) else ""
-    return [
-        (f"Of the episodes from there, {listed(ways)}." if ways else "Episodes end in many ways.") + length
-    ]
+    length = f" The expected number of steps is {number(steps_left)}." if math.isfinite(steps_left) else ""
+    return [(f"Of these episodes, {listed(ways)}." if ways else "Episodes end in many ways.") + length]

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.analysis.outcome import CannotCheck, Outcome, seeded
-from rlpe_offline.analysis.parts import Units, solved
+from rlpe_offline.analysis.parts import FEW_EPISODES, Units, solved
 from rlpe_offline.analysis.returns import Returns
 from rlpe_offline.analysis.walks import Walks
 from rlpe_offline.analysis.wording import number, percent
@@ -21,6 +21,7 @@ from rlpe_offline.steps.codes import NONE, Codes, densified
 COLUMNS = pl.Schema({"history": pl.Int64, "states": pl.Int64, "error": pl.Float64})
 MOST_STEPS = 1_000_000
 _FEWEST_STEPS = 100
+_REACHES_A_BLOCK = 10
 
 
 def history_gain(walks: Walks, units: Units, returns: Returns, result: Result) -> Outcome:
@@ -28,27 +29,25 @@ def history_gain(walks: Walks, units: Units, returns: Returns, result: Result) -
     walks.need_episodes()
     if walks.n.sum() < _FEWEST_STEPS or not walks.linked.any():
         raise CannotCheck("too few steps follow another")
-    rng = seeded()
+    rng, units = seeded(), units if units.are_episodes else _longer_blocks(units, returns.reach)
     sampled = np.flatnonzero(rng.permutation(len(units)) < max(2, len(units) * MOST_STEPS / walks.size))
     folds = np.zeros((2, len(units)), np.int64)
     folds[0, sampled] = rng.binomial(units.copies[sampled], 0.5)
     folds[1, sampled] = units.copies[sampled] - folds[0, sampled]
-    at = np.flatnonzero(folds.any(axis=0)[units.of_steps])
+    at = np.flatnonzero((folds.sum(axis=0) > 0)[units.of_steps])
     units = replace(units, of_steps=units.of_steps[at])
 
     settled = walks.trajectories.settled
     shorter = replace(settled, steps=replace(settled.steps, table=settled.steps.table[at]))
     logs = (shorter, _with_previous_state(shorter, walks, at))
     predictions = np.array([[_predicted(log, units, fold, result) for fold in folds] for log in logs])
-    scored = (
-        np.isfinite(predictions).all(axis=(0, 1))
-        & ~(walks.logged.terminal | result.estimate.loops.endless)[walks.state[at]]
-    )
+    unscored = walks.logged.terminal | result.estimate.loops.endless
+    scored = np.isfinite(predictions).all(axis=(0, 1)) & ~unscored[walks.state[at]]
     if not scored.any():
         raise CannotCheck("no state has a finite value. Pass --gamma or --horizon")
     misses = np.where(scored, predictions - returns.following(at), 0.0) ** 2
     weight = walks.mass[at] * scored / units.copies[units.of_steps]
-    # For one copy of each unit, under each model fitted on each fold. It is scored by the other fold's copies.
+    # For one copy of each unit, under each model and fold. The other fold's copies are the ones that count.
     errors = np.array(
         [[totals(units.of_steps, weight * miss, len(units)) for miss in model] for model in misses]
     )
@@ -57,6 +56,14 @@ def history_gain(walks: Walks, units: Units, returns: Returns, result: Result) -
     if len(at) < walks.size:
         outcome.findings.append(f"The gain from history was measured on a sample of {len(at):,} steps.")
     return outcome
+
+
+def _longer_blocks(units: Units, reach: float) -> Units:
+    """A held-out return must not run on through steps that the model was fitted on."""
+    blocks = min(len(units), int(len(units.of_steps) / (_REACHES_A_BLOCK * reach)))
+    if blocks < FEW_EPISODES:
+        raise CannotCheck("there are too few episodes to hold some out")
+    return replace(units, of_steps=units.of_steps * blocks // len(units), copies=units.copies[:blocks])
 
 
 def _with_previous_state(log: Settled, walks: Walks, at: Codes) -> Settled:
@@ -82,7 +89,7 @@ def _predicted(log: Settled, units: Units, fold: Codes, result: Result) -> Float
     fitted = solved(units.count(log, fold), result.options.updated(start=None))
     if fitted is None:
         raise CannotCheck("half of the log is too little to fit a model on")
-    return fitted.estimate.values[log.steps.table["state"].to_numpy()]
+    return fitted.estimate.values.take(log.steps.table["state"].to_numpy())
 
 
 def _compared(errors: Floats, steps: Floats, copies: Codes, sizes: list[int], result: Result) -> Outcome:

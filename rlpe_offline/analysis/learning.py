@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.analysis.outcome import CannotCheck, Outcome, seeded
-from rlpe_offline.analysis.parts import HEADLINE, Units, headline, solved
+from rlpe_offline.analysis.parts import HEADLINE, Units, headline
 from rlpe_offline.analysis.walks import Walks
 from rlpe_offline.analysis.wording import with_interval
 from rlpe_offline.model import Result
@@ -33,7 +33,7 @@ def learning_curve(walks: Walks, units: Units, result: Result) -> Outcome:
             break
         kept = rng.binomial(kept, 0.5) if walks.repeats else np.arange(len(units)) < total >> halving
         counts = units.count(walks.trajectories.settled, kept)
-        rows.append({"share": kept.sum() / total, **headline(counts, solved(counts, result.options))})
+        rows.append({"share": kept.sum() / total, **units.headline(counts, result.options)})
     if len(rows) == 1:
         raise CannotCheck("the log is too short to divide")
     table = pl.DataFrame(rows[::-1], COLUMNS)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import polars as pl
 
 from rlpe_offline.analysis.outcome import LEVEL, CannotCheck, Outcome, seeded, share_as_large
 from rlpe_offline.analysis.walks import Walks
-from rlpe_offline.analysis.wording import counted, named
+from rlpe_offline.analysis.wording import count, named, p_value
 from rlpe_offline.model.logged import Floats
 from rlpe_offline.steps.codes import Codes, changes
 
@@ -18,7 +20,8 @@ COLUMNS = pl.Schema({"steps": pl.Int64, "information": pl.Float64, "p": pl.Float
 MOST_STEPS = 150_000
 _FEWEST_A_PAIR = 1000  # that thinning leaves
 _FEWEST_STEPS = 20
-_SHUFFLED_AT_ONCE = 100_000
+_FIRST_LOOK, _NO_SIGN = 100, 0.2  # after so many shuffles, so large a p needs no more
+_SHUFFLED_AT_ONCE = 15_000
 _BITS = 20  # hold any code of the sampled steps
 
 
@@ -40,13 +43,12 @@ def markov_test(walks: Walks) -> Outcome:
     if len(questions.step) < _FEWEST_STEPS:
         raise CannotCheck("hardly any state is both entered in several ways and left in several ways")
     codes, state = np.unique(questions.state, return_inverse=True)
-    shuffles = int(np.clip(10_000_000 // len(state), 199, 999))
-    statistics = _g_statistics(questions, state, shuffles)
-
-    # The root of a G statistic has about the same spread whatever its degrees of freedom.
-    roots = np.sqrt(np.column_stack([statistics, statistics.sum(axis=1)]))
-    evidence = roots - roots.mean(axis=0)
-    p = share_as_large(evidence[0], evidence.max(axis=1)).round(9)
+    draws = _g_statistics(questions, state)
+    statistics = np.stack(list(islice(draws, _FIRST_LOOK)))
+    if _evidence(statistics)[1].min() < _NO_SIGN:
+        more = int(np.clip(10_000_000 // len(state), 200, 1000)) - _FIRST_LOOK
+        statistics = np.stack([*statistics, *islice(draws, more)])
+    evidence, p = _evidence(statistics)
     steps = np.bincount(state[np.unique(questions.step, return_index=True)[1]])
     table = pl.DataFrame(
         {
@@ -56,16 +58,24 @@ def markov_test(walks: Walks) -> Outcome:
             "p": p[:-1],
             "fails": p[:-1] <= LEVEL,
         }
-    )[np.argsort(-evidence[0, :-1], kind="stable")]
+    )[np.argsort(-evidence[:-1], kind="stable")]
     overall = float(p.min())
-    findings = [_finding(table, overall, shuffles)]
+    findings = [_finding(table, overall, len(statistics) - 1)]
     if thinned:
         findings.append(f"The Markov test took a sample of {len(at):,} steps, from the busiest states.")
     return Outcome(table, findings, {"markov_p": overall}, overall <= LEVEL)
 
 
+def _evidence(statistics: Floats) -> tuple[Floats, Floats]:
+    """How far each state, and last their sum, stands out; and how often a shuffle has one that does so."""
+    # The root of a G statistic has about the same spread whatever its degrees of freedom.
+    roots = np.sqrt(np.column_stack([statistics, statistics.sum(axis=1)]))
+    evidence = roots - roots.mean(axis=0)
+    return evidence[0], share_as_large(evidence[0], evidence.max(axis=1)).round(9)
+
+
 def _sample(walks: Walks) -> tuple[Codes, bool]:
-    """The steps to test, each as often as it happened. Busy pairs are thinned first, then rare ones left out."""
+    """The steps to test, each as often as it happened. Busy pairs are thinned, then rare ones dropped."""
     logged = walks.logged
     varied = (np.diff(logged.offsets) > 1) | (logged.by_pair(logged.rows.spread) > 0)
     sizes = logged.by_pair(logged.steps["n"].to_numpy().astype(float))
@@ -125,9 +135,9 @@ def _questions(walks: Walks, at: Codes) -> _Questions:
     return _Questions(**{column.name: column.to_numpy().astype(np.int64) for column in codes})
 
 
-def _g_statistics(questions: _Questions, state: Codes, shuffles: int) -> Floats:
-    """For each state: first as logged, then with the previous states shuffled within each stratum."""
-    size, rng = len(state), seeded()
+def _g_statistics(questions: _Questions, state: Codes) -> Iterator[Floats]:
+    """For each state: first as logged, then again and again with the pasts shuffled within each stratum."""
+    size, rng, state_heads = len(state), seeded(), np.flatnonzero(changes(state))
     counts = np.arange(size + 1)
     entropy = counts * np.log(counts.clip(1))
 
@@ -136,30 +146,29 @@ def _g_statistics(questions: _Questions, state: Codes, shuffles: int) -> Floats:
         begins = changes(np.sort(keys, axis=1).ravel())
         begins[::size] = True
         heads = np.flatnonzero(begins)
-        line, position = np.divmod(heads, size)
-        states = int(state[-1]) + 1
-        sums = np.bincount(line * states + state[position], entropy[np.diff(heads, append=keys.size)])
-        return sums.reshape(-1, states)
+        firsts = np.searchsorted(heads, np.add.outer(np.arange(len(keys)) * size, state_heads))
+        sums = np.add.reduceat(entropy[np.diff(heads, append=keys.size)], firsts.ravel())
+        return np.asarray(sums, float).reshape(firsts.shape)
 
     strata, answers = questions.stratum << _BITS, questions.answer << _BITS
     stratum, answer, past = by_state(np.stack([strata, answers, strata | questions.past]))
-    found = [by_state((answers | questions.past)[None])]
+    pasts = questions.past[None]
     # Sorting by stratum and then by random bits shuffles every stratum at once.
     tagged, batch = (questions.stratum << (63 - _BITS)) | questions.past, max(1, _SHUFFLED_AT_ONCE // size)
-    for done in range(0, shuffles, batch):
-        keys = rng.integers(0, 2 ** (63 - 2 * _BITS), (min(batch, shuffles - done), size)) << _BITS | tagged
+    while True:
+        statistics = 2 * (by_state(answers | pasts) + stratum - answer - past)
+        yield from np.where(statistics > 1e-6, statistics, 0.0)
+        keys = rng.integers(0, 2 ** (63 - 2 * _BITS), (batch, size)) << _BITS | tagged
         keys.sort(axis=1)
-        found.append(by_state(keys & (2**_BITS - 1) | answers))
-    statistics: Floats = 2 * (np.concatenate(found) + stratum - answer - past)
-    return np.where(statistics > 1e-6, statistics, 0.0)
+        pasts = keys & (2**_BITS - 1)
 
 
 def _finding(table: pl.DataFrame, p: float, shuffles: int) -> str:
-    stated = f"p {'≤' if p * (shuffles + 1) < 1.5 else '='} {p:.2g}"
+    stated = p_value(p, shuffles)
     if p > LEVEL:
         return (
             f"The Markov test finds no sign that the previous state matters ({stated}, on "
-            f"{counted(int(table['steps'].sum()), 'step')}). In thinly logged states it would miss one."
+            f"{count(int(table['steps'].sum()), 'step')}). In thinly logged states it would miss one."
         )
     failing = table.filter("fails")["state"]
     where = f"most clearly in {named(failing)}" if len(failing) else "though no one state stands out"

@@ -12,10 +12,10 @@ from rlpe_offline.analysis.outcome import LEVEL, CannotCheck, Outcome
 from rlpe_offline.analysis.parts import FEW_EPISODES
 from rlpe_offline.analysis.returns import Returns
 from rlpe_offline.analysis.walks import Walks
-from rlpe_offline.analysis.wording import counted, listed, number, percent
+from rlpe_offline.analysis.wording import count, listed, number, percent
 from rlpe_offline.model import Result
+from rlpe_offline.model.logged import Flags, Floats, ratio, too_few, totals
 from rlpe_offline.model.noise import quantile
-from rlpe_offline.model.logged import Floats, ratio, too_few, totals
 from rlpe_offline.steps.codes import Codes, changes
 
 COLUMNS = pl.Schema(
@@ -31,7 +31,7 @@ def cross_check(walks: Walks, returns: Returns, result: Result) -> Outcome:
     """`result` is the logged policy's."""
     walks.need_episodes()
     piece, piece_length = _pieces(walks, returns)
-    table = _beside_the_model(_averages(walks, returns, walks.first_visits(piece)), result)
+    table = _beside_the_model(_averages(walks, returns, walks.first_visits(piece)), returns, result)
     if table.is_empty():
         raise CannotCheck("no state has a finite value. Pass --gamma or --horizon")
     findings = _findings(table, result.options.min_count)
@@ -60,6 +60,9 @@ def _averages(walks: Walks, returns: Returns, at: Codes) -> pl.DataFrame:
     size, state, mass, n = walks.logged.size, walks.state[at], walks.mass[at], walks.n[at]
     found, unshown = returns.following(at), returns.unshown(at)
     cut = totals(state, n * (unshown > 0), size)
+    doubt = ratio(
+        totals(state, mass * unshown * returns.doubt(at), size), totals(state, mass * unshown, size)
+    )
     for lag, visits, extra in _stand_ins(walks, returns, at, cut > 0):
         later = at[visits] + lag
         surprise = returns.following(later, lag) - returns.worth(walks.state[later], returns.horizon - lag)
@@ -71,23 +74,24 @@ def _averages(walks: Walks, returns: Returns, at: Codes) -> pl.DataFrame:
         ratio(weight**2, totals(state, squares, size)),
     )
     variance = ratio(totals(state, squares * (found - mean[state]) ** 2, size), weight**2)
+    borrowed = ratio(totals(state, mass * unshown, size), weight).clip(0, 1).round(12)
+    error = np.where(effective > 1.5, np.sqrt(variance * ratio(effective, effective - 1)), np.nan)
     return pl.DataFrame(
         {
             "monte_carlo": mean,
-            "standard_error": np.where(
-                effective > 1.5, np.sqrt(variance * ratio(effective, effective - 1)), np.nan
-            ),
+            "own_error": error,
+            "standard_error": error + borrowed * doubt,  # the model errs with the same episodes
             "episodes": totals(state, n, size).astype(np.int64),
             "effective": effective,
             "cut": cut.astype(np.int64),
-            "model_share": ratio(totals(state, mass * unshown, size), weight).clip(0, 1).round(12),
+            "model_share": borrowed,
         },
         nan_to_null=True,
     )
 
 
 def _stand_ins(
-    walks: Walks, returns: Returns, at: Codes, has_cuts: np.ndarray
+    walks: Walks, returns: Returns, at: Codes, has_cuts: Flags
 ) -> Iterator[tuple[int, Codes, Floats]]:
     """Kaplan and Meier's rule: the episodes that are still shown take on the weight of those that were cut.
 
@@ -105,9 +109,8 @@ def _stand_ins(
         cut = totals(state[over], mass[over] * was_cut[over], size)
         ended = totals(state[over], mass[over], size) - cut
         on = length > lag
-        visits, state, mass, n, length, was_cut = (
-            each[on] for each in (visits, state, mass, n, length, was_cut)
-        )
+        visits, state, length = visits[on], state[on], length[on]
+        mass, n, was_cut = mass[on], n[on], was_cut[on]
         if cut.any():
             exposed = totals(state, mass, size) + ended * (width - 1) / (2 * width)
             extra = np.minimum(weight * ratio(cut, exposed), _HEAVIEST - weight)
@@ -119,15 +122,11 @@ def _stand_ins(
         lag += width
 
 
-def _beside_the_model(averages: pl.DataFrame, result: Result) -> pl.DataFrame:
+def _beside_the_model(averages: pl.DataFrame, returns: Returns, result: Result) -> pl.DataFrame:
     estimate, options = result.estimate, result.options
-    low, high = result.uncertainty.intervals
-    deviation = np.maximum(high - estimate.chain.values, estimate.chain.values - low) / quantile(
-        options.confidence
-    )
     table = averages.with_columns(
         value=estimate.values,
-        deviation=deviation + estimate.chain.error_bound + 1e-9 * np.abs(estimate.chain.values).max(),
+        deviation=returns.deviation + estimate.chain.error_bound + 1e-9 * np.abs(estimate.chain.values).max(),
         judged=~too_few(averages["effective"].to_numpy(), max(options.min_count, 2)),
         terminal=estimate.logged.terminal,
     )
@@ -138,7 +137,7 @@ def _beside_the_model(averages: pl.DataFrame, result: Result) -> pl.DataFrame:
     )
     # Every judged state is a chance of a false alarm, so each is held to its share of the level.
     bar = quantile(1 - LEVEL / max(1, int(table["judged"].sum())))
-    noise = (pl.col("standard_error") ** 2 + pl.col("deviation") ** 2).sqrt()
+    noise = (pl.col("own_error") ** 2 + pl.col("deviation") ** 2).sqrt()
     table = table.with_columns(clear=pl.col("judged") & (pl.col("gap").abs() > bar * noise))
     return table.sort("judged", pl.col("gap").abs().cast(pl.Float32), descending=True, maintain_order=True)
 
@@ -146,24 +145,23 @@ def _beside_the_model(averages: pl.DataFrame, result: Result) -> pl.DataFrame:
 def _findings(table: pl.DataFrame, min_count: int) -> list[str]:
     judged, clear = table.filter("judged"), table.filter("clear")
     if judged.is_empty():
-        return [
-            f"No state is in {max(min_count, 2):,} episodes, so the Monte Carlo averages are too rough to judge by."
-        ]
-    among = f"{counted(judged.height, 'state')} with enough episodes"
+        return [f"No state is in {max(min_count, 2):,} episodes, so the Monte Carlo averages prove little."]
+    among = f"{count(judged.height, 'state')} with enough episodes"
     gaps = [
         f"{row['state']!r} (model {number(row['value'])}, log {number(row['monte_carlo'])})"
         for row in (clear if clear.height else judged).head(3).iter_rows(named=True)
     ]
     findings = [
-        f"The model is further from the logged returns than chance explains in {clear.height:,} of the {among}. "
+        f"The model misses the logged returns by more than chance in {clear.height:,} of the {among}. "
         f"The largest gaps: {listed(gaps)}."
         if clear.height
-        else f"The model agrees with the logged returns, within chance, in the {among}. The largest gap: {gaps[0]}."
+        else f"The model agrees with the logged returns, within chance, in the {among}. "
+        f"The largest gap: {gaps[0]}."
     ]
     share = float((judged["model_share"] * judged["episodes"]).sum()) / float(judged["episodes"].sum())
     if share > 0.05:
         findings.append(
-            f"Episodes are cut, and {percent(share)} of each return lies beyond what they show. That part comes "
-            "from the model, so it is not checked."
+            f"Episodes are cut, and {percent(share)} of each return lies beyond what they show. "
+            "That part comes from the model, so it is not checked."
         )
     return findings

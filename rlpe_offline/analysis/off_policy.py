@@ -12,11 +12,11 @@ from rlpe_offline.analysis.outcome import CannotCheck, Outcome
 from rlpe_offline.analysis.parts import FEW_EPISODES
 from rlpe_offline.analysis.returns import Returns
 from rlpe_offline.analysis.walks import Walks, carried
-from rlpe_offline.analysis.wording import counted, number, percent, with_interval
+from rlpe_offline.analysis.wording import count, percent, with_interval
 from rlpe_offline.model import Result
 from rlpe_offline.model.estimate import Estimate
-from rlpe_offline.model.noise import quantile
 from rlpe_offline.model.logged import Floats, ratio, totals
+from rlpe_offline.model.noise import quantile
 from rlpe_offline.steps.codes import Codes, changes
 
 COLUMNS = pl.Schema(
@@ -25,6 +25,7 @@ COLUMNS = pl.Schema(
         ("start_value", "low", "high", "standard_error", "effective_episodes", "model_share"), pl.Float64
     )
 )
+_REACHES = 20  # beyond so many, the discount leaves nothing
 _FEWEST = 2  # effective episodes for any estimate
 
 
@@ -58,20 +59,21 @@ def off_policy(walks: Walks, result: Result) -> Outcome:
     estimate = result.estimate
     if not estimate.has_start:
         raise CannotCheck("the policy has no finite start value")
-    returns = Returns(walks, estimate)
+    returns = Returns(walks, result)
     episodes = _episodes(walks, returns, estimate)
     ratios, source = _ratios(walks, estimate, episodes.at)
     with np.errstate(all="ignore"):
         weight = carried(ratios * (episodes.lag == 0), ratios * (episodes.lag > 0))
     if not np.isfinite(weight).all():
         raise CannotCheck("the importance weights overflow. Check --propensity")
-    unshown = returns.unshown(episodes.origin)
     estimates = {
         "importance sampling": _importance_sampling(episodes, weight, returns),
         "doubly robust": _doubly_robust(episodes, weight, returns, walks, estimate),
     }
-    rows = [("model", result.start_value, result.start_low, result.start_high, None, None, None)]
-    rows += [(name, *_row(episodes, *found, unshown, result)) for name, found in estimates.items()]
+    rows: list[tuple[str | float | None, ...]] = [
+        ("model", result.start_value, result.start_low, result.start_high, None, None, None)
+    ]
+    rows += [(name, *_row(episodes, *found, returns, result)) for name, found in estimates.items()]
     table = pl.DataFrame(rows, COLUMNS, orient="row")
     apart = table.filter((pl.col("low") > pl.col("high").first()) | (pl.col("high") < pl.col("low").first()))
     return Outcome(table, _findings(table, source, apart.height > 0, result), doubtful=apart.height > 0)
@@ -91,7 +93,9 @@ def _episodes(walks: Walks, returns: Returns, estimate: Estimate) -> _Episodes:
     # An episode that was cut before its first step still counts toward where episodes start.
     state = walks.state[origin]
     scale = ratio(estimate.start, totals(state, walks.mass[origin], walks.logged.size))[state]
-    length = np.minimum(returns.lengths(origin), min(returns.horizon, 40 * returns.reach)).astype(np.int64)
+    length = np.minimum(returns.lengths(origin), min(returns.horizon, _REACHES * returns.reach)).astype(
+        np.int64
+    )
     owner = np.repeat(np.arange(len(origin)), length)
     lag = np.arange(len(owner)) - (np.cumsum(length) - length)[owner]
     mass, mass2 = walks.mass[origin] * scale, walks.mass2[origin] * scale**2
@@ -99,7 +103,7 @@ def _episodes(walks: Walks, returns: Returns, estimate: Estimate) -> _Episodes:
 
 
 def _ratios(walks: Walks, estimate: Estimate, at: Codes) -> tuple[Floats, str]:
-    """The chance of each step's action under the policy over its chance as logged, and where that comes from."""
+    """Each action's chance under the policy over its chance as logged, and where the latter comes from."""
     logged, policy, pair = walks.logged, estimate.policy, walks.row_pair[walks.row[at]]
     ratios = (policy.mix / logged.frequency)[pair]
     if "propensity" not in walks.trajectories.steps.columns or np.isnan(walks.column("propensity")).all():
@@ -110,7 +114,7 @@ def _ratios(walks: Walks, estimate: Estimate, at: Codes) -> tuple[Floats, str]:
     propensity, chance = walks.column("propensity")[at], policy.chance[pair]
     if lacking := int(np.count_nonzero(chosen[pair] & (chance > 0) & ~(propensity > 0))):
         raise CannotCheck(
-            f"the propensity is empty or 0 on {counted(lacking, 'step')} that the policy could take"
+            f"the propensity is empty or 0 on {count(lacking, 'step')} that the policy could take"
         )
     return np.where(chosen[pair], ratio(chance, propensity), ratios), "the logged propensities"
 
@@ -168,40 +172,44 @@ def _doubly_robust(
 
 
 def _row(
-    episodes: _Episodes, value: float, influence: Floats, share: Floats, unshown: Floats, result: Result
+    episodes: _Episodes, value: float, influence: Floats, share: Floats, returns: Returns, result: Result
 ) -> tuple[float | None, ...]:
     effective = episodes.effective(share)
     if effective < _FEWEST:
         return None, None, None, None, effective, None
-    borrowed = float(episodes.mass * share @ unshown)
+    unshown = episodes.mass * share * returns.unshown(episodes.origin)
+    borrowed = float(unshown.sum())
     if effective < FEW_EPISODES:  # the spread of so few says little about that of all
         return value, None, None, None, effective, borrowed
     error = episodes.deviation(influence) * math.sqrt(effective / (effective - 1))
-    half = quantile(result.options.confidence) * error
+    error += float(unshown @ returns.doubt(episodes.origin))  # the model errs with the same episodes
+    half = quantile(result.options.confidence, effective - 1) * error
     return value, value - half, value + half, error, effective, borrowed
 
 
 def _findings(table: pl.DataFrame, source: str, apart: bool, result: Result) -> list[str]:
     def told(row: dict[str, float]) -> str:
-        size = f"{number(round(row['effective_episodes'], 1))} effective episodes"
+        size = count(row["effective_episodes"], "effective episode")
         if row["start_value"] is None:
             return f"{row['method']} gives no estimate from {size}"
         rough = ", too few for an interval" if row["low"] is None else ""
-        return f"{row['method']} gives {with_interval(row['start_value'], row['low'], row['high'])} from {size}{rough}"
+        value = with_interval(row["start_value"], row["low"], row["high"])
+        return f"{row['method']} gives {value} from {size}{rough}"
 
-    model, *others = table.iter_rows(named=True)
+    _, *others = table.iter_rows(named=True)
     findings = [
-        f"For the other policy the model gives {with_interval(model['start_value'], model['low'], model['high'])}. "
+        f"For the other policy the model gives {with_interval(*table.row(0)[1:4])}. "
         f"With weights from {source}, {'; '.join(map(told, others))}."
     ]
     if apart:
         findings.append("The reweighted episodes disagree with the model about the other policy.")
     if (lacking := result.summary["unseen_pair_traffic"]) > 0.001:
         findings.append(
-            f"On {percent(lacking)} of its steps the policy takes an action that the log lacks there. No reweighting can show what those do."
+            f"On {percent(lacking)} of its steps the policy takes an action that the log lacks there. "
+            "No reweighting can show what those do."
         )
     if (borrowed := table["model_share"].fill_null(0).to_numpy().max()) > 0.05:
         findings.append(
-            f"Up to {percent(borrowed)} of the reweighted returns lies beyond a cut, and comes from the model."
+            f"Up to {percent(borrowed)} of the reweighted returns lies beyond a cut, and is the model's."
         )
     return findings

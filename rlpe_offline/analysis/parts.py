@@ -15,7 +15,7 @@ from rlpe_offline.errors import DataError, SolverError
 from rlpe_offline.model import Model, Result
 from rlpe_offline.model.logged import Floats
 from rlpe_offline.options import ModelOptions
-from rlpe_offline.steps.codes import Codes, changes
+from rlpe_offline.steps.codes import Codes
 
 FEW_EPISODES = 30
 _BLOCKS = 1000
@@ -32,7 +32,7 @@ class Units:
 
     are_episodes: bool
     of_steps: Codes
-    of_episodes: Codes
+    of_episodes: Codes  # empty for blocks, which all share the starts of the whole log
     copies: Codes  # how many times each unit happened
 
     def __len__(self) -> int:
@@ -41,7 +41,12 @@ class Units:
     def count(self, settled: Settled, kept: Any) -> Counts:
         """The counts of `kept` copies of each unit."""
         share = kept / self.copies
-        return recounted(settled, share[self.of_steps], share[self.of_episodes])
+        starts = share[self.of_episodes] if self.are_episodes else np.ones(settled.steps.starts.height)
+        return recounted(settled, share[self.of_steps], starts)
+
+    def headline(self, counts: Counts, options: ModelOptions) -> dict[str, Any]:
+        row = headline(counts, solved(counts, options))
+        return row if self.are_episodes else row | {"episodes": None}
 
 
 def units_of(walks: Walks) -> Units:
@@ -53,9 +58,7 @@ def units_of(walks: Walks) -> Units:
         return Units(True, rank[walks.episode], rank, copies)
     blocks = min(_BLOCKS, walks.size)
     of_steps = _ranks(walks.trajectories.settled.steps.table["time"]) * np.int64(blocks) // walks.size
-    firsts, of_episodes = np.flatnonzero(changes(walks.episode)), np.zeros(episodes.height, np.int64)
-    of_episodes[walks.episode[firsts]] = of_steps[firsts]
-    return Units(False, of_steps, of_episodes, np.ones(blocks, np.int64))
+    return Units(False, of_steps, np.zeros(0, np.int64), np.ones(blocks, np.int64))
 
 
 def _ranks(times: pl.Series) -> Codes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from rlpe_offline.analysis.wording import counted, listed, number, percent
+from rlpe_offline.analysis.wording import listed, number, percent
 from rlpe_offline.model import Result
 from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.model.horizon import HorizonSystem
@@ -105,16 +105,16 @@ def _within_horizon(
 
 
 def _findings(table: pl.DataFrame, main: int) -> list[str]:
-    avoidable = table.filter(~pl.col("terminal"), pl.col("reach") < 1 - 1e-6, pl.col("loss") != 0)
+    avoidable = table.filter(~pl.col("terminal"), pl.col("reach") < 0.999, pl.col("loss") != 0)
     losses = [
-        f"{number(row['loss']) if row['removal_effect'] is None else percent(row['removal_effect'])} at {row['state']!r}"
-        for row in avoidable.head(3).iter_rows(named=True)
+        f"{number(loss) if effect is None else percent(effect)} at {state!r}"
+        for state, loss, effect in avoidable.select("state", "loss", "removal_effect").head(3).rows()
     ]
     findings = (
         [f"If episodes stopped at a state, the start value would lose {listed(losses)}."] if losses else []
     )
     if main < table.height:
         findings.append(
-            f"Removal effects are worked out for the {main:,} most visited of {counted(table.height, 'state')}."
+            f"Removal effects are given for the {main:,} most visited of {table.height:,} states."
         )
     return findings

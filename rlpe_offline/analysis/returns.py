@@ -10,19 +10,21 @@ import numpy as np
 
 from rlpe_offline.analysis.outcome import CannotCheck
 from rlpe_offline.analysis.walks import Walks, carried
-from rlpe_offline.model.estimate import Estimate
+from rlpe_offline.model import Result
 from rlpe_offline.model.horizon import HorizonSystem
 from rlpe_offline.model.logged import Flags, Floats
+from rlpe_offline.model.noise import quantile
 from rlpe_offline.steps.codes import Codes
 
 _MOST_VALUES = 50_000_000  # states × horizon
 
 
 class Returns:
-    """A *place* is where a stretch leaves off: a state, one of the rows that hide their next state, or the end."""
+    """A *place* is where a stretch leaves off: a state, a row that hides its next state, or the end."""
 
-    def __init__(self, walks: Walks, estimate: Estimate) -> None:
-        self._walks, self._estimate = walks, estimate
+    def __init__(self, walks: Walks, result: Result) -> None:
+        self._walks, self._result, self._estimate = walks, result, result.estimate
+        estimate = result.estimate
         logged, system = estimate.logged, estimate.chain.system
         self.gamma = estimate.options.gamma
         self.horizon = system.steps if isinstance(system, HorizonSystem) else 2**62
@@ -62,13 +64,27 @@ class Returns:
         cut = self.was_cut[self._walks.stretch[at]] & (lengths < self.horizon)
         return np.where(cut, self.discount(lengths), 0.0)
 
+    def doubt(self, at: Codes) -> Floats:
+        """The standard error of the model's value where each return is cut."""
+        if not self.was_cut.any():
+            return np.zeros(len(at))
+        hiding = self._walks.logged.steps["state"].to_numpy()[self._hidden]
+        of_places = np.concatenate([self.deviation, self.deviation[hiding], [0.0]])
+        return of_places[self.place[self._walks.stretch[at]]]
+
+    @cached_property
+    def deviation(self) -> Floats:
+        """The standard error of the model's value of each state."""
+        (low, high), values = self._result.uncertainty.intervals, self._estimate.chain.values
+        return np.maximum(high - values, values - low) / quantile(self._result.options.confidence)
+
     def worth(self, places: Codes, left: Any) -> Floats:
         """The model's value of each place with this many steps to go."""
         return np.asarray(self._worths[np.clip(left, 0, len(self._worths) - 1), places])
 
     @cached_property
     def _sums(self) -> Floats:
-        return carried(self._walks.reward, self.gamma * self._walks.linked, backwards=True)
+        return carried(self._walks.reward, np.where(self._walks.linked, self.gamma, 0.0), backwards=True)
 
     @cached_property
     def _worths(self) -> Floats:
@@ -88,5 +104,5 @@ class Returns:
         return worths
 
     def _at_places(self, values: Floats) -> Floats:
-        hidden = self._estimate.moves.following(values)[self._hidden] if len(self._hidden) else []
+        hidden = self._estimate.moves.following(values)[self._hidden] if len(self._hidden) else np.zeros(0)
         return np.concatenate([values, hidden, [0.0]])
