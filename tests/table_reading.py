@@ -23,7 +23,7 @@ def read(log, *, format=None, **options):
 
 def cells(log, **options):
     """The table by column, without the line numbers."""
-    return read(log, **options).drop("__line__", strict=False).to_dict(as_series=False)
+    return read(log, **options).drop("__line__", "__unordered__", strict=False).to_dict(as_series=False)
 
 
 def written(path, content):

@@ -3,6 +3,7 @@
 Options: table (or schema.table), or query.
 """
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -45,15 +46,24 @@ def scan(
     with _connect(url) as database:
         try:
             _read_only(database)
-            statement = None if query else _whole_table(database, table, wanted)
+            statement, in_order = (None, _sorts(query)) if query else _whole_table(database, table, wanted)
             database.execution_options(stream_results=True, no_parameters=True)
             rows = database.exec_driver_sql(query) if query else database.execute(statement)
-            return gathered(fetched(rows, distinct(rows.keys(), wanted)), scratch)
+            frame = gathered(fetched(rows, distinct(rows.keys(), wanted)), scratch)
+            return frame if in_order else frame.with_columns(__unordered__=True)
         except sa.exc.SQLAlchemyError as error:
             remedy = (
                 "Check -O query, which may only read." if query else "Check -O table and your rights to it."
             )
             raise DataError(f"The database says: {_cause(error)}. {remedy}") from None
+
+
+def _sorts(query: str) -> bool:
+    """Whether the query itself has an ORDER BY, not just a window or a subquery of it."""
+    outer, nested = query, 1
+    while nested:
+        outer, nested = re.subn(r"\([^()]*\)", " ", outer)
+    return bool(re.search(r"\border\s+by\b", outer, re.IGNORECASE))
 
 
 def _parsed(source: str) -> Any:
@@ -95,7 +105,8 @@ def _read_only(database: Any) -> None:
         database.exec_driver_sql("SET LOCAL synchronize_seqscans = off")
 
 
-def _whole_table(database: Any, asked: str | None, wanted: Wanted) -> Any:
+def _whole_table(database: Any, asked: str | None, wanted: Wanted) -> tuple[Any, bool]:
+    """The statement, and whether it gives the rows in a fixed order."""
     import sqlalchemy as sa
 
     catalog = sa.inspect(database)
@@ -110,7 +121,7 @@ def _whole_table(database: Any, asked: str | None, wanted: Wanted) -> Any:
     # An update moves a row. A key that counts or tells the time keeps the order in which rows were logged.
     in_order = key and isinstance(tables[table][key[-1]], sa.Integer | sa.DateTime | sa.Date)
     whole = sa.select(sa.text("*")).select_from(sa.table(table, schema=schema or None))
-    return whole.order_by(*map(sa.column, key)) if in_order else whole
+    return (whole.order_by(*map(sa.column, key)), True) if in_order else (whole, False)
 
 
 def _cause(error: Exception) -> str:

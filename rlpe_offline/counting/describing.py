@@ -61,7 +61,11 @@ def plain_options(options: LogOptions) -> dict[str, Any]:
             return [plain(item) for item in value]
         return value.item() if hasattr(value, "item") else str(value)
 
-    return {name: plain(value) for name, value in options.given().items() if name not in Resources.names()}
+    return {
+        name: plain(value)
+        for name, value in options.given().items()
+        if name not in (*Resources.names(), "bad_rows")
+    }
 
 
 def _some(labels: tuple[Any, ...]) -> str:

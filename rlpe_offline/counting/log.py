@@ -56,7 +56,7 @@ class Log:
     def trajectories(self, by: Column | None = None) -> Trajectories:
         """`by` names the column, or expression, that gives each episode's segment."""
         rows, rules = self._checked_plan({} if by is None else {"segment": (by,)})
-        return Trajectories(*self._finished(single_steps(rows, rules), rows, rules))
+        return Trajectories(*self._finished(single_steps(rows, rules), rows, rules), rows.has_clock)
 
     def _checked_plan(self, extra: Roles) -> tuple[Rows, Rules]:
         """Refuses what can be refused before the long read."""

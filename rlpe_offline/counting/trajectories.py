@@ -26,6 +26,7 @@ class Trajectories:
 
     counts: Counts
     settled: Settled
+    timed: bool  # whether `episodes["time"]` is a clock
 
     @cached_property
     def steps(self) -> pl.DataFrame:
@@ -73,7 +74,6 @@ def single_steps(rows: Rows, rules: Rules) -> Steps:
 
 def _paired(batch: Batch, rows: Rows, rules: Rules) -> Steps:
     account = Account(batch.tally.copy(), rejects=list(batch.rejects))
-    clock = rules.orders and rows.parser.orders["order:0"].ticks
-    timed = batch.rows.with_columns(time=pl.col("order:0") if clock else pl.int_range(pl.len()))
+    timed = batch.rows.with_columns(time=pl.col("order:0") if rows.has_clock else pl.int_range(pl.len()))
     carry: list[str] = [column for column in ("time", "segment", "propensity") if column in timed.columns]
     return steps_of(arranged(timed, rules, account), rules, account, carry)

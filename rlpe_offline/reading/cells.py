@@ -30,8 +30,8 @@ def is_missing(cells: pl.Series) -> pl.Series:
 
 
 def bare(text: pl.Expr) -> pl.Expr:
-    """Without the spaces or apostrophes that group digits, and with a plain minus."""
-    text = text.str.strip_chars().str.replace("−", "-", literal=True)
+    """Without the spaces or apostrophes that group digits, and with a plain minus for (5), 5- and −5."""
+    text = text.str.strip_chars().str.replace(r"^(?:−(.+)|\(([\d.,]+)\)|([\d.,]+)-)$", "-${1}${2}${3}")
     return text.str.replace_all(r"[ '’\u{a0}\u{202f}](\d{3})", "${1}")
 
 

@@ -38,6 +38,7 @@ class Parser:
     orders: dict[str, OrderStyle]
     skip: bool
     path_sep: str
+    numbered_ids: tuple[str, ...] = ()  # text ids that are numbers, among which NA is a missing one
     numeric_parts: tuple[str, ...] = ()  # parts of the state that are to be binned
 
     def parse(self, rows: pl.DataFrame) -> Batch:
@@ -146,7 +147,9 @@ class _Audit:
         values = style.read(self.rows[column], self.parser.numbers)
         if values.has_nulls():
             empty = cells.is_missing(self.rows[column])
-            self.reject(column, empty, "is empty, so the row has no place in its episode")
+            self.reject(
+                column, empty, "is empty, so the row has no place (--order '' keeps the file's order)"
+            )
             kind = "a time written like the others (see --time-format)" if style.time else "a number"
             self.reject(column, values.is_null() & ~empty, f"is not {kind}")
         return values
@@ -155,10 +158,12 @@ class _Audit:
         ids = self.rows[column]
         if ids.dtype == pl.String:
             ids = _tidy_ids(ids)
+            if column in self.parser.numbered_ids and ids.cast(pl.Int64, strict=False).has_nulls():
+                ids = ids.set(cells.is_missing(ids) | (ids == "#N/A"), None)
         elif ids.dtype.is_float():
             ids = ids.fill_nan(None)
         if ids.has_nulls() and len(key_columns(self.rows.columns, "episode")) == 1:
-            self.reject(column, ids.is_null(), "is empty, so the row is in no episode")
+            self.reject(column, ids.is_null(), "names no episode")
         return ids
 
     def settled(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, list[pl.DataFrame]]:

@@ -43,6 +43,10 @@ class Rows:
         return self.sample.height < SAMPLE_ROWS
 
     @property
+    def has_clock(self) -> bool:
+        return "order:0" in self.parser.orders and self.parser.orders["order:0"].ticks is not None
+
+    @property
     def batch_rows(self) -> int:
         cells = min(BATCH_CELLS, self.options.resources.memory // 250)
         return max(1, cells // (80 if "path" in self.columns else max(8, len(self.columns))))
@@ -86,8 +90,13 @@ def rows_of(tables: Sequence[Table], options: LogOptions, extra: Roles | None = 
         orders=_order_styles(selections, sample, style, options.reading.time_format),
         skip=options.reading.on_error == "skip",
         path_sep=options.layout.path_sep,
+        numbered_ids=tuple(c for c in key_columns(sample.columns, "episode") if _is_numbered(sample[c])),
     )
     return Rows(selections, options, parser, sample, notes)
+
+
+def _is_numbered(ids: pl.Series) -> bool:
+    return ids.dtype == pl.String and 2 * ids.cast(pl.Float64, strict=False).count() >= len(ids)
 
 
 def _agreed_hints(tables: Sequence[Table], options: LogOptions) -> dict[str, Any]:

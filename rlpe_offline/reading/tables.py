@@ -19,8 +19,8 @@ from rlpe_offline.reading.secrets import scheme_of
 from rlpe_offline.reading.sources import Source, find_sources
 
 SAMPLE_PREFIX = "sample:"
-LINE, FAULT, START = "__line__", "__fault__", "__start__"
-RESERVED = (LINE, FAULT, START)  # what a format may say about a row, beside its cells
+LINE, FAULT, START, UNORDERED = "__line__", "__fault__", "__start__", "__unordered__"
+RESERVED = (LINE, FAULT, START, UNORDERED)  # what a format may say about a row, beside its cells
 POLARS_FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 
 

@@ -12,6 +12,7 @@ from rlpe_offline.reading.bins import Edges, part_names
 from rlpe_offline.reading.picking import MOST_PARTS, ROW, SOURCE
 from rlpe_offline.reading.rows import Rows
 from rlpe_offline.reading.selecting import key_columns
+from rlpe_offline.reading.tables import UNORDERED
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ def rules_for(rows: Rows, edges: Edges) -> Rules:
         elapsed_unit=elapsed,
     )
     _check_episodes(rules)
+    _check_row_order(rows, rules)
     _check_states(rules, declared=options.shaping.states is not None)
     return rules
 
@@ -136,6 +138,18 @@ def _check_episodes(rules: Rules) -> None:
         raise UsageError("Each row here is a whole step, with its own reward: leave out --reward-on enter.")
     if rules.one_step and (rules.rewards.reward_for or rules.rewards.step_reward is not None):
         raise UsageError("With --one-step no row moves to a state, so its reward must come from --reward.")
+
+
+def _check_row_order(rows: Rows, rules: Rules) -> None:
+    if rules.row_is_episode or rows.options.columns.order or (rules.orders and rules.ids):
+        return
+    for table in rows.tables:
+        if UNORDERED in table.schema and not (rules.undelimited and rules.has("next_state")):
+            raise DataError(
+                f"{table.name}: A database returns these rows in no fixed order. Name the column that orders "
+                "them with --order, sort them with ORDER BY in -O query, or pass --order '' to take them as "
+                "they come."
+            )
 
 
 def check_rewards(rules: Rules) -> None:

@@ -100,6 +100,11 @@ def test_the_decimal_option_settles_it(decimal, value, write):
     assert values_of(write('episode,state,reward\n1,A,"1,500"\n'), decimal=decimal) == {"A": value}
 
 
+@pytest.mark.parametrize("written", ["(2.5)", "2.5-", "−2.5", " -2.5 ", "-25e-1"])
+def test_ways_to_write_a_loss(written, write):
+    assert values_of(write(f"episode,state,reward\n1,A,{written}\n")) == {"A": -2.5}
+
+
 def test_another_column_can_settle_the_decimal_mark(write):
     assert values_of(write("episode;state;reward;rate\n1;A;1.500;0,5\n")) == {"A": 1500}
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
+from known_answers import values_of
 from rlpe_offline import DataError, RlpeError
 from rlpe_offline_formats import _batches
 from table_reading import cells, read
@@ -124,3 +125,11 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "sqlalchemy", None)
     with pytest.raises(DataError, match=r'pip install "\.\[sql\]"'):
         read("sqlite:///log.db")
+
+
+def test_rows_in_no_fixed_order_are_not_paired(port):
+    query = "SELECT * FROM (VALUES (1, 'B', 2, 2), (1, 'A', 1, 1) ORDER BY 2 DESC) AS v (episode, state, reward, at)"
+    with pytest.raises(DataError, match="no fixed order"):
+        values_of(url_at(port), format_options={"query": query})
+    assert values_of(url_at(port), format_options={"query": query}, order="at") == {"A": 3, "B": 2}
+    assert values_of(url_at(port), format_options={"query": query + " ORDER BY at"}) == {"A": 3, "B": 2}

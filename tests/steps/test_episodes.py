@@ -126,7 +126,8 @@ def test_the_same_input_gives_the_same_bits():
         ("1,", {"survey_weight": "w"}, "is empty"),
         ("1,maybe", {"terminated": "w"}, "'maybe' is not a flag"),
         ("1,2", {"terminated": "w"}, "'2' is not a flag"),
-        ("1,", {"episode": "w"}, "in no episode"),
+        ("1,", {"episode": "w"}, "names no episode"),
+        ("1,NA", {"episode": "w"}, "'NA' names no episode"),
         ("1,1", {"reward": ""}, "no reward.*--reward-for"),
     ],
 )
