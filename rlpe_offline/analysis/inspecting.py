@@ -128,7 +128,7 @@ def _described(
     whole: Settled, rows: Rows, rules: Rules, *, unsettled: bool
 ) -> tuple[pl.DataFrame, dict[str, Any]]:
     counts = whole.counts()
-    walks = Trajectories(counts, whole)
+    walks = Trajectories(counts, whole, timed=False)
     steps, labels = walks.steps, counts.states["state"]
     names = walks.episodes.get_column(
         "segment", default=pl.int_range(1, walks.episodes.height + 1, eager=True)

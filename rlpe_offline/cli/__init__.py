@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import signal
 import sys
@@ -15,6 +16,7 @@ def main() -> NoReturn:
     for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):
         if signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:  # nohup's choice stands
             signal.signal(getattr(signal, name), _stop)
+    sys.stderr = sys.stderr or io.StringIO()  # a job may be started with it closed
     code = 1
     # The first handler registered is the last to run: scratch files are gone by then, and only
     # the slow freeing of every object is skipped.

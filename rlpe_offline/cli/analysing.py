@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import rlpe_offline as rlpe
 from rlpe_offline.cli import showing, streams
-from rlpe_offline.cli.declaring import ALL_OPTIONS, command
+from rlpe_offline.cli.declaring import ALL_OPTIONS, command, path
 from rlpe_offline.cli.logs import Logs, keeping_bad_rows
 from rlpe_offline.cli.showing import GATE_FAILED, JSON
 from rlpe_offline.errors import UsageError
@@ -32,8 +32,8 @@ GATE = option("Exit with 3 if there is reason to doubt the model.", flag, defaul
 POLICIES = option("'logged', 'uniform' or a policy's table. Repeat to compare.", list, "FILE", repeat=True)
 BY = option("Compare the episodes by this column or expression.", str, "COLUMN")
 OF = option("The state to explain, in place of the start.", str, "STATE")
-PAGE = option("The page to write. Required.", str, "FILE.html")
-DOT = option("Also write the transition graph for Graphviz.", str, "FILE")
+PAGE = option("The page to write. Required.", path, "FILE.html")
+DOT = option("Also write the transition graph for Graphviz.", path, "FILE")
 
 
 @command(HEADING, ALL_OPTIONS)

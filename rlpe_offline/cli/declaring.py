@@ -1,6 +1,7 @@
 """Makes typer commands of plain functions, whose options are declared as the library's are."""
 
 import inspect
+import os
 import signal
 from collections.abc import Callable, Iterable
 from dataclasses import Field, dataclass, fields
@@ -17,8 +18,17 @@ from rlpe_offline.options import Group, LogOptions, ModelOptions, flag_name
 LOG_OPTIONS = tuple(map(type, LogOptions().groups().values()))
 ALL_OPTIONS = (*LOG_OPTIONS[:3], ModelOptions, *LOG_OPTIONS[3:])
 GENERAL = "General"
+
+
+def path(typed: str) -> str:
+    """An empty name is most likely a shell variable that was not set. `--out=~/x` reaches us unexpanded."""
+    if not typed:
+        raise ValueError("a path")
+    return os.path.expanduser(typed)  # noqa: PTH111 (Path would respell it, and fail on `~draft`)
+
+
 _CONFIG = kind.option(
-    "A TOML file of options, with `log` for what to read. Options given here win.", str, "FILE"
+    "A TOML file of options, with `log` for what to read. Options given here win.", path, "FILE"
 )
 _DEBUG = kind.option("Show the traceback of an error.", kind.flag, default=False)
 

@@ -8,7 +8,7 @@ import typer
 
 import rlpe_offline as rlpe
 from rlpe_offline.cli import showing, streams
-from rlpe_offline.cli.declaring import ALL_OPTIONS, command
+from rlpe_offline.cli.declaring import ALL_OPTIONS, command, path
 from rlpe_offline.cli.logs import Logs, keeping_bad_rows
 from rlpe_offline.cli.showing import CSV, GATE_FAILED, JSON, TOP
 from rlpe_offline.option_types import flag, one_of, option
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 HEADING = "Values"
 
-OUT = option("Also save the tables and summary.json in this folder.", str, "DIR")
+OUT = option("Also save the tables and summary.json in this folder.", path, "DIR")
 SORT_STATES = option(
     "Which states come first (default visits).", one_of(*STATE_ORDERS), "|".join(STATE_ORDERS)
 )

@@ -46,7 +46,7 @@ def keeping_bad_rows(options: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield options
         return
     folder = None if given.get("bad_rows") else Path(tempfile.mkdtemp(prefix="rlpe-skipped-"))
-    path = Path(given["bad_rows"]) if folder is None else folder / "bad-rows.csv"
+    path = Path(given["bad_rows"]).expanduser() if folder is None else folder / "bad-rows.csv"
     named = False
     try:
         yield options | {"bad_rows": str(path)}

@@ -37,6 +37,9 @@ class QuickCommand(TyperCommand):
             _keep_as_typed(parameter)
         return super().parse_args(ctx, args)
 
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [piece.strip("{}") for piece in super().collect_usage_pieces(ctx)]
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         def row(parameter: Any) -> tuple[str, tuple[str, str] | None]:
             if parameter.param_type_name == "argument":

@@ -57,6 +57,12 @@ def test_loose_steps_say_how_to_get_a_start_value(cli, write):
     assert "Start value 3\nThe total reward to expect from a." in ran.out
 
 
+def test_rounding_error_is_not_shown_as_a_value(cli, write):
+    log = write("episode,state,reward\n1,a,0.3\n1,b,-0.1\n1,c,-0.2\n")
+    ran = cli("evaluate", log, "--no-intervals", "--smoothing", "none")
+    assert (ran.row("Start"), ran.row("a")[1]) == (["Start", "value", "0"], "0")
+
+
 def test_csv_holds_every_state_and_the_assumptions_go_to_stderr(cli, write):
     ran = cli("evaluate", write(TWO_STATES), "--csv", "--smoothing", "none", "--gamma", "0.5")
     assert ran.table.select("state", "value").rows() == [("a", pytest.approx(2.5)), ("b", pytest.approx(3))]
@@ -86,6 +92,13 @@ def test_solve_works_from_what_out_saved(cli, write, tmp_path):
     assert json.loads((tmp_path / "result" / "summary.json").read_text())["start_value"] == pytest.approx(4)
     assert cli("solve", "result", "--gamma", "0.5", "--json").json["start_value"] == pytest.approx(2.5)
     assert "discounted by 0.5 a step" in cli("solve", "result", "--gamma", "0.5").prose
+
+
+def test_a_tilde_that_the_shell_left_means_home(cli, tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    cli("evaluate", "sample:lecture", "--out=~/result")
+    assert (tmp_path / "home" / "result" / "summary.json").exists()
 
 
 def test_a_bad_destination_is_refused_before_the_log_is_opened(cli, write):

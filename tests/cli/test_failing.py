@@ -22,6 +22,7 @@ BAD_ROW = "episode,state,reward\n1,a,1\n1,b,oops\n2,a,1\n2,b,2\n"
         (["evaluate", "x.csv", "--top", "-1"], 2, "--top takes a whole number"),
         (["evaluate", "x.csv", "--reward-for", "a"], 2, "--reward-for takes NAME=VALUE, not 'a'"),
         (["evaluate", "x.csv", "--where", "a", "--where", "b"], 2, "--where was given more than once"),
+        (["evaluate", "x.csv", "--out", ""], 2, "--out takes a path, not ''"),
         (["evaluate", "x.csv", "--json", "--csv"], 2, "not both"),
         (["evaluate", "sample:lectur"], 2, "Did you mean 'lecture'?"),
         (["evaluate", "absent.csv"], 1, "absent.csv"),

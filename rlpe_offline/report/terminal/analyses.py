@@ -17,6 +17,8 @@ from rlpe_offline.report.terminal.columns import (
 from rlpe_offline.report.terminal.page import Column, Page
 from rlpe_offline.report.words import label
 
+_ALL = 1_000  # rows of a table that is short, and makes sense only whole
+
 
 def _draw_findings(page: Page, analysis: Analysis, title: str) -> None:
     draw_size(page, analysis.result.summary)
@@ -57,10 +59,14 @@ def draw_check(page: Page, check: Check, top: int) -> None:
             labels(rows["state"]), counts(rows["steps"]), numbers(rows["information"], "bits"), chances
         )
         page.legend("bits: what the previous state tells about what follows.")
-    if len(rows := _first(page, check.off_policy, top, "The other policy's start value, by several methods")):
+    if len(
+        rows := _first(
+            page, check.off_policy, top and _ALL, "The other policy's start value, by several methods"
+        )
+    ):
         effective = counts(rows["effective_episodes"], "effective episodes")
         page.table(labels(rows["method"]), *estimates(rows, "start_value", confidence), effective)
-    if len(rows := _first(page, check.learning_curve, top, "The start value as the log grows")):
+    if len(rows := _first(page, check.learning_curve, top and _ALL, "The start value as the log grows")):
         size = counts(rows["episodes"] if rows["episodes"].count() else rows["steps"])
         page.table(shares(rows["share"], "log"), size, *estimates(rows, "start_value", confidence))
 

@@ -39,10 +39,14 @@ def draw_inspection(page: Page, seen: Inspection, top: int) -> None:
 
 
 def _draw_columns(page: Page, columns: pl.DataFrame) -> None:
-    """Where there are too many, those with a role come first."""
+    """Where there are too many, each role's first and last column lead, and its others come last."""
     shown = columns
     if columns.height > _MOST_COLUMNS:
-        shown = columns.sort(pl.col("role").is_null(), maintain_order=True).head(_MOST_COLUMNS)
+        role = pl.col("role")
+        rank = (
+            pl.when(role.is_null()).then(1).when(role.is_first_distinct() | role.is_last_distinct()).then(0)
+        )
+        shown = columns.sort(rank, nulls_last=True, maintain_order=True).head(_MOST_COLUMNS)
     page.heading(some_of(shown, columns.height, "column"))
     roles = [
         (role or "") + ("" if role in (None, name) else _CHOOSERS[by])
@@ -90,7 +94,7 @@ def _draw_way_on(page: Page, summary: Mapping[str, Any]) -> None:
         for problem in problems:
             page.say(problem, margin=2)
     if summary["command"]:
-        page.heading("Add the options that you choose to" if problems else "Go on with")
+        page.heading("Once that is settled, build on" if problems else "Go on with")
         page.verbatim(f"  {summary['command']}")
     if summary["command"] and not problems:
         page.heading("Or save this here as rlpe.toml, for `rlpe evaluate --config rlpe.toml`")

@@ -42,7 +42,7 @@ def draw_ingested(page: Page, outcomes: pl.DataFrame) -> None:
         Column("stored as", renamed, "label") if any(renamed) else None,
     )
     if shown.height < outcomes.height:
-        new_rows = count(outcomes["new_rows"].sum(), "new row")
+        new_rows = count(int(outcomes["new_rows"].sum()), "new row")
         page.say(f"These are {some_of(shown, outcomes.height, 'source')}, with {new_rows} in all.")
 
 
@@ -56,4 +56,4 @@ def draw_sources(page: Page, sources: pl.DataFrame) -> None:
         Column("source", sources["source"].to_list(), "word"),
     )
     page.gap()
-    page.say(f"{count(sources.height, 'source')}, {count(sources['rows'].sum(), 'row')}")
+    page.say(f"{count(sources.height, 'source')}, {count(int(sources['rows'].sum()), 'row')}")

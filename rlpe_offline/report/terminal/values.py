@@ -26,15 +26,21 @@ def draw_result(page: Page, result: Result, top: int, sort: str) -> None:
         order = STATE_ORDERS[sort]
         shown = in_order(values, order, top)
         page.heading(f"{some_of(shown, values.height, 'state')}, {order.words}")
-        _draw_states(page, shown, summary["confidence"])
+        values_shown = pl.Series([_denoised(value, summary) for value in shown["value"]], dtype=pl.Float64)
+        _draw_states(page, shown.with_columns(value=values_shown), summary["confidence"])
     page.gap()
     draw_thin_states(page, values, summary)
     if summary["actions"] and (summary["starved_pairs"] or summary["unseen_pairs"]):
         page.fact("Actions", thin_pairs(summary))
 
 
+def _denoised(value: float | None, summary: Mapping[str, Any]) -> float | None:
+    """A value that the solver cannot tell from 0 reads as 0, and not as 3e-17."""
+    return 0.0 if value and abs(value) <= min(summary["error_bound"], 1e-9) else value
+
+
 def draw_start(page: Page, summary: Mapping[str, Any]) -> None:
-    value, low, high = summary["start_value"], summary["start_low"], summary["start_high"]
+    value, low, high = _denoised(summary["start_value"], summary), summary["start_low"], summary["start_high"]
     start = summary["model_options"]["start"]
     if value is None:
         has_start = start is not None or summary["episodes"] is not None
