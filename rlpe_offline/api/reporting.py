@@ -21,7 +21,6 @@ from rlpe_offline.options import Column
 from rlpe_offline.reading.secrets import masked
 from rlpe_offline.reading.tables import POLARS_FAILURES, is_path, unreadable
 from rlpe_offline.report import files, words
-from rlpe_offline.report.web.bundle import bundling
 
 _BYTES_A_ROW = 200  # that the checks need
 _TOO_LARGE = (
@@ -49,8 +48,7 @@ def write_report(
     _check_destinations(page, graph, [*logs, *policies, options.get("states"), options.get("bad_rows")])
     first = policies[0] if policies and not comparing.is_logged(policies[0]) else None
     loaded, model_options = log_and_model_options(log, {**options, "policy": first})
-    loaded.plan()  # a wrong column is refused before anything slow begins
-    vega = bundling()
+    loaded.plan()  # a wrong column is refused before the rows are counted
 
     trajectories = loaded.trajectories(by) if by is not None or _fits_in_memory(loaded) else None
     fitted = model.fit(trajectories.counts if trajectories else loaded.counts, model_options)
@@ -60,7 +58,7 @@ def write_report(
 
     from rlpe_offline.report.web.page import Report, page_of  # Altair is slow to import
 
-    text = page_of(Report(result, check, why_unchecked, comparison, command), vega.result())
+    text = page_of(Report(result, check, why_unchecked, comparison, command))
     if graph:
         files.write_sealed(graph, result.plot.dot(), files.DOT_SEAL)
     files.write_sealed(page, text, files.PAGE_SEAL)
@@ -125,12 +123,13 @@ def _command(
     options: Mapping[str, Any],
     flags: Mapping[str, Any],
 ) -> str | None:
-    """None if the run took frames or polars expressions, which no command line can hold."""
+    """None if the run took frames, lists of states or polars expressions, which no command line can hold."""
     policies = ["logged" if policy is None else policy for policy in policies]
     given = [
         item for value in options.values() for item in (value if isinstance(value, list | tuple) else [value])
     ]
-    if not all(map(is_path, [*logs, *policies])) or any(
+    states = [options["states"]] if "states" in options else []
+    if not all(map(is_path, [*logs, *policies, *states])) or any(
         isinstance(item, pl.Expr) for item in [*given, *flags.values()]
     ):
         return None
@@ -138,6 +137,7 @@ def _command(
     run = {
         **summary,
         "sources": [masked(os.fspath(log)) for log in logs],  # a folder, not each of its files
+        "log_options": {name: value for name, value in summary["log_options"].items() if name != "bad_rows"},
         "model_options": summary["model_options"] | {"policy": names or None},
     }
     ours = [word for flag, value in flags.items() if value is not None for word in (flag, os.fspath(value))]

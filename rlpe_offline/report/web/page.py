@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import altair as alt
 import jinja2
 import polars as pl
+import vl_convert
 from markupsafe import Markup, escape
 
 from rlpe_offline import __version__
@@ -41,10 +42,9 @@ class Report:
     command: str | None  # None if no command can say what was passed from Python
 
 
-def page_of(report: Report, vega: str) -> str:
-    """`vega` is the script that draws the charts."""
+def page_of(report: Report) -> str:
     result, summary = report.result, report.result.summary
-    scripts = [vega, _asset("page.js")]
+    scripts = [_vega(), _asset("page.js")]
     lacking = result.coverage.filter(pl.col("needed") > 0)
     upcoming = lacking if lacking.height else result.coverage.filter(pl.col("variance_share") > 0)
     return _template().render(
@@ -105,6 +105,12 @@ def _sentence(text: str) -> Markup:
 
 def _asset(name: str) -> str:
     return (files(__package__) / "templates" / name).read_text(encoding="utf-8")
+
+
+@cache
+def _vega() -> str:
+    """Vega, Vega-Lite and Vega-Embed as one script. Making it takes seconds."""
+    return vl_convert.javascript_bundle()  # type: ignore[call-arg]  # its stub lacks the default
 
 
 @cache
