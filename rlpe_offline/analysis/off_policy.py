@@ -168,6 +168,10 @@ def _doubly_robust(
     busy = totals(lag, mass * share, longest) * returns.discount(np.arange(longest))
     after = np.append(np.cumsum(ratio(busy, np.where(whole > 1e-250, whole, 0))[::-1])[::-1], 0)
     overall = (totals(owner, share * busy[lag], count) + final * after[episodes.length]) / (busy.sum() or 1)
+    if (
+        returns.discount(np.arange(longest)) * (whole == 0) > 0.01
+    ).any():  # no episode follows the policy so far
+        overall[:] = 0
     return float(mean_start + means.sum()), influence + (start - mean_start) / episodes.mass.sum(), overall
 
 

@@ -1,0 +1,249 @@
+"""How often check and compare are right, on logs simulated from models whose values are known.
+
+python benchmarks/checks.py [markov] [drift] [cuts] [compare] [speed] [--runs N]
+"""
+
+import argparse
+import time
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+import rlpe_offline as rlpe
+from accuracy_worlds import END, WORLDS, simulate
+from rlpe_offline.analysis import drift, markov, monte_carlo, off_policy
+from rlpe_offline.analysis.outcome import LEVEL, CannotCheck
+from rlpe_offline.analysis.parts import units_of
+from rlpe_offline.analysis.returns import Returns
+from rlpe_offline.analysis.walks import Walks
+
+EPISODES = 300
+SMALL = {name: WORLDS[name]() for name in ("FrozenLake 4×4", "Random walk", "Garnet")}
+CUT_AFTER = {"FrozenLake 4×4": 25, "Random walk": 80, "Garnet": 10}  # about half of the episodes last longer
+
+
+def table(title, header, rows):
+    print(f"\n{title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
+
+
+def share(flags):
+    return f"{np.mean(flags):.1%}"
+
+
+def sampled(world, rng, episodes=EPISODES, limit=None):
+    """A row for each step. `limit` cuts each episode after so many steps, or after its own entry."""
+    log = simulate(world, episodes, rng)
+    state, action = world.state[log.outcome], world.action[log.outcome]
+    frame = pl.DataFrame(
+        {
+            "episode": log.episode,
+            "step": log.time,
+            "state": state,
+            "action": action,
+            "reward": log.reward,
+            "terminated": world.after[log.outcome] == END,
+        }
+    )
+    limits = np.broadcast_to(np.inf if limit is None else limit, episodes)
+    return frame.filter(log.time < limits[log.episode]).sort("episode", "step")
+
+
+def as_table(policy):
+    state, action = np.nonzero(policy)
+    return pl.DataFrame({"state": state, "action": action, "probability": policy[state, action]})
+
+
+def opened(frame, **options):
+    trajectories = rlpe.load(frame).trajectories()
+    result = rlpe.fit(trajectories.counts, **options).solve()
+    return Walks(trajectories, result.model.logged), result
+
+
+def alarm(test, *arguments):
+    try:
+        return test(*arguments).doubtful
+    except CannotCheck:
+        return False
+
+
+def markov_rates(runs):
+    def rate(world, runs, merge=1, **sampling):
+        rng = np.random.default_rng(1)
+        logs = (sampled(world, rng, **sampling).with_columns(pl.col("state") // merge) for _ in range(runs))
+        return share([alarm(markov.markov_test, opened(log)[0]) for log in logs])
+
+    def rows():
+        for name, world in SMALL.items():
+            yield (
+                name,
+                rate(world, runs, episodes=30),
+                rate(world, runs),
+                rate(world, runs, limit=CUT_AFTER[name]),
+                rate(world, runs // 4, merge=2),
+            )
+
+    header = ("Model", "False alarms, 30 episodes", "300", "300, cut", "Merged states caught, 300")
+    table(
+        f"Markov test at the {LEVEL:.0%} level: {runs} logs a cell, {runs // 4} in the last", header, rows()
+    )
+
+
+def drift_rates(runs):
+    def rate(world, later, runs, merge=1):
+        rng, alarms = np.random.default_rng(2), []
+        for _ in range(runs):
+            first, second = (sampled(each, rng, EPISODES // 2) for each in (world, later))
+            log = pl.concat([first, second.with_columns(pl.col("episode") + EPISODES)])
+            walks, result = opened(log.with_columns(pl.col("state") // merge), intervals=False)
+            alarms.append(alarm(drift.drift_test, walks, units_of(walks), result.estimate, result))
+        return share(alarms)
+
+    def rows():
+        for name, world in SMALL.items():
+            steered = replace(world, logging=(world.logging + world.other) / 2)
+            yield (
+                name,
+                rate(world, world, runs),
+                rate(world, world, runs, merge=2),
+                rate(world, steered, runs // 4),
+                rate(world, replace(world, reward=2 * world.reward), runs // 4),
+            )
+
+    header = (
+        "Model",
+        "False alarms",
+        "With merged states",
+        "Changed policy caught",
+        "Doubled rewards caught",
+    )
+    table(
+        f"Drift test on {EPISODES} episodes: {runs} logs a cell, {runs // 4} in the last two", header, rows()
+    )
+
+
+def cut_logs(runs):
+    def scored(found, truth):
+        value, error = np.array(found, dtype=float).T
+        known = ~np.isnan(value)
+        bias = f"{value[known].mean() - truth:+.3f} ± {value[known].std() / np.sqrt(known.sum()):.3f}"
+        given = ~np.isnan(error)
+        return (
+            bias,
+            share(np.abs(value - truth)[given] <= 1.96 * error[given]) if given.any() else "",
+            share(given),
+        )
+
+    def rows():
+        for name, world in SMALL.items():
+            rng, start, found = np.random.default_rng(3), int(world.start.argmax()), {}
+            near = 0.7 * world.logging + 0.3 * world.other
+            for _ in range(runs):
+                log = sampled(world, rng, limit=rng.integers(1, 2 * CUT_AFTER[name], EPISODES))
+                walks, result = opened(log)
+                averages = monte_carlo.cross_check(walks, Returns(walks, result), result).table
+                estimates = {
+                    "Monte Carlo": averages.filter(state=start).select("monte_carlo", "standard_error").row(0)
+                }
+                visited = log.filter((pl.col("state") == start).cum_max().over("episode"))
+                returns = visited.group_by("episode").agg(pl.sum("reward"), pl.last("terminated"))
+                for method, kept in (
+                    ("cuts read as endings", returns),
+                    ("finished episodes only", returns.filter("terminated")),
+                ):
+                    estimates[f"(naive: {method})"] = kept["reward"].mean(), np.nan
+                other = off_policy.off_policy(walks, result.model.solve(policy=as_table(near))).table
+                estimates |= {
+                    row[0]: row[1:]
+                    for row in other.select("method", "start_value", "standard_error").rows()[1:]
+                }
+                for method, estimate in estimates.items():
+                    found.setdefault(method, []).append(estimate)
+            for method, estimates in found.items():
+                reweighted = method in other["method"]
+                truth = (
+                    world.start @ world.values(near, 1)
+                    if reweighted
+                    else world.values(world.logging, 1)[start]
+                )
+                yield name, method, f"{truth:.3f}", *scored(estimates, truth)[:2]
+
+    header = ("Model", "Estimate", "Truth", "Bias", "Within 1.96 standard errors")
+    table(
+        f"Estimates from {EPISODES} episodes, each cut at a random step: {runs} logs a model", header, rows()
+    )
+
+
+def comparisons(runs):
+    def scored(comparisons, truth, start):
+        starts = pl.concat(each.differences for each in comparisons)
+        states = pl.concat(each.state_differences for each in comparisons)
+        return (
+            share(starts.select(pl.lit(start @ truth).is_between("low", "high")).to_series().to_numpy()),
+            f"{(starts['high'] - starts['low']).median() / (2 * 1.96 * starts['difference'].std()):.2f}",
+            share(
+                states.select(pl.lit(truth[states["state"].to_numpy()]).is_between("low", "high"))
+                .drop_nulls()
+                .to_numpy()
+            ),
+        )
+
+    def rows():
+        for name, world in SMALL.items():
+            rng, logs = np.random.default_rng(4), range(runs)
+            truth = world.values(world.other, 1) - world.values(world.logging, 1)
+            policies = [rlpe.compare(sampled(world, rng), policy=as_table(world.other)) for _ in logs]
+            yield name, "two policies", *scored(policies, truth, world.start)
+            segments = []
+            for _ in logs:
+                usual = sampled(world, rng).with_columns(arm=pl.lit("usual"))
+                other = sampled(replace(world, logging=world.other), rng, EPISODES // 3)
+                log = pl.concat(
+                    [usual, other.with_columns(pl.col("episode") + EPISODES, arm=pl.lit("other"))]
+                )
+                segments.append(rlpe.compare(log, by="arm"))
+            yield name, "two segments", *scored(segments, truth, world.start)
+
+    header = ("Model", "Compared", "Start value covered", "Width / ideal", "States covered")
+    table(f"95% intervals on differences, from {EPISODES} episodes: {runs} logs a row", header, rows())
+
+
+def speed(steps):
+    def seconds(call, log, **options):
+        began = time.perf_counter()
+        assert call(log, **options).summary
+        return time.perf_counter() - began
+
+    def rows():
+        rng = np.random.default_rng(5)
+        small = sampled(SMALL["Garnet"], rng)
+        large = sampled(WORLDS["Clickstream"](), rng, steps // 5, limit=20).head(steps)
+        single = large.with_columns(episode=0, step=pl.int_range(pl.len()), terminated=False)
+        for name, log in {"Small": small, "Large": large, "One episode": single}.items():
+            log = log.with_columns(arm=pl.col("episode") % 3)
+            calls = [
+                (rlpe.evaluate, {}),
+                (rlpe.check, {}),
+                (rlpe.compare, {"policy": "uniform"}),
+                (rlpe.compare, {"by": "arm"}) if name != "One episode" else None,
+                (rlpe.explain, {}),
+            ]
+            times = (f"{seconds(call[0], log, gamma=0.99, **call[1]):.2f}" if call else "" for call in calls)
+            yield name, f"{log.height:,}", *times
+
+    rlpe.check("sample:grid")  # imports are not timed
+    header = ("Log", "Steps", "evaluate", "check", "compare --policy", "compare --by", "explain")
+    table("Seconds, from a frame in memory", header, rows())
+
+
+if __name__ == "__main__":
+    parts = {"markov": markov_rates, "drift": drift_rates, "cuts": cut_logs, "compare": comparisons}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", default=[*parts, "speed"], help=f"{', '.join(parts)} or speed")
+    parser.add_argument("--runs", type=int, default=100, help="logs for each figure")
+    parser.add_argument("--steps", type=int, default=5_000_000, help="of the large logs")
+    arguments = parser.parse_args()
+    for part in arguments.parts:
+        speed(arguments.steps) if part == "speed" else parts[part](arguments.runs)

@@ -1,0 +1,65 @@
+import json
+
+import polars as pl
+import pytest
+
+import rlpe_offline as rlpe
+from analysis.episodes import CUT, frame, path, said, sample
+from known_answers import CASES, REAL_LOGS, as_keywords, runs_in
+from rlpe_offline.model import strict_json
+
+
+def test_a_markov_log_passes_and_gives_the_same_answer_twice():
+    first, second = (rlpe.check(frame(sample(300))) for _ in range(2))
+    assert first.figures["verdict"] == "passed"
+    assert first.summary == second.summary
+
+
+def test_loose_steps_get_reasons_and_no_numbers():
+    steps = {"state": ["a", "a", "b", "b"] * 50, "next_state": ["b", "b", "a", "end"] * 50, "reward": 1}
+    checked = rlpe.check(pl.DataFrame(steps))
+    assert (checked.markov_p, checked.figures["verdict"]) == (None, "unchecked")
+    assert checked.monte_carlo.is_empty()
+    assert said(checked, "loose steps")
+
+
+def test_a_weight_that_changes_within_an_episode_is_not_followed():
+    log = frame(sample(100)).with_columns(w=1 + pl.int_range(pl.len()) % 3)
+    checked = rlpe.check(log, weight="w")
+    assert checked.markov_p is None
+    assert said(checked, "--weight changes within an episode")
+
+
+def test_endless_states_get_no_average():
+    episodes = [[*path("ab" * 20), CUT]] * 40 + [path("c")] * 40
+    checked = rlpe.check(frame(episodes).with_columns(reward=1))
+    assert checked.monte_carlo["state"].to_list() == ["c"]
+    assert said(checked, "the start value is not finite")
+
+
+def test_a_table_that_could_not_be_made_keeps_its_columns():
+    loose = pl.DataFrame({"state": ["a", "a", "b"], "next_state": ["b", "b", "c"], "reward": 1})
+    made, unmade = rlpe.check(frame(sample(300)), policy="uniform"), rlpe.check(loose)
+    assert all(table.is_empty() for table in unmade.tables.values())
+    assert [table.schema for table in made.tables.values()] == [
+        table.schema for table in unmade.tables.values()
+    ]
+
+
+@pytest.mark.parametrize("run", runs_in(CASES), ids=lambda run: run["log"])
+@pytest.mark.filterwarnings("error")
+def test_every_tiny_case_can_be_checked_and_explained(run):
+    checked = rlpe.check(CASES / run["log"], **as_keywords(run["args"]))
+    states = checked.result.values.filter(pl.col("status") != "unseen")["state"]
+    for analysis in (checked, *(rlpe.explain(checked.result, of) for of in (None, *states))):
+        assert json.loads(strict_json(analysis.summary))["findings"][0] in repr(analysis)
+
+
+@pytest.mark.skipif(not REAL_LOGS.exists(), reason="the real logs are not here")
+def test_the_last_activity_of_a_loan_application_is_not_markov():
+    (run,) = (run for run in runs_in(REAL_LOGS) if run["log"].startswith("bpic2012"))
+    checked = rlpe.check(REAL_LOGS / run["log"], **as_keywords(run["args"]))
+    assert checked.markov_p <= 0.005
+    assert "O_SENT_BACK|COMPLETE" in checked.monte_carlo["state"].head(3)
+    assert said(checked, "O_SENT_BACK")
+    assert checked.figures["history_gain"] > 0.01
