@@ -57,7 +57,7 @@ WORK = [  # title, function, shape, keywords
     ("--survey-weight", "evaluate", "steps.parquet", {"survey_weight": "w"}),
     ("--terminal", "evaluate", "steps.parquet", {"terminal": "7", "reward_for": "7=1"}),
     ("--history", "evaluate", "steps.parquet", {"history": 2}),
-    ("--bins", "evaluate", "steps.parquet", {"state": "reward", "bins": 20}),
+    ("--bins", "evaluate", "steps.parquet", {"state": "reward", "reward": "w", "bins": 20}),
     ("Composite state", "evaluate", "steps.parquet", {"state": ["state", "w"]}),
     ("--on-error skip", "evaluate", "steps.parquet", {"on_error": "skip"}),
     ("--one-step", "evaluate", "steps.parquet", {"one_step": True}),

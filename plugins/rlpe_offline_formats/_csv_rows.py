@@ -80,23 +80,19 @@ def _survey_share(path: str, span: tuple[int, int], separator: str, quote: str, 
 def _cells_in_rows(block: bytes, separator: str, quote: str, width: int) -> NDArray[np.intp] | None:
     """None if the block ends within quotation marks."""
     text = np.frombuffer(block, np.uint8)
-    quotes = np.flatnonzero(text == ord(quote)) if quote and quote.encode() in block else np.zeros(0, int)
-    if len(quotes):
-        before = text[quotes[::2] - 1]  # a quote at 0 looks at the block's last byte, a line end
-        if not ((before == ord(separator)) | (before == _NEWLINE) | (before == ord(quote))).all():
-            raise LooseQuotes
-        if len(quotes) % 2:
-            return None
     is_end, is_separator = text == _NEWLINE, text == ord(separator)
-    lines = int(np.count_nonzero(is_end))
-    if np.count_nonzero(is_separator) == lines * (width - 1) and len(block) >= _BLOCK and not len(quotes):
-        return np.full(lines, width)  # nearly every block of a large file
-
-    def unquoted(marks: NDArray[np.bool_]) -> NDArray[np.intp]:
-        places = np.flatnonzero(marks)
-        return places[np.searchsorted(quotes, places) % 2 == 0] if len(quotes) else places
-
-    return np.diff(np.searchsorted(unquoted(is_separator), unquoted(is_end)), prepend=0) + 1
+    if quote and quote.encode() in block:
+        is_quote = text == ord(quote)
+        inside = np.bitwise_xor.accumulate(is_quote.view(np.uint8)).view(bool)
+        if ((is_quote & inside)[1:] & ~(is_separator | is_end | is_quote)[:-1]).any():
+            raise LooseQuotes
+        if inside[-1]:
+            return None
+        is_end, is_separator = is_end & ~inside, is_separator & ~inside
+    rows = int(np.count_nonzero(is_end))
+    if np.count_nonzero(is_separator) == rows * (width - 1) and len(block) >= _BLOCK:
+        return np.full(rows, width)  # nearly every block of a large file
+    return np.diff(np.searchsorted(np.flatnonzero(is_separator), np.flatnonzero(is_end)), prepend=0) + 1
 
 
 def too_long() -> DataError:

@@ -66,7 +66,20 @@ class NumberStyle:
             return self.decimal == "." if self.decimal else self.proven == {"."}
         return not self.foreign
 
+    def plain(self, text: pl.Expr) -> pl.Expr:
+        """The cells that need no more than a cast, as most do."""
+        if self.points_are_decimal:
+            return text.cast(pl.Float64, strict=False)
+        if self.decimal == "," or self.proven == {","}:
+            text = text.str.replace(".", "?", literal=True).str.replace(",", ".", literal=True)
+            return text.cast(pl.Float64, strict=False)
+        return text.cast(pl.Int64, strict=False).cast(pl.Float64)
+
     def number(self, text: pl.Expr) -> pl.Expr:
+        plain = self.plain(text)
+        return pl.coalesce(plain, self._by_pattern(pl.when(plain.is_null()).then(text)))
+
+    def _by_pattern(self, text: pl.Expr) -> pl.Expr:
         cell = bare(text)
 
         def read_with(mark: str) -> pl.Expr:
@@ -86,8 +99,8 @@ def numbers(cells: pl.Series, style: NumberStyle = NumberStyle()) -> pl.Series:
     if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
         return cells.cast(pl.Float64)
     text = cells.cast(pl.String)
-    plain = text.cast(pl.Float64, strict=False)
-    if plain.null_count() == text.null_count() and style.points_are_decimal:
+    plain = pl.select(style.plain(pl.lit(text))).to_series()
+    if plain.null_count() == text.null_count():
         return plain
     written = text.unique().drop_nulls()
     cell = pl.lit(written)

@@ -83,8 +83,8 @@ class Typist:
         sample = filled.head(_SAMPLE_ROWS).collect().to_series()
         number = self.style.shown(sample).number(cell)
         if sample.is_empty() or sample.to_frame().select(number.is_not_null().mean()).item() >= 0.5:
-            whole = cell.cast(pl.Int64, strict=False)
-            if filled.select(whole.is_not_null().all()).collect().item():
+            whole = cell.cast(pl.Int64, strict=False).is_not_null().all()
+            if all(cells.select(whole).collect().item() for cells in (sample.to_frame().lazy(), filled)):
                 number = text.value.cast(pl.Int64, strict=False)
             readings = [Reading(number, "a number"), text]
             return readings[::-1] if self._are_codes(sample) else readings
@@ -104,7 +104,8 @@ class Typist:
 
 def _fault(name: str, reading: Reading, flag: str) -> pl.Expr:
     cell = pl.col(name)
+    cell = pl.when(reading.value.is_null()).then(cell)  # so that the text work is done on few cells
     cause = pl.concat_str(
         pl.lit(f"column {name!r} holds '"), cell, pl.lit(f"' where {flag} needs {reading.needs}")
     )
-    return pl.when(reading.value.is_null() & ~missing(cell)).then(cause)
+    return pl.when(~missing(cell)).then(cause)

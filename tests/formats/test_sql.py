@@ -78,7 +78,7 @@ def test_a_view_in_another_schema_is_read(port):
 def test_a_query_goes_to_the_server_as_typed_and_types_are_kept(port):
     query = """SELECT state, ':x' AS colon, '2024-01-01 12:00+02'::timestamptz AS time, ARRAY[1, 2] AS pair,
         12345678901234567890.5 AS long, '{"a": 1}'::jsonb AS doc FROM log WHERE state LIKE '0%';"""
-    assert read(url_at(port), query=query).row(0) == (
+    assert read(url_at(port), query=query).drop("__unordered__").row(0) == (
         "007",
         ":x",
         dt.datetime(2024, 1, 1, 10, tzinfo=dt.UTC),
