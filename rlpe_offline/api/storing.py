@@ -15,7 +15,7 @@ from rlpe_offline.reading.secrets import masked, scheme_of
 from rlpe_offline.reading.tables import is_path, sample_options
 from rlpe_offline.store import ingesting
 from rlpe_offline.store.manifest import Entry
-from rlpe_offline.store.snapshot import snapshot_of
+from rlpe_offline.store.snapshot import Snapshot, reading, snapshot_of
 
 _OUTCOMES = pl.Schema({"source": str, "outcome": str, "stored_as": str, "rows": int, "new_rows": int})
 _SOURCES = pl.Schema({"source": str, "rows": int, "bytes": int, "parts": int, "ingested": str})
@@ -49,13 +49,12 @@ def store_sources(store: str | os.PathLike[str]) -> pl.DataFrame:
 
     Every part is compared with its checksum, and `problem` names one that is damaged.
     """
-    snapshot = snapshot_of(_folder(store))
 
-    def problem(entry: Entry) -> str | None:
-        return next((f"{p.file} {found}" for p in entry.parts if (found := snapshot.problem(p))), None)
+    def listed(snapshot: Snapshot) -> pl.DataFrame:
+        problems = pl.Series("problem", snapshot.problems(), pl.String)
+        return _listed(*snapshot.manifest.sources).with_columns(problems)
 
-    sources = snapshot.manifest.sources
-    return _listed(*sources).with_columns(pl.Series("problem", list(map(problem, sources)), pl.String))
+    return reading(snapshot_of(_folder(store)), listed)
 
 
 def remove_source(store: str | os.PathLike[str], name: str | os.PathLike[str]) -> pl.DataFrame:

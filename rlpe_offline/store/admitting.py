@@ -42,7 +42,7 @@ class Admission:
         akin = self._akin(new, namesakes)
         if akin and akin.rows == new.rows:
             return self._unchanged(arrival, akin, new.rows)
-        if akin and (akin in namesakes or self._is_no_accident(new, akin)):
+        if akin and (akin in namesakes or self._is_no_accident(new, akin, namesakes)):
             if akin.rows < new.rows:
                 return self._grown(akin, new)
             if self.add or akin not in namesakes:  # an earlier version, all of whose rows are here
@@ -60,7 +60,13 @@ class Admission:
         head = first_rows(self.change.scan(new.parts))
         lengths = {min(held.rows, HEAD_ROWS) for held in self.sources}
         heads = {head_digest(head[:length]) for length in lengths}
-        likely = [held for held in self.sources if held.head in heads or held in namesakes[-1:]]
+
+        def is_likely(held: Entry) -> bool:
+            if new.rows < HEAD_ROWS:
+                return held.heads[0] == new.heads[0]
+            return held.heads[1] in heads
+
+        likely = [held for held in self.sources if is_likely(held) or held in namesakes[-1:]]
         likely.sort(key=lambda held: (min(held.rows, new.rows), -held.rows, held in namesakes), reverse=True)
         return next((held for held in likely if self._begin_alike(held, new)), None)
 
@@ -78,10 +84,10 @@ class Admission:
         except pl.exceptions.PolarsError:  # no type holds the cells of both
             return False
 
-    def _is_no_accident(self, new: Entry, akin: Entry) -> bool:
-        if min(new.rows, akin.rows) >= BEYOND_CHANCE or self.replace:
+    def _is_no_accident(self, new: Entry, akin: Entry, namesakes: list[Entry]) -> bool:
+        if min(new.rows, akin.rows) >= BEYOND_CHANCE or (self.replace and not namesakes):
             return True
-        if self.add:
+        if self.add or self.replace:
             return False
         raise DataError(
             f"{new.name} begins with the same {min(new.rows, akin.rows)} rows as {akin.name}, which the "

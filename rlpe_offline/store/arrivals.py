@@ -67,10 +67,11 @@ class Arrival:
             parts = change.stage(table.frame)
         except POLARS_FAILURES as error:
             raise _blame(table, change, error) from error
-        head = head_digest(first_rows(change.scan(parts))) if parts else ""
+        head = first_rows(change.scan(parts)) if parts else pl.DataFrame()
+        heads = head_digest(head[:1]), head_digest(head)
         now = datetime.now(UTC).isoformat(timespec="seconds")
         hints = plain_hints(table.hints)
-        return Entry(self.name, self.known_as, now, tuple(table.columns), head, original, hints, parts)
+        return Entry(self.name, self.known_as, now, tuple(table.columns), heads, original, hints, parts)
 
 
 def arrival_of(source: Source, options: LogOptions, scratch: Scratch) -> Arrival:

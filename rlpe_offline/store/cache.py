@@ -10,7 +10,8 @@ from pathlib import Path
 import polars as pl
 
 from rlpe_offline import __version__
-from rlpe_offline.store.manifest import CACHE, digest
+from rlpe_offline.store.layout import CACHE
+from rlpe_offline.store.manifest import digest
 
 
 @dataclass(frozen=True)

@@ -21,18 +21,8 @@ from msgspec.structs import replace
 from rlpe_offline import atomic
 from rlpe_offline.errors import DataError
 from rlpe_offline.store import parts
-from rlpe_offline.store.manifest import (
-    CACHE,
-    LOCK,
-    MANIFEST,
-    PART_NAME,
-    WORK,
-    Manifest,
-    Part,
-    is_store,
-    read_manifest,
-    write_manifest,
-)
+from rlpe_offline.store.layout import CACHE, LOCK, MANIFEST, PART_NAME, WORK, is_store, part_name
+from rlpe_offline.store.manifest import Manifest, Part, read_manifest, write_manifest
 
 progress = logging.getLogger("rlpe_offline.progress")
 
@@ -53,7 +43,7 @@ class Change:
         for path in parts.write_parts(frame, self.folder.absolute() / WORK / uuid.uuid4().hex):
             number = self.manifest.next_part + len(self.staged) + len(written)
             with path.open("rb", buffering=0) as file:
-                name = f"part-{number:06}-rlpe{self.manifest.id}.parquet"
+                name = part_name(number, self.manifest.id)
                 part = Part(name, parts.height(parts.scan([path])), path.stat().st_size, parts.crc32(file))
             written[part] = path
         self.staged |= written

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -55,7 +56,7 @@ class EpisodeIndex:
         return stretch.filter(pl.col(ROW).is_in(numbers.implode())).collect()
 
     def _keys(self, place: Place) -> Keys:
-        kind, about = "episodes", (place.part, self.columns[place.source], self.dtypes)
+        kind, about = "episodes", (place.part, self.columns[place.source], self.dtypes, _hashing())
         if (cached := self.snapshot.cache.get(kind, about)) is not None:
             return np.frombuffer(cached, "<i8")
         keys = _distinct(self._runs(place)[1])
@@ -86,6 +87,13 @@ def episode_index(snapshot: Snapshot, rows: Rows) -> EpisodeIndex | None:
         columns += [named] * len(selection.tables)
     dtypes = {role: rows.sample.schema[role] for role in key_columns(rows.columns, "episode")}
     return EpisodeIndex(snapshot, columns, dtypes, replace(rows.parser, skip=True, numeric_parts=()))
+
+
+@cache
+def _hashing() -> list[int]:
+    """Tells this machine's hashes from those of another that shares the store."""
+    probe = pl.DataFrame({"text": ["episode"], "number": [1]})
+    return [*probe.hash_rows(), *probe.select("text").hash_rows()]
 
 
 def _is_plain(dtype: pl.DataType | None) -> bool:

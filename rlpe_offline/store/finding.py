@@ -2,19 +2,20 @@
 
 import logging
 from collections.abc import Sequence
+from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
 from rlpe_offline.errors import UsageError
 from rlpe_offline.reading.sources import Source
 from rlpe_offline.reading.tables import is_path
-from rlpe_offline.store.manifest import MANIFEST, PART_NAME, is_store
+from rlpe_offline.store.layout import MANIFEST, PART_NAME, is_store
 
 logger = logging.getLogger(__name__)
 
 
 def store_named(logs: Sequence[Any]) -> Path | None:
-    paths = [Path(log).expanduser() for log in logs if is_path(log) and not str(log).startswith("-")]
+    paths = [Path(expanduser(log)) for log in logs if is_path(log) and log != "-"]  # noqa: PTH111 - never raises
     stores = [path for path in paths if is_store(path)]
     if stores and (len(paths) < len(logs) or len({path.resolve() for path in paths}) > 1):
         raise _mixed(str(stores[0]))

@@ -4,6 +4,8 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+import polars as pl
+
 from rlpe_offline.counting.batches import reported
 from rlpe_offline.counting.rejects import check_rejects_file, write_rejects
 from rlpe_offline.counting.tallying import parsed_batches
@@ -22,7 +24,8 @@ logger = logging.getLogger(__name__)
 
 def check_columns(new: Entry, held: Entry) -> None:
     def only_in(one: Entry, other: Entry) -> str:
-        names = [repr(name) for name in one.columns if folded(name) not in set(map(folded, other.columns))]
+        shared = set(map(folded, other.columns))
+        names = [repr(name) for name in one.columns if folded(name) not in shared]
         return ", ".join(names[:10]) + (f" and {len(names) - 10:,} more" if len(names) > 10 else "")
 
     differences = {"lacks": only_in(held, new), "also has": only_in(new, held)}
@@ -44,6 +47,11 @@ def check_rows(change: Change, sources: Sequence[Entry], options: LogOptions, *,
         check_rejects_file(Path(bad_rows))
     batches = parsed_batches(rows if again else narrowed(rows, new))
     rejects = [found for batch in reported(batches, "Checking") for found in batch.rejects]
+    if rejects:
+        skipped = pl.concat(rejects).n_unique(["source", "row"])
+        logger.warning(
+            "Bad rows that the store keeps, and that --on-error skip passes over: %s", f"{skipped:,}"
+        )
     if bad_rows:
         write_rejects(rejects, tables, Path(bad_rows))
     return rows

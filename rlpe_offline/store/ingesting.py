@@ -1,5 +1,6 @@
 """Adds logs to a store, and removes them."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -8,8 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from rlpe_offline.errors import DataError, UsageError, did_you_mean
-from rlpe_offline.options import LogOptions
-from rlpe_offline.reading.rows import Rows
+from rlpe_offline.options import LogOptions, flag_name
 from rlpe_offline.reading.sources import Source
 from rlpe_offline.reading.tables import POLARS_FAILURES, Scratch, Table, is_path, open_tables, sources_of
 from rlpe_offline.store.admitting import Admission, Outcome
@@ -22,6 +22,8 @@ from rlpe_offline.store.fitting import check_columns, check_rows
 from rlpe_offline.store.manifest import Entry, Manifest, read_manifest
 from rlpe_offline.store.remembering import overridden, refuse_conflicts, to_remember, without_secrets
 from rlpe_offline.store.snapshot import Snapshot
+
+logger = logging.getLogger(__name__)
 
 
 def ingest(
@@ -36,23 +38,19 @@ def ingest(
         with changing(folder) as change:
             before = change.manifest
             Snapshot(folder, before).glance()
-            options = LogOptions().updated(**overridden(before.options, kept), **this_run)
+            remembered = overridden(before.options, kept)
+            options = LogOptions().updated(**remembered, **this_run)
             admission = Admission(change, list(before.sources), add, replacing)
             outcomes = [admission.admit(_arrival(one, options, before, scratch)) for one in found]
             if all(outcome.outcome == "empty" for outcome in outcomes):
                 raise DataError(f"{found[0].name}: There are no rows, only the names of columns.")
-            after = replace(
-                before,
-                options=to_remember(overridden(before.options, kept)),
-                format_options=before.format_options | _format_options(found, options),
-                sources=tuple(admission.sources),
+            format_options = before.format_options | _format_options(found, options)
+            after = Manifest(
+                before.id, before.next_part, remembered, format_options, tuple(admission.sources)
             )
-            _check_fit(change, after, kept, any_columns=add)
-            again = bool(before.sources) and after.options != before.options
             if after != before:
-                rows = check_rows(change, after.sources, options, again=again)
-                change.commit(after)
-                _prepare_for_readers(Snapshot(folder, after), rows, change)
+                _check_fit(change, after, kept, any_columns=add)
+                _commit(change, after, options)
     return outcomes
 
 
@@ -101,9 +99,16 @@ def _check_fit(change: Change, after: Manifest, given: Mapping[str, Any], *, any
         check_columns(entry, latest)
 
 
-def _prepare_for_readers(snapshot: Snapshot, rows: Rows, change: Change) -> None:
-    """While the new parts are still in memory. The ingest stands whatever happens here."""
-    with suppress(DataError, *POLARS_FAILURES):
+def _commit(change: Change, after: Manifest, options: LogOptions) -> None:
+    before = change.manifest
+    names = (before.options | after.options) if before.sources else {}
+    changed = [flag_name(name) for name in names if before.options.get(name) != after.options.get(name)]
+    rows = check_rows(change, after.sources, options, again=bool(changed))
+    change.commit(after)
+    if changed:
+        logger.warning("%s: now changed for all its sources: %s", change.folder, ", ".join(changed))
+    with suppress(DataError, *POLARS_FAILURES):  # work that readers are spared; the ingest stands without it
+        snapshot = Snapshot(change.folder, after)
         snapshot.glance()
-        if snapshot.manifest.rows >= WORTH_KEEPING and (index := episode_index(snapshot, rows)):
+        if after.rows >= WORTH_KEEPING and (index := episode_index(snapshot, rows)):
             index.prepare(change.staged)

@@ -1,7 +1,7 @@
 """A store as a `Log`."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -24,7 +24,7 @@ from rlpe_offline.steps.walk import matching
 from rlpe_offline.store.appending import tallied_with_cache
 from rlpe_offline.store.finding import mention_strangers
 from rlpe_offline.store.remembering import overridden
-from rlpe_offline.store.snapshot import Snapshot, snapshot_of
+from rlpe_offline.store.snapshot import Snapshot, reading, snapshot_of
 
 _STATE_ROLES = ("state", "path", "wide")
 
@@ -36,17 +36,22 @@ class StoreLog(Log):
     redefined: bool  # whether its state is another than the store's
 
     def reread(self, options: Mapping[str, Any]) -> Log:
-        return _log_of(self.snapshot, {**self.given, **options}, self.keeps_alive)
+        given = {**self.given, **options}
+        return reading(self.snapshot, partial(_log_of, given=given, keeps_alive=self.keeps_alive))
 
     @cached_property
     def counts(self) -> Counts:
-        with _minding_writers(self.snapshot):
-            return super().counts
+        return reading(self.snapshot, lambda snapshot: super(StoreLog, self._on(snapshot)).counts)
 
     def trajectories(self, by: Column | None = None) -> Trajectories:
-        with _minding_writers(self.snapshot):
-            self.snapshot.check(self.snapshot.manifest.parts)
-            return super().trajectories(by)
+        def read(snapshot: Snapshot) -> Trajectories:
+            snapshot.check(snapshot.manifest.parts)
+            return super(StoreLog, self._on(snapshot)).trajectories(by)
+
+        return reading(self.snapshot, read)
+
+    def _on(self, snapshot: Snapshot) -> "StoreLog":
+        return self if snapshot is self.snapshot else _log_of(snapshot, self.given, self.keeps_alive)
 
     def _finished(self, steps: Steps, rows: Rows, rules: Rules) -> tuple[Counts, Settled]:
         """A remembered label that a new state does not have would quietly end nothing, or pay nothing."""
@@ -64,15 +69,14 @@ class StoreLog(Log):
 
 def open_store(folder: Path, given: Mapping[str, Any], keeps_alive: object = None) -> Log:
     snapshot = snapshot_of(folder)
-    if not snapshot.manifest.sources:
-        raise DataError(f"{folder}: The store is empty. Add a log with `rlpe ingest LOG --to {folder}`.")
     mention_strangers(folder)
-    with _minding_writers(snapshot):
-        snapshot.glance()
-        return _log_of(snapshot, given, keeps_alive)
+    return reading(snapshot, partial(_log_of, given=given, keeps_alive=keeps_alive))
 
 
-def _log_of(snapshot: Snapshot, given: Mapping[str, Any], keeps_alive: object) -> Log:
+def _log_of(snapshot: Snapshot, given: Mapping[str, Any], keeps_alive: object) -> StoreLog:
+    if not snapshot.manifest.sources:
+        raise DataError(f"{snapshot.name}: The store is empty. Add a log to it with `rlpe ingest`.")
+    snapshot.glance()
     remembered = snapshot.manifest.options
     options = LogOptions().updated(**overridden(remembered, given))
     tables = snapshot.tables(portable=bool(options.resources.executor or options.resources.scheduler))
@@ -93,15 +97,3 @@ def _is_redefined(table: Table, remembered: Mapping[str, Any], options: LogOptio
     with suppress(DataError):  # a store that never had a state has none to redefine
         return state(LogOptions().updated(**remembered)) != state(options)
     return bool(remembered.keys() & _STATE_ROLES)
-
-
-@contextmanager
-def _minding_writers(snapshot: Snapshot) -> Iterator[None]:
-    try:
-        yield
-    except DataError:
-        if snapshot.is_outdated():
-            raise DataError(
-                f"{snapshot.name}: A source was removed or replaced while it was being read. Run again."
-            ) from None
-        raise

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,11 +10,9 @@ from msgspec import Struct
 
 from rlpe_offline import atomic
 from rlpe_offline.errors import DataError
+from rlpe_offline.store.layout import MANIFEST, PART_NAME, is_store
 
 VERSION = 1
-MANIFEST = "_rlpe_manifest.json"  # Parquet readers pass over names that begin with _ or .
-LOCK, WORK, CACHE = ".rlpe-lock", ".rlpe-work", ".rlpe-cache"
-PART_NAME = re.compile(r"^part-\d{6,}-rlpe(?P<store>[0-9a-f]{8})\.parquet$")
 
 
 class Part(Struct, frozen=True):
@@ -40,7 +37,7 @@ class Entry(Struct, frozen=True):
     known_as: tuple[str, ...]  # digests of its name and its place; none for frames and standard input
     ingested: str
     columns: tuple[str, ...]
-    head: str  # a digest of its first rows
+    heads: tuple[str, ...]  # digests of its first row, and of its first few
     original: Original | None
     hints: dict[str, Any]
     parts: tuple[Part, ...]
@@ -68,14 +65,6 @@ class Manifest(Struct, frozen=True):
 
 def digest(*facts: Any) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True, default=repr).encode()).hexdigest()[:32]
-
-
-def is_store(folder: Path) -> bool:
-    """One that has lost its manifest is still a store, and must not pass for plain Parquet."""
-    try:
-        return (folder / MANIFEST).exists() or (folder / LOCK).exists()
-    except OSError:
-        return False
 
 
 def read_manifest(folder: Path) -> Manifest:

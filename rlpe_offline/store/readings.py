@@ -53,7 +53,8 @@ def _reading(selection: Selection, rows: Rows) -> str | None:
         if column is None or (name and (column is not where or schema[name] == pl.Boolean)):
             continue
         computed = typist.computed(column, "")
-        if not computed.value.meta.is_row_separable():
+        inputs = frame.select(**computed.inputs).collect_schema()
+        if not computed.value.meta.is_row_separable(schema=inputs):
             return None
         facts += [expression.meta.serialize() for expression in (computed.value, *computed.inputs.values())]
     return digest(*facts)

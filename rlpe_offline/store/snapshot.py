@@ -4,20 +4,22 @@ import json
 import logging
 import os
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 import polars as pl
 
 from rlpe_offline.errors import DataError
-from rlpe_offline.reading.tables import Table, table_of
+from rlpe_offline.reading.tables import POLARS_FAILURES, Table, table_of
 from rlpe_offline.store import parts
 from rlpe_offline.store.cache import Cache
 from rlpe_offline.store.manifest import Manifest, Part, read_manifest
 
 progress = logging.getLogger("rlpe_offline.progress")
+
+T = TypeVar("T")
 
 HELD_PARTS = 48  # each takes two of the few hundred files that a process may have open
 ALWAYS_CHECKED = 64 * 2**20  # a store of up to this many bytes is checksummed whenever it is opened
@@ -85,6 +87,16 @@ class Snapshot:
         self._checked.add(part)
         return None
 
+    def problems(self) -> list[str | None]:
+        """The first of each source."""
+        found = [
+            next((f"{part.file} {problem}" for part in entry.parts if (problem := self.problem(part))), None)
+            for entry in self.manifest.sources
+        ]
+        if any(found) and self.is_outdated():
+            raise DataError(f"{self.name} changed while it was being read.")
+        return found
+
     def is_outdated(self) -> bool:
         """Whether a writer has since taken away a part that is needed and not held."""
         return bool(set(self.manifest.parts) - set(self._held) - set(read_manifest(self.folder).parts))
@@ -109,13 +121,20 @@ class Snapshot:
         entry = next(entry for entry in self.manifest.sources if part in entry.parts)
         return DataError(
             f"{Path(self.name, part.file)}, which holds rows of {entry.name}, {problem}. Restore it from a "
-            f"backup, or remove the source {entry.name!r} from the store and ingest it again."
+            "backup, or take that source out with `rlpe remove` and ingest it again."
         )
 
 
 def snapshot_of(folder: Path) -> Snapshot:
-    """Starts again if a writer takes a part away before it is held."""
+    return Snapshot(folder, read_manifest(folder), HELD_PARTS)
+
+
+def reading(snapshot: Snapshot, read: Callable[[Snapshot], T]) -> T:
+    """Starts again with the store as it is now, if a writer took away a part that was not held."""
     while True:
-        snapshot = Snapshot(folder, read_manifest(folder), HELD_PARTS)
-        if not snapshot.is_outdated():
-            return snapshot
+        try:
+            return read(snapshot)
+        except (DataError, *POLARS_FAILURES):
+            if not snapshot.is_outdated():
+                raise
+        snapshot = snapshot_of(snapshot.folder)
