@@ -120,6 +120,19 @@ def clickstream(size=1000, links=8):
     return world_of(outcomes, popularity, value_range=(0, 1), **policies)
 
 
+def bandit(slots=6, items=8):
+    """One step, which pays 1 for a rare click. The other policy shows an item that was seldom logged."""
+    rates = np.random.default_rng(3).beta(4, 46, (slots, items))
+    outcomes = [
+        (slot, item, END, rate if click else 1 - rate, click)
+        for (slot, item), rate in np.ndenumerate(rates)
+        for click in (0, 1)
+    ]
+    often = 0.6 ** np.arange(items)
+    policies = {"logging": np.tile(often / often.sum(), (slots, 1)), "other": np.eye(items)[[4] * slots]}
+    return world_of(outcomes, np.full(slots, 1 / slots), value_range=(0, 1), **policies)
+
+
 def icu_sepsis():
     """The tables of the icu-sepsis package. Its last three states are death, survival and a sink."""
     tables = np.load(distribution("icu-sepsis").locate_file("icu_sepsis/envs/assets/dynamics.npz"))
@@ -144,6 +157,7 @@ WORLDS = {
     "Corridor": corridor,
     "Garnet": garnet,
     "Clickstream": clickstream,
+    "Bandit": bandit,
     "ICU-Sepsis": icu_sepsis,
 }
 

@@ -28,6 +28,7 @@ class Influence:
     pairs: Floats
     states: Floats
     starts: Floats  # from where the episodes happened to start
+    strength: Floats  # a single term
     unseen: Floats
     missing: Floats
     lacking: Floats  # `Policy.lacking`
@@ -40,7 +41,7 @@ class Influence:
 
     @property
     def variance(self) -> float:
-        random = (self.rows, self.rewards, self.pairs, self.states, self.starts)
+        random = (self.rows, self.rewards, self.pairs, self.states, self.starts, self.strength)
         return float(sum(terms @ terms for terms in random))
 
     def half_width(self, confidence: float) -> float:
@@ -69,6 +70,7 @@ class Uncertainty:
             pairs=of_pairs * own.pairs,
             states=visits * own.states + of_hub * hub.states,
             starts=starts,
+            strength=np.array([(visits if estimate.start is None else estimate.start) @ self.noise.strength]),
             unseen=visits * self.noise.unseen,
             missing=visits * self.noise.missing,
             lacking=estimate.policy.lacking,
@@ -135,9 +137,10 @@ def _random_half_widths(sides: Sequence[Uncertainty]) -> Floats:
             of_states += squares(
                 probes * own[at, :, None] + np.outer(jump, hub[at] @ probes) for at, jump in enumerate(jumps)
             )
-    of_hub = squares(np.outer(jump, hub) for jump, hub in zip(jumps, hub_factors, strict=True))
+    shared = squares(np.outer(jump, hub) for jump, hub in zip(jumps, hub_factors, strict=True))
+    shared += np.subtract.reduce([side.noise.strength for side in sides]) ** 2
     probed = quantile(confidence, math.inf if size <= _EXACT_UP_TO else _PROBES)
-    return np.sqrt(probed**2 * of_states + quantile(confidence) ** 2 * of_hub)
+    return np.sqrt(probed**2 * of_states + quantile(confidence) ** 2 * shared)
 
 
 def _factors(sides: Sequence[Uncertainty]) -> tuple[list[Floats], Floats]:

@@ -9,7 +9,7 @@ from statistics import NormalDist
 import numpy as np
 
 from rlpe_offline.model.estimate import Estimate
-from rlpe_offline.model.logged import Floats, Logged, ratio
+from rlpe_offline.model.logged import Floats, Logged, Rows, ratio
 from rlpe_offline.model.loops import pooled
 
 
@@ -44,6 +44,7 @@ class Terms:
 class Noise:
     own: Terms  # of each state's equation
     hub: Terms  # of the hub's value; they all add up to one error
+    strength: Floats  # one error, of how hard to smooth, as it shows in the values
     missing: Floats  # not random: how far the actions that a state lacks may shift it
     unseen: Floats  # not random: how far an unseen state may lie from the hub
     widening: float  # already applied: on a log of few steps even the variance is a guess
@@ -59,17 +60,19 @@ def noise_of(estimate: Estimate) -> Noise:
     spread = np.sqrt(rows.spread / rows.mass)
 
     widening = quantile(options.confidence, max(1, logged.n.sum() - 1)) / quantile(options.confidence)
-    usual, rare, rare_for_hub = (widening * np.sqrt(square) for square in _surprises(estimate, gap, spread))
+    usual, of_states, of_pairs, of_hub = (
+        widening * np.sqrt(square) for square in _imagined(estimate, gap, spread)
+    )
     live, kept = ~estimate.loops.endless & ~logged.unseen, 1 - chain.jump
-    imagined = kept * np.where(policy.given, policy.missing * usual, ratio(rare, logged.n))
+    imagined = kept * np.where(policy.given, policy.missing * usual, ratio(of_states, logged.n))
     borrowed = np.sqrt(ratio(chain.jump * kept.clip(0), logged.n)) * usual  # √β / (n + β)
     size = widening * np.sqrt(rows.mass2) / logged.to_rows(logged.pair_mass)
     own_size, hub_size = logged.to_rows(chain.taken) * size, logged.to_rows(chain.hub.pool) * size
     own = Terms(
         rows=own_size * gap,
         rewards=own_size * spread,
-        pairs=given * chain.taken / logged.pair_n * rare[logged.pair_state],
-        states=live * np.hypot(imagined, borrowed) + logged.unseen * usual,
+        pairs=given * chain.taken / logged.pair_n * of_pairs,
+        states=live * np.hypot(imagined, borrowed) + logged.unseen * usual / math.sqrt(1 + estimate.beta),
     )
     hub = Terms(
         rows=hub_size * (y - chain.hub.pool @ estimate.logged_q),
@@ -77,26 +80,54 @@ def noise_of(estimate: Estimate) -> Noise:
         pairs=np.zeros(len(given)),
         states=np.zeros(logged.size),
     )
-    hub.states[logged.somewhere] = rare_for_hub * (chain.hub.pool**2 / logged.pair_n).sum()
-    return Noise(own, hub, live * policy.missing * usual, logged.unseen * usual, widening)
+    hub.states[logged.somewhere] = of_hub * (chain.hub.pool**2 / logged.pair_n).sum()
+    return Noise(
+        own, hub, _of_strength(estimate), live * policy.missing * usual, logged.unseen * usual, widening
+    )
 
 
-def _surprises(estimate: Estimate, gap: Floats, spread: Floats) -> tuple[Floats, Floats, Floats]:
-    """Squared distances from each state to a usual outcome and a new one, and from the hub to a new one."""
-    logged, chain = estimate.logged, estimate.chain
+def _of_strength(estimate: Estimate) -> Floats:
+    """Where few states set β, it is a guess, and so is what smoothing moves (Morris's correction)."""
+    chain = estimate.chain
+    states = int(np.count_nonzero(chain.jump * estimate.logged.n))
+    doubted = math.sqrt(2 / max(states - 1, 2)) if estimate.beta else 0.0
+    return doubted * (chain.values - estimate.plain.values)
+
+
+def _imagined(estimate: Estimate, gap: Floats, spread: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """Squared distances: from each state to a usual outcome; from each state, pair and hub to a new one."""
+    logged, chain, mix = estimate.logged, estimate.chain, estimate.policy.mix
     # Whatever the policy, every logged action tells of what can happen.
     pool = pooled(logged, logged.frequency, estimate.loops, ratio(1.0, logged.n + estimate.beta))
     shares, squares = logged.to_rows(pool) * logged.share, gap**2 + spread**2
     usual = shares @ ((estimate.y - chain.hub_value) ** 2 + spread**2) + (chain.hub_value - chain.values) ** 2
-    # Where rare jumps make most of the variance, this is their square, however rare they are.
-    jump = shares * squares @ (squares / (shares @ squares or 1.0))
+    jump = _jump(logged.rows, shares, squares)
     possible = np.zeros(logged.size)
     if estimate.options.value_range:
         low, high = estimate.options.value_range
         possible = np.maximum(high - chain.values, chain.values - low) ** 2 / 2
-    rare = np.maximum(usual, jump - estimate.beta * usual) + possible  # smoothing brings β usual ones already
-    rare[logged.terminal] = _terminal_variance(logged, squares)
-    return usual + possible, rare, max(usual[-1], jump) + possible[-1]
+    # A new outcome is a usual one, or a jump if that is more than what smoothing brings: β usual ones.
+    of_states = usual + possible + (jump - (1 + estimate.beta) * usual).clip(0)
+    of_states[logged.terminal] = _terminal_variance(logged, squares)
+    # Under another policy each pair imagines a usual outcome, and the thinnest share the state's one jump.
+    state, thinness = logged.pair_state, mix**2 / logged.pair_n
+    beyond = (jump - (1 + estimate.beta * ratio(logged.frequency, mix) ** 2) * usual[state]).clip(0)
+    of_pairs = (usual + possible)[state] + beyond * ratio(thinness, logged.by_state(thinness)[state])
+    return usual + possible, of_states, of_pairs, max(usual[-1], jump) + possible[-1]
+
+
+def _jump(rows: Rows, shares: Floats, squares: Floats) -> float:
+    """E[e⁴] / E[e²]. Where rare jumps make most of the variance, this is their square, however rare."""
+    weights = shares / (shares @ squares or 1.0)
+    jump = weights * squares @ squares
+    # A row hides the clicks among its rewards of 0. If every row could be of that kind, with rewards of
+    # one sign, then a row's jump is its variance over its mean.
+    variance, mean2 = rows.spread / rows.mass, rows.reward**2
+    means = rows.reward[variance > 0]
+    one_sign = len(means) and means.min() * means.max() > 0
+    if one_sign and (mean2 * rows.mass**2 >= 0.999 * (variance + mean2) * rows.mass2).all():
+        jump += weights * variance @ (variance * (ratio(variance, mean2) - 1).clip(0))
+    return float(jump)
 
 
 def _terminal_variance(logged: Logged, squares: Floats) -> float:

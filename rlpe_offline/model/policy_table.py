@@ -7,10 +7,10 @@ from typing import Any
 
 import polars as pl
 
-from rlpe_offline.errors import DataError
+from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.reading.cells import numbers
 from rlpe_offline.reading.labels import as_typed, joined, trimmed
-from rlpe_offline.reading.tables import read_table
+from rlpe_offline.reading.tables import is_path, read_table
 
 SCHEMA = pl.Schema({"state": pl.String(), "action": pl.String(), "probability": pl.Float64()})
 _PROBABILITY = ("probability", "probabilities", "prob", "p")
@@ -18,6 +18,11 @@ _PROBABILITY = ("probability", "probabilities", "prob", "p")
 
 def policy_table(source: Any, parts: list[str]) -> pl.DataFrame:
     """State and action as text, and probability. `parts` may stand for a composite state."""
+    if not (isinstance(source, Mapping | pl.LazyFrame) or is_path(source) or hasattr(source, "columns")):
+        raise UsageError(
+            "A policy is 'uniform', a file, a frame, or a mapping from state to action, "
+            f"not a {type(source).__name__}."
+        )
     frame = _from_mapping(source) if isinstance(source, Mapping) else read_table(source)
     frame = frame.filter(~pl.all_horizontal(pl.all().is_null()))
     if frame.is_empty():

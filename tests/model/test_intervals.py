@@ -97,6 +97,12 @@ def test_a_state_that_has_not_yet_shown_a_rare_loss_allows_for_it():
     assert by_state(result, "low")[0] < -10  # 15 steps often miss a loss that comes one time in ten
 
 
+def test_an_action_without_a_click_yet_may_still_have_the_usual_rate():
+    usual = [("A", "usual", int(step < 40), END) for step in range(4000)]
+    result = fit(counts_of(usual + [("A", "rare", 0, END)] * 100, {"A": 4100})).solve(policy={"A": "rare"})
+    assert 0.01 < result.start_high < 0.05
+
+
 def test_value_range_covers_an_outcome_that_was_never_logged():
     model = fit(counts_of([("A", 0, 0, END)] * 10, {"A": 10}))
     assert width(model.solve()) == 0

@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 
 from model.tiny_logs import END, by_state, counts_of
-from rlpe_offline import DataError
+from rlpe_offline import DataError, UsageError
 from rlpe_offline.model import coverage, fit
 
 STEPS = [("A", "left", 0, "B")] * 30 + [("A", "right", 4, END)] * 90 + [("B", "left", 8, END)] * 40
@@ -109,6 +109,11 @@ def test_states_that_are_omitted_or_unknown_are_noted():
 def test_a_faulty_policy_is_refused(policy, message):
     with pytest.raises(DataError, match=message):
         solve(policy)
+
+
+def test_a_list_is_no_policy():
+    with pytest.raises(UsageError, match="not a list"):
+        solve(["left", "left"])
 
 
 def test_a_log_without_actions_has_no_other_policy():
