@@ -8,6 +8,7 @@ import polars as pl
 from rlpe_offline import model
 from rlpe_offline.api.loading import log_and_model_options
 from rlpe_offline.config import with_config
+from rlpe_offline.counting.batches import progress
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.model import Model, Result
 from rlpe_offline.options import ModelOptions, refuse_unknown
@@ -23,7 +24,9 @@ def fit(log: Any = None, **options: Any) -> Model:
     if isinstance(log, Counts):
         return model.fit(log, ModelOptions().updated(**options))
     loaded, model_options = log_and_model_options(log, options)
-    return model.fit(loaded.counts, model_options)
+    counts = loaded.counts
+    progress.info("Solving for %s states", f"{counts.states.height:,}")
+    return model.fit(counts, model_options)
 
 
 def coverage(log: Any = None, **options: Any) -> pl.DataFrame:

@@ -1,31 +1,48 @@
 """The one group-by: steps, or groups of steps, by (state, action, next_state, ends)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from rlpe_offline.counting.workers import mapped
 from rlpe_offline.steps.account import Account
 from rlpe_offline.steps.codes import NONE, Codes, changes, encode, looked_up, packed, stable_order
 from rlpe_offline.steps.pairing import Arrays, Steps
 
 KEY = ("state", "action", "next_state", "ends")
+_LONG_TABLE, _PORTIONS = 1_500_000, 8
 _MEASURES = ("n", "mass", "mass2", "reward", "spread", "arrival")
 
 
 def grouped(steps: Steps) -> Steps:
     """Sorted by key. Sums run in row order, so the same rows give the same bits."""
-    states, table = steps.states.height, steps.table
-    key = [
-        (table["state"].to_numpy(), states),
-        (table["action"].to_numpy(), steps.actions.height),
-        (table["next_state"].to_numpy() + 1, states + 1),
-        (table["ends"].to_numpy(), 3),
-    ]
-    starts = [(steps.starts["state"].to_numpy() + 1, states + 1)]
-    return replace(steps, table=_pooled(table, KEY, key), starts=_pooled(steps.starts, KEY[:1], starts))
+    states, actions = steps.states.height, steps.actions.height
+
+    def pooled(table: pl.DataFrame) -> pl.DataFrame:
+        key = [
+            (table["state"].to_numpy(), states),
+            (table["action"].to_numpy(), actions),
+            (table["next_state"].to_numpy() + 1, states + 1),
+            (table["ends"].to_numpy(), 3),
+        ]
+        return _pooled(table, KEY, key)
+
+    table = pl.concat(mapped(pooled, _portions(steps.table, states)), rechunk=True)
+    starts = _pooled(steps.starts, KEY[:1], [(steps.starts["state"].to_numpy() + 1, states + 1)])
+    return replace(steps, table=table, starts=starts)
+
+
+def _portions(table: pl.DataFrame, states: int) -> Iterator[pl.DataFrame]:
+    """A long table by ranges of states, since sorting takes several times its room."""
+    if table.height < _LONG_TABLE:
+        yield table
+        return
+    for low, high in pairwise(np.linspace(0, states, _PORTIONS + 1, dtype=int).tolist()):
+        yield table.filter((table["state"] >= low) & (table["state"] < high))
 
 
 def _pooled(table: pl.DataFrame, names: Sequence[str], key: list[tuple[Codes, int]]) -> pl.DataFrame:
