@@ -212,7 +212,7 @@ class Case:
 
 def minari_case(storage, peer, loop):
     reader = ("Minari", minari_library) if HAS_MINARI else (peer, loop)
-    return Case(f"Minari {storage}", "minari", 100_000, write_minari(storage), *reader)
+    return Case(f"Minari {storage}", "minari", 50_000, write_minari(storage), *reader)
 
 
 def writing(to_file, arrange):
@@ -249,7 +249,7 @@ CASES = [
     Case(
         "RLlib rows",
         "rllib",
-        100_000,
+        50_000,
         writing(to_parquet, logs.rllib_rows),
         "pyarrow, pickle loop",
         rllib_rows_loop,
@@ -295,7 +295,7 @@ def peak_megabytes(case, path):
 def measure(case):
     plugin = import_module(f"rlpe_offline_formats.{case.plugin}")
     peaks = []
-    for steps, repeats in (SMALL, 15), (case.large, 2):
+    for steps, repeats in (SMALL, 9), (case.large, 2):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "log")
             case.write(path, steps)
