@@ -70,8 +70,10 @@ def overridden(remembered: Mapping[str, Any], given: Mapping[str, Any]) -> dict[
     """The options of a run. An empty value takes a remembered option back."""
     cleared = {name for name in given.keys() - _SWITCHED_OFF_BY_NOTHING if _is_empty(given[name])}
     cleared &= remembered.keys()
-    changed = [name for name in given if not (_is_empty(given[name]) or _same(name, given, remembered))]
-    displaced = {name for cause in changed for name in _DISPLACES.get(cause, ())}
+    causes = (name for name in given.keys() & _DISPLACES if not _is_empty(given[name]))
+    displaced = {
+        name for cause in causes if not _same(cause, given, remembered) for name in _DISPLACES[cause]
+    }
     for one, other in (("weight", "survey_weight"), ("survey_weight", "weight")):
         if isinstance(given.get(one), str) and given[one] == remembered.get(other):
             displaced.add(other)

@@ -43,7 +43,6 @@ def append(store, tmp_path, full_counts):
         found, expected = counts_or_message(store, **options), counts_or_message(files, **options)
         if isinstance(expected, str):
             assert found == expected
-            print(found)
             return False
         assert_frame_equal(found.states, expected.states)
         assert_frame_equal(found.steps, expected.steps, rel_tol=1e-10, abs_tol=1e-12)
@@ -81,6 +80,10 @@ def test_random_logs_whose_rows_come_late_and_out_of_order(seed, append, monkeyp
     frame = frame_of(rows)
     frame = pl.concat(frame.with_columns(pl.col("episode") + 100 * copy) for copy in range(3))
     frame = frame.sample(fraction=1, shuffle=True, seed=seed) if seed % 3 else frame
+    if chance.random() < 0.5:
+        frame = frame.with_columns(episode=pl.format("visit {}", "episode"))
+    if chance.random() < 0.3:
+        monkeypatch.setattr("rlpe_offline.reading.rows.BATCH_CELLS", 300)
     options, suffix = options | FURTHER[seed % len(FURTHER)], chance.choice(["csv", "parquet"])
     pieces = (frame[:-8], frame[-8:-4], frame[-4:])
     shortcuts = [append(piece, suffix, **options) for piece in pieces]
