@@ -1,11 +1,12 @@
 """How often check and compare are right, on logs simulated from models whose values are known.
 
-python benchmarks/checks.py [markov] [drift] [cuts] [compare] [speed] [--runs N]
+python benchmarks/checks.py [markov] [drift] [verdict] [cuts] [compare] [speed] [--runs N]
 """
 
 import argparse
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -91,6 +92,29 @@ def markov_rates(runs):
     )
 
 
+def verdicts(runs):
+    """The whole of check, on logs that fit their model."""
+
+    def endless(world, rng):
+        return sampled(world, rng).with_columns(episode=0, step=pl.int_range(pl.len()), terminated=False)
+
+    def rows():
+        # Garnet ends at the same rate everywhere, so its episodes in a row are one Markov chain.
+        world, rng = SMALL["Garnet"], np.random.default_rng(6)
+        kinds = {"300 episodes": sampled, "300, cut": partial(sampled, limit=10), "One long episode": endless}
+        for name, make in kinds.items():
+            found = pl.DataFrame([rlpe.check(make(world, rng), gamma=0.8).figures for _ in range(runs)])
+            alarms = found.select(
+                pl.col("markov_p", "drift_p") <= LEVEL,
+                pl.col("clear_gaps") > 0,
+                pl.col("verdict") == "doubtful",
+            )
+            yield name, *(share(column.to_numpy()) for column in alarms)
+
+    header = ("Log", "Markov test", "Drift test", "A clear gap", "Any")
+    table(f"False alarms on Garnet at γ = 0.8: {runs} logs a row", header, rows())
+
+
 def drift_rates(runs):
     def rate(world, later, runs, merge=1):
         rng, alarms = np.random.default_rng(2), []
@@ -133,7 +157,6 @@ def cut_logs(runs):
         return (
             bias,
             share(np.abs(value - truth)[given] <= 1.96 * error[given]) if given.any() else "",
-            share(given),
         )
 
     def rows():
@@ -168,7 +191,7 @@ def cut_logs(runs):
                     if reweighted
                     else world.values(world.logging, 1)[start]
                 )
-                yield name, method, f"{truth:.3f}", *scored(estimates, truth)[:2]
+                yield name, method, f"{truth:.3f}", *scored(estimates, truth)
 
     header = ("Model", "Estimate", "Truth", "Bias", "Within 1.96 standard errors")
     table(
@@ -239,7 +262,13 @@ def speed(steps):
 
 
 if __name__ == "__main__":
-    parts = {"markov": markov_rates, "drift": drift_rates, "cuts": cut_logs, "compare": comparisons}
+    parts = {
+        "markov": markov_rates,
+        "drift": drift_rates,
+        "verdict": verdicts,
+        "cuts": cut_logs,
+        "compare": comparisons,
+    }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", default=[*parts, "speed"], help=f"{', '.join(parts)} or speed")
     parser.add_argument("--runs", type=int, default=100, help="logs for each figure")

@@ -17,7 +17,7 @@ from rlpe_offline.counting.trajectories import Trajectories
 from rlpe_offline.model import Result
 
 _VERDICTS = {
-    "doubtful": "Treat the values with caution: the log contradicts the model.",
+    "doubtful": "Treat the values with caution: the log fails at least one check of the model.",
     "passed": "Nothing in the log contradicts the model.",
     "unchecked": "This log cannot show whether the model holds.",
 }

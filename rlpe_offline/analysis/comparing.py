@@ -189,7 +189,7 @@ def _findings(differences: pl.DataFrame, ranked: pl.DataFrame, result: Result) -
         pair, lead = (row["name"], row["baseline"]), with_interval(row["difference"], row["low"], row["high"])
         findings.append(
             "The log cannot tell {!r} from {!r}: the first leads by {}.".format(*pair, lead)
-            if row["clear"] is False
+            if row["clear"] is False or row["difference"] == 0
             else "{!r} has a higher start value than {!r}, by {}.".format(*pair, lead)
         )
     if differences.height > 3 and result.options.intervals:

@@ -24,7 +24,7 @@ _FEWEST_STEPS = 100
 
 def drift_test(walks: Walks, units: Units, as_logged: Estimate, result: Result) -> Outcome:
     """The test is on the log as it is. The halves' start values are under the policy of `result`."""
-    if walks.repeats and not getattr(walks.trajectories, "timed", False):
+    if walks.repeats and not walks.trajectories.timed:
         raise CannotCheck("rows that stand for several have no order in time. Name a time with --order")
     if len(units) < (FEW_EPISODES if units.are_episodes else _FEWEST_STEPS):
         raise CannotCheck("the log is too short to divide")

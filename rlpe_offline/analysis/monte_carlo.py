@@ -22,6 +22,7 @@ COLUMNS = pl.Schema(
     dict.fromkeys(("value", "monte_carlo", "standard_error", "gap"), pl.Float64)
     | {"episodes": pl.Int64, "cut": pl.Int64, "model_share": pl.Float64, "clear": pl.Boolean}
 )
+_NEGLIGIBLE = 0.002  # a share of cut episodes that the model may as well complete
 _HEAVIEST = 10  # the most episodes that one may stand for
 _FEWEST_STANDING_IN = 5
 _REACHES_A_PIECE = 10
@@ -63,11 +64,10 @@ def _averages(walks: Walks, returns: Returns, at: Codes) -> pl.DataFrame:
     doubt = ratio(
         totals(state, mass * unshown * returns.doubt(at), size), totals(state, mass * unshown, size)
     )
-    for lag, visits, extra in _stand_ins(walks, returns, at, cut > 0):
-        later = at[visits] + lag
-        surprise = returns.following(later, lag) - returns.worth(walks.state[later], returns.horizon - lag)
-        found[visits] += extra * returns.discount(lag) * surprise
-        unshown[visits] += extra * (returns.unshown(at[visits]) - returns.discount(lag))
+    own, own_unshown, episodes = found.copy(), unshown.copy(), totals(state, n, size)
+    for lag, visits, extra in _stand_ins(walks, returns, at, cut > _NEGLIGIBLE * episodes):
+        found[visits] += extra * (own[visits] - returns.up_to(at[visits], lag))
+        unshown[visits] += extra * (own_unshown[visits] - returns.discount(lag))
     weight, squares = totals(state, mass, size), walks.mass2[at]
     mean, effective = (
         ratio(totals(state, mass * found, size), weight),
@@ -81,7 +81,7 @@ def _averages(walks: Walks, returns: Returns, at: Codes) -> pl.DataFrame:
             "monte_carlo": mean,
             "own_error": error,
             "standard_error": error + borrowed * doubt,  # the model errs with the same episodes
-            "episodes": totals(state, n, size).astype(np.int64),
+            "episodes": episodes.astype(np.int64),
             "effective": effective,
             "cut": cut.astype(np.int64),
             "model_share": borrowed,

@@ -49,13 +49,20 @@ class Returns:
     def discount(self, lags: Any) -> Any:
         return 1.0 if self.gamma == 1 else np.exp(lags * math.log(self.gamma)) if self.gamma else lags == 0
 
-    def following(self, at: Codes, spent: int = 0) -> Floats:
-        """The return from each position, with `spent` steps of the horizon used up."""
-        left, lengths = self.horizon - spent, self.lengths(at)
+    def following(self, at: Codes) -> Floats:
+        """The return from each position."""
+        left, lengths = self.horizon, self.lengths(at)
         rest = self.worth(self.place[self._walks.stretch[at]], left - lengths)
         returns: Floats = self._sums[at] + self.discount(lengths) * rest
         beyond = np.flatnonzero(lengths > left)
         returns[beyond] -= self.discount(left) * self._sums[at[beyond] + left]
+        return returns
+
+    def up_to(self, at: Codes, lag: int) -> Floats:
+        """The same, had the log been cut `lag` steps on. It must show more than that."""
+        later = at + lag
+        rest = self.worth(self._walks.state[later], self.horizon - lag) - self._sums[later]
+        returns: Floats = self._sums[at] + self.discount(lag) * rest
         return returns
 
     def unshown(self, at: Codes) -> Floats:

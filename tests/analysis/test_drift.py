@@ -57,6 +57,14 @@ def test_aggregated_rows_have_no_halves_but_do_have_random_parts():
     )
 
 
+def test_aggregated_rows_with_a_clock_have_halves():
+    days = [datetime(2024, 1, 1) + timedelta(days=number // 2) for number in range(80)]
+    times = [90, 10] * 20 + [70, 30] * 20
+    checked = rlpe.check(frame([path("a", 0), path("a", 1)] * 40, w=times, time=days), weight="w")
+    assert checked.drift["start_value"].to_list() == pytest.approx([0.1, 0.3])
+    assert checked.drift["episodes"].to_list() == [2000, 2000]
+
+
 def test_one_episode_is_divided_by_its_steps():
     states = np.random.default_rng(0).integers(0, 2, 4000)
     log = pl.DataFrame({"episode": 0, "state": states, "reward": np.repeat([1, 3], 2000)})
