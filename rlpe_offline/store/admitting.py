@@ -7,7 +7,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from rlpe_offline.errors import DataError, UsageError
-from rlpe_offline.reading.tables import LINE
+from rlpe_offline.reading.tables import LINE, UNORDERED
 from rlpe_offline.store.arrivals import HEAD_ROWS, Arrival, first_rows, head_digest
 from rlpe_offline.store.changing import Change
 from rlpe_offline.store.manifest import Entry
@@ -68,21 +68,11 @@ class Admission:
 
         likely = [held for held in self.sources if is_likely(held) or held in namesakes[-1:]]
         likely.sort(key=lambda held: (min(held.rows, new.rows), -held.rows, held in namesakes), reverse=True)
-        return next((held for held in likely if self._begin_alike(held, new)), None)
-
-    def _begin_alike(self, held: Entry, new: Entry) -> bool:
-        frames = [self.change.scan(entry.parts).drop(LINE, strict=False) for entry in (held, new)]
-        try:
-            # A format that infers types may widen them, or find new keys, as a file grows.
-            both = pl.concat((frame.clear() for frame in frames), how="diagonal_relaxed")
-            wide = (
-                pl.concat([both, f.head(min(held.rows, new.rows))], how="diagonal_relaxed") for f in frames
-            )
-            rows = [frame.select(pl.struct(pl.all()).alias(str(side))) for side, frame in enumerate(wide)]
-            differing = pl.concat(rows, how="horizontal").filter(pl.nth(0).ne_missing(pl.nth(1)))
-            return differing.head(1).collect().is_empty()
-        except pl.exceptions.PolarsError:  # no type holds the cells of both
-            return False
+        for held in likely:
+            short, long = sorted((held, new), key=lambda entry: entry.rows)
+            if _begins(self.change.scan(short.parts), self.change.scan(long.parts), short.rows):
+                return held
+        return None
 
     def _is_no_accident(self, new: Entry, akin: Entry, namesakes: list[Entry]) -> bool:
         if min(new.rows, akin.rows) >= BEYOND_CHANCE or (self.replace and not namesakes):
@@ -116,7 +106,7 @@ class Admission:
     def _grown(self, held: Entry, new: Entry) -> Outcome:
         """The parts that the store has stay, and with them whatever was counted of them."""
         old, whole = self.change.scan(held.parts), self.change.scan(new.parts)
-        if old.collect_schema() == whole.collect_schema():
+        if (schema := old.collect_schema()) == whole.collect_schema() and UNORDERED not in schema:
             new = replace(new, parts=held.parts + self.change.stage(whole.slice(held.rows)))
         return self._put(held, new, "grown", new.rows - held.rows)
 
@@ -130,3 +120,23 @@ class Admission:
         known_as = tuple(dict.fromkeys(held.known_as + arrival.known_as))
         self.sources[self.sources.index(held)] = replace(held, known_as=known_as)
         return Outcome(arrival.name, "unchanged", held.name, rows, 0)
+
+
+def _begins(short: pl.LazyFrame, long: pl.LazyFrame, rows: int) -> bool:
+    """Whether `long` begins with the rows of `short`; or has them anywhere, if their order means nothing."""
+    try:
+        # A format that infers types may widen them, or find new keys, as a file grows.
+        types = pl.concat([short.clear(), long.clear()], how="diagonal_relaxed")
+        short, long = (
+            pl.concat([types, frame], how="diagonal_relaxed").select(row=pl.struct(pl.exclude(LINE)))
+            for frame in (short, long)
+        )
+        if UNORDERED in types.collect_schema():
+            signed = pl.concat([short.with_columns(lack=1), long.with_columns(lack=-1)])
+            odd = signed.group_by("row").sum().filter(pl.col("lack") > 0)
+        else:
+            pairs = pl.concat([short, long.head(rows).select(other="row")], how="horizontal")
+            odd = pairs.filter(pl.col("row").ne_missing(pl.col("other")))
+        return odd.head(1).collect().is_empty()
+    except pl.exceptions.PolarsError:  # no type holds the cells of both
+        return False

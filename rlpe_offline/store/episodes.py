@@ -9,9 +9,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from rlpe_offline.reading.cells import NumberStyle
 from rlpe_offline.reading.parsing import Parser
+from rlpe_offline.reading.picking import ROW
 from rlpe_offline.reading.rows import Rows
-from rlpe_offline.reading.selecting import ROW, key_columns
+from rlpe_offline.reading.selection import key_columns
 from rlpe_offline.steps.arranging import begins
 from rlpe_offline.steps.codes import changes
 from rlpe_offline.store.manifest import Part
@@ -47,6 +49,18 @@ class EpisodeIndex:
         return found
 
     def rows_of(self, place: Place, keys: Keys) -> pl.DataFrame:
+        if self._are_keys:  # Parquet's statistics then spare most of the part
+            self.snapshot.check([place.part])
+            key = pl.selectors.by_name(self.columns[place.source]).cast(pl.Int64)
+            is_wanted = key.is_between(keys[0], keys[-1]) & key.is_in(pl.Series(keys).implode())
+            return place.rows(self.snapshot.scan).filter(is_wanted).collect()
+        return self._rows_by_runs(place, keys)
+
+    @property
+    def _are_keys(self) -> bool:
+        return list(self.dtypes.values()) == [pl.Int64]
+
+    def _rows_by_runs(self, place: Place, keys: Keys) -> pl.DataFrame:
         starts, own = self._runs(place)
         is_wanted = pl.Series(own).is_in(pl.Series(keys).implode()).to_numpy()
         positions = np.flatnonzero(np.repeat(is_wanted, np.diff(starts, append=place.part.rows)))
@@ -56,7 +70,10 @@ class EpisodeIndex:
         return stretch.filter(pl.col(ROW).is_in(numbers.implode())).collect()
 
     def _keys(self, place: Place) -> Keys:
-        kind, about = "episodes", (place.part, self.columns[place.source], self.dtypes, _hashing())
+        kind, about = (
+            "episodes",
+            (place.part, self.columns[place.source], self.dtypes, self.parser, _hashing()),
+        )
         if (cached := self.snapshot.cache.get(kind, about)) is not None:
             return np.frombuffer(cached, "<i8")
         keys = _distinct(self._runs(place)[1])
@@ -71,8 +88,8 @@ class EpisodeIndex:
         ids = self.snapshot.scan([place.part]).select(**cells).collect()
         starts = np.flatnonzero(begins(ids, ids.columns))
         ids = self.parser.parse(ids[starts].with_row_index(ROW)).rows.select(ids.columns)
-        if ids.width == 1 and ids.dtypes[0].is_integer():
-            return starts, ids.to_series().cast(pl.Int64, wrap_numerical=True).fill_null(0).to_numpy()
+        if self._are_keys:
+            return starts, ids.to_series().fill_null(0).to_numpy()
         return starts, ids.hash_rows().to_numpy().view(np.int64)
 
 
@@ -86,7 +103,14 @@ def episode_index(snapshot: Snapshot, rows: Rows) -> EpisodeIndex | None:
             return None
         columns += [named] * len(selection.tables)
     dtypes = {role: rows.sample.schema[role] for role in key_columns(rows.columns, "episode")}
-    return EpisodeIndex(snapshot, columns, dtypes, replace(rows.parser, skip=True, numeric_parts=()))
+    of_other_roles: dict[str, Any] = {
+        "names": {},
+        "numbers": NumberStyle(),
+        "orders": {},
+        "numeric_parts": (),
+    }
+    parser = replace(rows.parser, sources=[], skip=True, **of_other_roles)
+    return EpisodeIndex(snapshot, columns, dtypes, parser)
 
 
 @cache

@@ -16,12 +16,14 @@ _ROUNDING = 1e-14
 def exchanged(total: Steps, out: Steps, into: Steps) -> Steps | None:
     """None if a huge reward or weight went out of a group, and took the digits of the others with it."""
     net = added([total, _negated(out), into])
-    gross = added([total, out, into]).table  # under the same codes; rounding errors scale with its sums
+    # The groups that lose steps, under the same codes. Their rounding errors scale with these sums.
+    left = out.states[out.table["state"].unique()]
+    gross = added([_only_from(left, total), out, _only_from(left, into)]).table
     gross = net.table.select(KEY).join(gross, on=KEY, how="left", maintain_order="left")
-    table, noise = net.table, gross["spread"]
+    table, noise = net.table, gross["spread"].fill_null(0)
     if "mass2" in table.columns and (gross["mass2"] > _MOST_CANCELLED * table["mass2"]).any():
         return None
-    cancelled = (gross["n"] != table["n"]) & (noise > _MOST_CANCELLED * table["spread"])
+    cancelled = gross["n"].ne_missing(table["n"]) & (noise > _MOST_CANCELLED * table["spread"])
     sizes = table["reward"].abs()
     usual = sizes.filter(~cancelled & (sizes > 0)).quantile(0.5, "lower") or 0.0
     if (noise.filter(cancelled) > _MOST_CANCELLED * usual**2).any():
@@ -32,6 +34,12 @@ def exchanged(total: Steps, out: Steps, into: Steps) -> Steps | None:
         reward * (reward.abs() > _ROUNDING * noise.sqrt()) + 0.0, spread * (spread > _ROUNDING * noise)
     )
     return replace(net, table=table)
+
+
+def _only_from(states: pl.DataFrame, steps: Steps) -> Steps:
+    labels = steps.states.with_row_index("code")
+    codes = labels.join(states, on=states.columns, how="semi", nulls_equal=True)["code"].cast(pl.Int32)
+    return replace(steps, table=steps.table.filter(pl.col("state").is_in(codes.implode())))
 
 
 def _negated(steps: Steps) -> Steps:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from rlpe_offline.reading.cells import NumberStyle
+from rlpe_offline.reading.picking import ROW
 from rlpe_offline.reading.rows import SAMPLE_ROWS, Rows
-from rlpe_offline.reading.selecting import ROW, select
+from rlpe_offline.reading.selecting import select
 from rlpe_offline.reading.tables import Table
 from rlpe_offline.store.manifest import Entry, Part
 

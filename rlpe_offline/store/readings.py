@@ -8,9 +8,10 @@ import polars as pl
 from rlpe_offline.option_types import several
 from rlpe_offline.options import Resources
 from rlpe_offline.reading.expressions import Typist
+from rlpe_offline.reading.picking import ROW, SOURCE
 from rlpe_offline.reading.roles import column_named
 from rlpe_offline.reading.rows import Rows
-from rlpe_offline.reading.selecting import ROW, SOURCE, Selection, key_columns
+from rlpe_offline.reading.selection import Selection, key_columns
 from rlpe_offline.steps.rules import Rules
 from rlpe_offline.store.manifest import digest
 from rlpe_offline.store.narrowing import unproven

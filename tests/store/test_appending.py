@@ -114,6 +114,11 @@ def test_an_id_is_found_whatever_its_type(append, later):
     assert append(episodes(later, step=2, state="c"))
 
 
+def test_more_new_rows_than_a_first_look_takes(append):
+    append(episodes(range(50_000)))
+    assert append(episodes(range(38_000, 60_000), step=1, state="b"))
+
+
 def test_a_file_that_grows_is_counted_from_where_it_stopped(append):
     first = episodes(range(9))
     append(first, "csv", name="app", episode_scope="file")

@@ -133,6 +133,21 @@ def test_each_query_of_a_database_is_a_source(tmp_path, ingest, held):
     assert held() == (3, 6)
 
 
+def test_rows_that_a_database_gives_in_another_order_are_the_same_rows(tmp_path, ingest, held):
+    def fetched(ids):
+        frame = pl.DataFrame({"episode": ids, "step": 0, "state": "a", "reward": ids, "note": None})
+        frame.with_columns(__unordered__=True).write_parquet(tmp_path / "query.parquet")
+        return ingest(tmp_path / "query.parquet", add=True)[0]
+
+    assert [fetched(ids) for ids in ([1, 2], [2, 1], [3, 2, 1], [4])] == [
+        "added",
+        "unchanged",
+        "grown",
+        "added",
+    ]
+    assert held() == (4, 10)
+
+
 def test_equal_files_in_two_partitions_are_two_sources(write, ingest, tmp_path):
     for date in (1, 2):
         write("state,reward\na,1\n", f"logs/date={date}/part.csv")

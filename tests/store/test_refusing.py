@@ -61,8 +61,8 @@ def test_what_a_later_option_settles_is_no_reason(write, store, text, first, lat
 def test_add_admits_other_columns_but_not_other_roles(write, ingest, held):
     ingest(write("episode,t,state,reward\n1,0,a,1\n", "a.csv"))
     assert ingest(write("reward,state,t,episode,note\n2,a,0,2,x\n", "b.csv"), add=True) == ["added"]
-    with pytest.raises(DataError, match="its order would be 'step'"):
-        ingest(write("episode,t,step,state,reward\n3,0,0,a,1\n", "c.csv"), add=True)
+    with pytest.raises(DataError, match="its state would be 'obs'"):
+        ingest(write("episode,t,obs,reward\n3,0,a,1\n", "c.csv"), add=True)
     with pytest.raises(DataError, match="has 'reward' as its reward"):
         ingest(write("episode,t,state\n3,0,a\n", "c.csv"), add=True)
     assert held() == (2, 3)
