@@ -1,6 +1,7 @@
 """How an option is declared, and how a value from the CLI, Python or TOML is checked."""
 
 import math
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -37,12 +38,14 @@ def anything(value: Any) -> Any:
 
 
 def several(value: Any) -> tuple[Any, ...]:
-    return tuple(value) if isinstance(value, list | tuple | set | range) else (value,)
+    return (value,) if isinstance(value, str | bytes) or not isinstance(value, Iterable) else tuple(value)
 
 
 def column(value: Any) -> Any:
     if isinstance(value, str) or type(value).__name__ == "Expr":
         return value
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return str(value)  # a pandas column's number, or a constant
     raise ValueError("one column name or expression")
 
 
@@ -127,6 +130,22 @@ def number_range(value: Any) -> tuple[float, float]:
     if len(ends) != 2 or ends[0] >= ends[1]:
         raise ValueError("LO:HI with LO below HI, such as 0:1")
     return ends[0], ends[1]
+
+
+def time_format(value: Any) -> Any:
+    named = one_of("day-first", "month-first", "s", "ms", "us", "ns", "a pattern such as %d.%m.%Y")
+    return str(value) if "%" in str(value) else named(value)
+
+
+def path(value: Any) -> str:
+    """An empty name is most likely a shell variable that was not set. `--out=~/x` reaches us unexpanded."""
+    if not isinstance(value, str | os.PathLike) or value == "":
+        raise ValueError("a path")
+    return os.path.expanduser(str(value))  # noqa: PTH111 (Path would respell it, and fail on `~draft`)
+
+
+def path_or_labels(value: Any) -> Any:
+    return value if isinstance(value, Iterable) and not isinstance(value, str) else path(value)
 
 
 def smoothing_rule(value: Any) -> str:

@@ -145,7 +145,7 @@ class Shaping(Group):
     title = "Shaping"
 
     where: Column | None = option("Keep the rows for which this is true.", kind.column, "SQL")
-    states: Any = option("The full state space, one label a line.", kind.anything, "FILE")
+    states: Any = option("The full state space, one label a line.", kind.path_or_labels, "FILE")
     bins: int | None = option(
         "Quantile bins for each continuous part of the state; 0 keeps each value as a label.",
         kind.whole(0, 10_000),
@@ -176,7 +176,9 @@ class Reading(Group):
         flags=("--format-option", "-O"),
     )
     time_format: str | None = option(
-        "day-first, month-first, a pattern such as %d.%m.%Y, or an epoch unit: s, ms, us, ns.", str, "FORMAT"
+        "day-first, month-first, a pattern such as %d.%m.%Y, or an epoch unit: s, ms, us, ns.",
+        kind.time_format,
+        "FORMAT",
     )
     decimal: str | None = option(
         "The decimal mark of numbers that are written as text.", kind.one_of(".", ","), ".|,"
@@ -184,7 +186,7 @@ class Reading(Group):
     on_error: str = option(
         "Stop at a bad row, or treat it as a gap.", kind.one_of("stop", "skip"), "stop|skip", "stop"
     )
-    bad_rows: Any = option("The CSV file that skipped rows are written to.", kind.anything, "FILE")
+    bad_rows: Any = option("The CSV file that skipped rows are written to.", kind.path, "FILE")
 
 
 @dataclass(frozen=True)
@@ -197,7 +199,7 @@ class Resources(Group):
         "SIZE",
         2 * 10**9,
     )
-    scratch: Any = option("The folder for scratch files; on a cluster, a shared one.", kind.anything, "DIR")
+    scratch: Any = option("The folder for scratch files; on a cluster, a shared one.", kind.path, "DIR")
     scheduler: str | None = option("Count on the Dask cluster at this address.", str, "ADDRESS")
     executor: Executor | None = option("Count on this executor.", kind.anything, flags=())
 

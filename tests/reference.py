@@ -22,7 +22,7 @@ def random_case(seed):
     if pick.random() < 0.25:
         options["step_limit"] = 6
     if not with_next and pick.random() < 0.3:
-        options["reward_on"] = "enter"
+        options |= {"reward_on": "enter"} | ({"step_limit": 5} if "step_limit" in options else {})
     if pick.random() < 0.3:
         options |= {"step_reward": -0.5, "reward_for": {"a": 2.0}}
     if weighted:
@@ -62,8 +62,8 @@ def _pieces(rows, options):
 def _last_row_ends(piece, options):
     """True, False (cut), "open", or "unless left"."""
     row = piece[-1]
-    if len(piece) >= options.get("step_limit", 99):
-        return False
+    if len(piece) >= options.get("step_limit", 99) + (options.get("reward_on") == "enter"):
+        return "open" if options.get("reward_on") == "enter" else False
     if "finished" in options:
         over = row["over"] if options["finished"] == "over" else options["finished"]
         return over or (False if row.get("next_state") else "open")

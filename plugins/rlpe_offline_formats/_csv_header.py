@@ -47,9 +47,12 @@ def find_header(
                 yield cells(line, separator), separator, number
 
     def merit(candidate: tuple[list[str], str, int]) -> tuple[int, bool, int]:
-        names, _, number = candidate
+        names, separator, number = candidate
         filled = sum(map(bool, names))
-        return wanted(names), filled > 1, filled if number == 1 else min(filled, 1)
+        # A first line that is as full as the rows below it is no title.
+        below = [len(cells(line, separator)) for line in lines[1:4] if line.strip()] if number == 1 else []
+        leads = 3 * (filled > 1 and set(below) == {filled})
+        return wanted(names) + leads, filled > 1, filled if number == 1 else min(filled, 1)
 
     if given:
         first = next(line for line in lines if line.strip())
@@ -60,6 +63,11 @@ def find_header(
     if not any(names):
         raise DataError("The file has no header. Name its columns with -O header=a,b,c.")
     rows = [row for line in lines[number : number + 10] if any(row := cells(line, separator))]
+    numbered = (
+        line.startswith(f'"{row}"{separator}') for row, line in enumerate(lines[number : number + 3], 1)
+    )
+    if rows and len(rows[0]) == len(names) + 1 and all(numbered):  # R writes row names, and no name for them
+        names = ["", *names]
     trailing = bool(rows) and all(len(row) > len(names) and not any(row[len(names) :]) for row in rows)
     return Header(_distinct(names), separator, number, len(rows[0]) if trailing else len(names))
 

@@ -30,10 +30,11 @@ class Survey:
     rows: int = 0
     too_long: list[int] = field(default_factory=list)
     cut: bool = False  # the last row has no line end, and fewer cells than the row before
+    first_bytes: set[int] = field(default_factory=set)  # with which rows begin
 
     def then(self, later: "Survey") -> "Survey":
         too_long = self.too_long + [self.rows + row for row in later.too_long]
-        return Survey(self.rows + later.rows, too_long, later.cut)
+        return Survey(self.rows + later.rows, too_long, later.cut, self.first_bytes | later.first_bytes)
 
 
 def survey(path: str, skip_lines: int, separator: str, quote: str, width: int) -> Survey:
@@ -63,7 +64,7 @@ def _survey_share(path: str, span: tuple[int, int], separator: str, quote: str, 
         while block := file.read(min(max(_BLOCK, len(rest)), max(0, span[1] - file.tell()))):
             block = rest + block + (b"" if block.endswith(b"\n") else file.readline(LONGEST_ROW))
             ended = block.endswith(b"\n")
-            cells = _cells_in_rows(block if ended else block + b"\n", separator, quote, width)
+            cells = _cells_in_rows(block if ended else block + b"\n", separator, quote, found.first_bytes)
             rest = block if cells is None else b""
             if len(block) >= LONGEST_ROW and (cells is None or not ended):
                 raise too_long()
@@ -77,7 +78,9 @@ def _survey_share(path: str, span: tuple[int, int], separator: str, quote: str, 
     return found
 
 
-def _cells_in_rows(block: bytes, separator: str, quote: str, width: int) -> NDArray[np.intp] | None:
+def _cells_in_rows(
+    block: bytes, separator: str, quote: str, first_bytes: set[int]
+) -> NDArray[np.int64] | None:
     """None if the block ends within quotation marks."""
     text = np.frombuffer(block, np.uint8)
     is_end, is_separator = text == _NEWLINE, text == ord(separator)
@@ -89,10 +92,18 @@ def _cells_in_rows(block: bytes, separator: str, quote: str, width: int) -> NDAr
         if inside[-1]:
             return None
         is_end, is_separator = is_end & ~inside, is_separator & ~inside
-    rows = int(np.count_nonzero(is_end))
-    if np.count_nonzero(is_separator) == rows * (width - 1) and len(block) >= _BLOCK:
-        return np.full(rows, width)  # nearly every block of a large file
-    return np.diff(np.searchsorted(np.flatnonzero(is_separator), np.flatnonzero(is_end)), prepend=0) + 1
+    ends = np.flatnonzero(is_end)
+    first_bytes.update([block[0]], np.flatnonzero(np.bincount(text[ends[:-1] + 1])).tolist())
+    return np.diff(_count_before(is_separator, ends), prepend=0) + 1
+
+
+def _count_before(marks: NDArray[np.bool_], places: NDArray[np.intp]) -> NDArray[np.int64]:
+    """`cumsum(marks)` just before each place, 64 marks at a time."""
+    bits = np.packbits(marks, bitorder="little")
+    words = np.append(bits, np.zeros(-len(bits) % 8, np.uint8)).view("<u8")
+    through = np.cumsum(np.bitwise_count(words), dtype=np.int64)
+    later = np.bitwise_count(words[places >> 6] >> (places & 63).astype(np.uint64))
+    return np.subtract(through[places >> 6], later, dtype=np.int64)
 
 
 def too_long() -> DataError:

@@ -7,7 +7,7 @@ Options: separator, encoding, comment (a line prefix), quote, and header=a,b,c f
 import csv
 import re
 from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -53,10 +53,11 @@ def scan(
     given = header.split(",") if isinstance(header, str) else header
     found = find_header(path, separator or SEPARATORS, quote, comment, wanted, given)
     path, surveyed = _surveyed(path, found, quote, comment, scratch)
+    spare = [f"__spare_{index}__" for index in range(len(found.names), found.width)]
     rows = pl.scan_csv(
         path,
         has_header=False,
-        schema=dict.fromkeys(found.names, pl.String),
+        schema=dict.fromkeys([*found.names, *spare], pl.String),
         separator=found.separator,
         skip_lines=found.lines,
         quote_char=quote or None,
@@ -68,16 +69,25 @@ def scan(
         row_index_name="__line__",
         row_index_offset=found.lines + 1,
     )
-    if surveyed.too_long or surveyed.cut:
-        rows = rows.with_columns(__fault__=_fault(surveyed, pl.col("__line__") - found.lines))
-    return rows.filter(_holds_data(found.names, wanted))
+    if surveyed.too_long or surveyed.cut or spare:
+        rows = rows.with_columns(__fault__=_fault(surveyed, pl.col("__line__") - found.lines, spare)).drop(
+            spare
+        )
+    tests = _no_data(found, surveyed.first_bytes)
+    return rows.filter(~pl.any_horizontal(tests)) if tests else rows
 
 
 def hints(source: str, **options: Any) -> dict[str, Any]:
-    """Semicolons are the mark of a place where 1.234 may be over a thousand."""
+    """Semicolons are the mark of a place where 1.234 may be over a thousand. Tabs leave it open."""
     with Path(source).open("rb") as file:
         head = file.read(4096)
-    return {"foreign_numbers": True} if head.count(b";") > head.count(b",") else {}
+        usual = max(b";,\t|", key=head.count)
+        if usual == ord(";") and usual in head:
+            return {"foreign_numbers": True}
+        blocks = chain([head], iter(lambda: file.read(2**20), b""))
+        return (
+            {"commas_in_cells": True} if usual != ord(",") and any(b"," in block for block in blocks) else {}
+        )
 
 
 def _surveyed(
@@ -111,24 +121,26 @@ def _requote(lines: Iterable[str], out: TextIO, style: dict[str, Any]) -> None:
         raise open_quote() from error
 
 
-def _fault(surveyed: Survey, row: pl.Expr) -> pl.Expr:
+def _fault(surveyed: Survey, row: pl.Expr, spare: list[str]) -> pl.Expr:
+    filled = (pl.col(name).str.strip_chars() != "" for name in spare)
     return (
-        pl.when(row.is_in(surveyed.too_long))
+        pl.when(pl.any_horizontal(row.is_in(surveyed.too_long), *filled))
         .then(pl.lit("too many cells"))
         .when((row == surveyed.rows) & surveyed.cut)
         .then(pl.lit("the file is cut short"))
     )
 
 
-def _holds_data(names: list[str], wanted: Callable[[Sequence[str]], int]) -> pl.Expr:
-    """False on a blank row, and on the header's return in files that were joined end to end."""
-    # Looking at every column would make polars build them all.
-    telling = [name for index, name in enumerate(names) if index < 4 or wanted([name])]
-    cells = [pl.selectors.by_name(name).as_expr() for name in telling]
-    filled = pl.any_horizontal(cells[0].str.strip_chars_start() != "", *(cell != "" for cell in cells[1:]))
-    if len(cells) < 2:
-        return filled
-    again = pl.all_horizontal(
-        cell.eq_missing(name) for cell, name in zip(cells[-2:], telling[-2:], strict=True)
-    )
-    return filled & ~again
+def _no_data(header: Header, first_bytes: set[int]) -> list[pl.Expr]:
+    """True on a blank row, and on the header's return in files that were joined end to end.
+
+    Each test makes polars build more columns, so it is left out if no row begins as it would need to.
+    """
+    cells, tests = [pl.selectors.by_name(name).as_expr() for name in header.names], []
+    if first_bytes & set(b" \t\r\n\"'" + header.separator.encode()):
+        empty = (cell.fill_null("") == "" for cell in (cells[0].str.strip_chars(), *cells[1:]))
+        tests.append(pl.all_horizontal(empty))
+    if len(cells) > 1 and first_bytes & set(b'"\xef' + (header.separator + header.names[0][0]).encode()):
+        last = zip(cells[-2:], header.names[-2:], strict=True)
+        tests.append(pl.all_horizontal(cell.eq_missing(name) for cell, name in last))
+    return tests

@@ -9,10 +9,12 @@ from rlpe_offline.model import Result
 from rlpe_offline.options import LogOptions
 from rlpe_offline.reading.bins import binned
 from rlpe_offline.reading.cells import NumberStyle, numbers
+from rlpe_offline.reading.frames import lazy_frame
 from rlpe_offline.reading.labels import find_labels, joined, trimmed
 from rlpe_offline.reading.roles import USUAL_NAMES, chosen_roles, column_named
-from rlpe_offline.reading.selecting import key_columns, select
-from rlpe_offline.reading.tables import lazy_frame, table_of
+from rlpe_offline.reading.selecting import select
+from rlpe_offline.reading.selection import key_columns
+from rlpe_offline.reading.tables import table_of
 
 
 def annotate(result: Result, frame: Any) -> pl.LazyFrame | pl.DataFrame:
@@ -71,7 +73,7 @@ def _codes(result: Result, rows: pl.DataFrame, options: LogOptions) -> pl.DataFr
     if rows.is_empty():
         return pl.DataFrame(schema={"state": pl.UInt32, "action": pl.UInt32})
     (selection,) = select([table_of("the frame", rows.lazy())], options, style, {})
-    cells = selection.frame.collect()
+    cells = selection.frame.collect().fill_nan(None)
     parts = key_columns(cells.columns, "state")
     if len(parts) != max(1, len(counts.parts)):
         raise DataError(f"The frame's state has {len(parts)} parts, unlike the log's.")
@@ -79,9 +81,16 @@ def _codes(result: Result, rows: pl.DataFrame, options: LogOptions) -> pl.DataFr
     edges = {
         names.index(column_named(name, names) or name): cuts for name, cuts in counts.account["edges"].items()
     }
-    cells = binned(cells.with_columns(numbers(cells[parts[i]], style).alias(parts[i]) for i in edges), edges)
+    cells = binned(
+        cells.with_columns(_numbers(cells[parts[i]], options).alias(parts[i]) for i in edges), edges
+    )
     texts = [trimmed(pl.col(part).cast(pl.String)) for part in parts]
     label = cells.select(joined(texts) if len(texts) > 1 else texts[0]).to_series()
     action = find_labels(counts.actions, cells["action"]) if "action" in cells.columns else None
     state = find_labels(counts.states["state"], label)
     return state.to_frame("state").with_columns(action=pl.lit(action, pl.UInt32))
+
+
+def _numbers(cells: pl.Series, options: LogOptions) -> pl.Series:
+    decimal = options.reading.decimal
+    return cells if cells.dtype.is_float() else numbers(cells, NumberStyle(decimal) if decimal else None)

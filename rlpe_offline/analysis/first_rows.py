@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.counting.log import Log
+from rlpe_offline.reading.picking import ROW
 from rlpe_offline.reading.rows import Rows
-from rlpe_offline.reading.selecting import ROW
 from rlpe_offline.reading.tables import POLARS_FAILURES, Table, table_of, unreadable
 from rlpe_offline.steps.arranging import are_distinct, begins
 from rlpe_offline.steps.rules import Rules

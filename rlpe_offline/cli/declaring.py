@@ -1,7 +1,6 @@
 """Makes typer commands of plain functions, whose options are declared as the library's are."""
 
 import inspect
-import os
 import signal
 from collections.abc import Callable, Iterable
 from dataclasses import Field, dataclass, fields
@@ -12,19 +11,12 @@ import typer
 
 from rlpe_offline import option_types as kind
 from rlpe_offline.errors import UsageError
-from rlpe_offline.option_types import Declaration
+from rlpe_offline.option_types import Declaration, path
 from rlpe_offline.options import Group, LogOptions, ModelOptions, flag_name
 
 LOG_OPTIONS = tuple(map(type, LogOptions().groups().values()))
 ALL_OPTIONS = (*LOG_OPTIONS[:3], ModelOptions, *LOG_OPTIONS[3:])
 GENERAL = "General"
-
-
-def path(typed: str) -> str:
-    """An empty name is most likely a shell variable that was not set. `--out=~/x` reaches us unexpanded."""
-    if not typed:
-        raise ValueError("a path")
-    return os.path.expanduser(typed)  # noqa: PTH111 (Path would respell it, and fail on `~draft`)
 
 
 _CONFIG = kind.option(

@@ -7,7 +7,8 @@ from dataclasses import replace
 import polars as pl
 
 from rlpe_offline.counting.grouping import added, compacted, grouped
-from rlpe_offline.reading.parsing import BAD, Batch, Parser
+from rlpe_offline.reading.parsing import Batch, Parser
+from rlpe_offline.reading.selection import key_columns
 from rlpe_offline.steps.account import Account
 from rlpe_offline.steps.arranging import arranged
 from rlpe_offline.steps.pairing import Steps, steps_of
@@ -18,20 +19,29 @@ progress = logging.getLogger("rlpe_offline.progress")
 _PENDING_GROUPS = 2_000_000
 
 
-def parsed(raw: pl.DataFrame, parser: Parser) -> Batch:
+def placed(chunks: Iterable[Batch], parser: Parser) -> Iterator[Batch]:
     """A skipped row without an episode id stays only between two rows of one episode."""
-    batch = parser.parse(raw)
-    rows = batch.rows
-    if not (parser.skip and "episode:0" in rows.columns and rows["episode:0"].has_nulls()):
-        return batch
-    ids = pl.col("episode:0")
-    rows = rows.with_columns(
-        pl.when(pl.col(BAD) & (ids.forward_fill() == ids.backward_fill()))
-        .then(ids.forward_fill())
-        .otherwise(ids)
-    ).filter(ids.is_not_null() | ~pl.col(BAD))
-    batch.tally["skipped"] += batch.rows.height - rows.height
-    return replace(batch, rows=rows)
+    ids = key_columns(list(parser.names), "episode")
+    if not (parser.skip and ids):
+        yield from chunks
+        return
+    named = pl.any_horizontal(pl.col(ids).is_not_null())
+    before, after = pl.col(ids).forward_fill(), pl.col(ids).backward_fill()
+    within = ~named & pl.all_horizontal(before.eq_missing(after))
+
+    def filled(batch: Batch) -> Batch:
+        rows = batch.rows.with_columns(pl.when(within).then(before).otherwise(pl.col(ids))).filter(named)
+        batch.tally.update(dict.fromkeys(("skipped", "unplaced"), batch.rows.height - rows.height))
+        return replace(batch, rows=rows)
+
+    held: list[Batch] = []
+    for chunk in chunks:
+        batch = joined([*held, chunk])
+        last = batch.rows.select(named.arg_true().last()).item() or 0
+        held = [Batch(batch.rows[last:])]  # the rows from the last id on wait for the next one
+        batch = filled(replace(batch, rows=batch.rows[: last + 1 if last else 0]))
+        yield replace(batch, rows=batch.rows[:-1])
+    yield from map(filled, held)
 
 
 def joined(batches: list[Batch]) -> Batch:

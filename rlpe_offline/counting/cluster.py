@@ -12,7 +12,7 @@ from tempfile import mkdtemp
 import numpy as np
 import polars as pl
 
-from rlpe_offline.counting.batches import parsed, total
+from rlpe_offline.counting.batches import placed, total
 from rlpe_offline.counting.scattering import Scattered, bucket_loads, count_load, scatter, with_account
 from rlpe_offline.counting.streaming import count_in_one_pass
 from rlpe_offline.errors import DataError, UsageError
@@ -20,7 +20,8 @@ from rlpe_offline.options import Resources
 from rlpe_offline.reading.parsing import Batch, Parser
 from rlpe_offline.reading.plugin import install_command
 from rlpe_offline.reading.rows import Rows, batches_of
-from rlpe_offline.reading.selecting import Selection, blame
+from rlpe_offline.reading.selecting import blame
+from rlpe_offline.reading.selection import Selection
 from rlpe_offline.reading.tables import LINE, POLARS_FAILURES
 from rlpe_offline.steps.pairing import Steps
 from rlpe_offline.steps.rules import Rules
@@ -76,7 +77,7 @@ def _shares(rows: Rows) -> Iterator[Selection]:
 
 
 def _batches(share: Selection, parser: Parser, size: int) -> Iterator[Batch]:
-    return (parsed(raw, parser) for raw in batches_of(share, size))
+    return placed(map(parser.parse, batches_of(share, size)), parser)
 
 
 def _count_share(

@@ -45,7 +45,7 @@ def account_of(settled: Settled, rows: Rows, rules: Rules) -> dict[str, Any]:
             f"Each of {tally['unfolded']:,} rows is a whole episode, and is unfolded into a row for each state.",
         )
     if rules.rewards.reward_on == "enter" and rules.has("reward"):
-        account["first_row_reward"] = tally["first_rewards"] / with_weights(steps.starts)["mass"].sum()
+        account["first_row_reward"] = tally["first_rewards"] / (with_weights(steps.starts)["mass"].sum() or 1)
     return account
 
 
@@ -148,8 +148,12 @@ def _doubts(steps: Steps, rows: Rows, rules: Rules, loose: bool) -> list[str]:
             f"{lengths[longest]:,} episodes end after exactly {longest:,} steps, and none later. If that is "
             f"a time limit and not their natural end, pass --step-limit {longest}."
         )
-    if rows.options.shaping.bins and not rules.edges:
-        notes.append("--bins changed nothing: no part of the state is continuous.")
+    if rows.options.shaping.bins and (whole := len(rules.parts) - len(rules.edges)):
+        notes.append(
+            f"--bins left {whole:,} of the state's {len(rules.parts):,} parts as labels: no fractions."
+        )
+    if unplaced := steps.account.tally["unplaced"]:
+        notes.append(f"{unplaced:,} skipped rows could be placed in no episode, so they leave no gap.")
     resources = rows.options.resources
     if rules.undelimited and (resources.executor or resources.scheduler):
         notes.append("Without episode ids rows cannot be shared out, so they were counted in this process.")

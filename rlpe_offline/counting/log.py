@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from rlpe_offline.counting.batches import counted, parsed
+from rlpe_offline.counting.batches import counted
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.describing import account_of
 from rlpe_offline.counting.naming import check_discrete
@@ -65,7 +65,7 @@ class Log:
         if self.options.reading.bad_rows:
             check_rejects_file(Path(self.options.reading.bad_rows))
         if not rows.is_small and rows.options.shaping.bins != 0:
-            check_discrete(counted(parsed(rows.sample, rows.parser), rules)[0], rules)
+            check_discrete(counted(rows.parser.parse(rows.sample), rules)[0], rules)
         return rows, rules
 
     def _finished(self, steps: Steps, rows: Rows, rules: Rules) -> tuple[Counts, Settled]:

@@ -12,8 +12,8 @@ from rlpe_offline.counting.grouping import compacted, recoded
 from rlpe_offline.errors import DataError, did_you_mean, nearest
 from rlpe_offline.reading.bins import MOST_LEVELS
 from rlpe_offline.reading.cells import NumberStyle, numbers
-from rlpe_offline.reading.labels import as_typed, cleaned, joined, label_text
-from rlpe_offline.reading.selecting import key_columns
+from rlpe_offline.reading.labels import as_typed, cleaned, common_type, joined, label_text
+from rlpe_offline.reading.selection import key_columns
 from rlpe_offline.reading.tables import is_path, read_lines
 from rlpe_offline.steps.codes import NONE, Codes, encode
 from rlpe_offline.steps.pairing import Steps
@@ -27,7 +27,8 @@ def with_final_labels(steps: Steps, rules: Rules, declared: pl.DataFrame | None 
     steps = compacted(steps)
     states = pl.DataFrame([_cleaned_part(part, steps, rules) for part in steps.states])
     if declared is not None:
-        states = pl.concat([states, declared], how="vertical_relaxed")
+        types = {name: common_type({dtype, declared.schema[name]}) for name, dtype in states.schema.items()}
+        states = pl.concat(frame.cast(pl.Schema(types)) for frame in (states, declared))
     codes, labels = sorted_labels(states)
     actions = sorted_labels(cleaned(steps.actions.to_series()).to_frame())
     return recoded(steps, (codes[: steps.states.height], labels), actions)
@@ -95,7 +96,8 @@ def declared_states(given: Any, like: pl.DataFrame) -> pl.DataFrame:
     typed = []
     for part, own in zip(map(cleaned, parts), like, strict=True):
         dtype = cleaned(own).dtype
-        cast = part.str.to_lowercase() == "true" if dtype == pl.Boolean else part.cast(dtype, strict=False)
+        cast = part.str.to_lowercase() == "true" if dtype == pl.Boolean else part
+        cast = part.cast(dtype, strict=False) if dtype.is_numeric() else cast
         typed.append((cast if cast.count() == part.count() else part).alias(own.name))
     return pl.DataFrame(typed)
 
@@ -138,7 +140,9 @@ def check_typed(states: pl.DataFrame, typed: Iterable[Any], flag: str) -> list[s
         if states.width > 1 and text.count("|") < states.width - 1:
             raise DataError(f"{flag} {text}: A state here has {states.width} parts, as in {labels[0]!r}.")
         if (near := nearest(text, others, cutoff=0.5)) and _is_misspelling(text, near):
-            raise DataError(f"{flag} {text}: The log has no such state. Did you mean {near!r}?")
+            raise DataError(
+                f"{flag} {text}: The log has no such state. Did you mean {near!r}? If not, list it in --states."
+            )
         notes.append(f"{flag} {text}: No step of this log reaches that state.{did_you_mean(text, others)}")
     return notes
 

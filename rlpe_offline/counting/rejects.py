@@ -7,7 +7,7 @@ import polars as pl
 
 from rlpe_offline import atomic
 from rlpe_offline.errors import DataError
-from rlpe_offline.reading.selecting import ROW
+from rlpe_offline.reading.picking import ROW
 from rlpe_offline.reading.tables import RESERVED, Table
 from rlpe_offline.spreadsheet import safe_csv
 

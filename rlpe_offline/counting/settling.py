@@ -10,7 +10,7 @@ from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.grouping import KEY, grouped
 from rlpe_offline.errors import DataError
 from rlpe_offline.options import Shaping
-from rlpe_offline.steps.codes import NONE, Mask, looked_up, nullable
+from rlpe_offline.steps.codes import NONE, Mask, encode, looked_up, nullable
 from rlpe_offline.steps.endings import ENDS, ENDS_IF_NEVER_LEFT, GOES_ON
 from rlpe_offline.steps.pairing import Steps
 from rlpe_offline.steps.rules import Rules
@@ -57,7 +57,7 @@ def settled(steps: Steps, rules: Rules, shaping: Shaping) -> Settled:
     logged = naming.with_final_labels(steps, rules)
     if shaping.bins != 0:
         naming.check_discrete(logged, rules)
-    notes = _check_typed(logged.states, rules)
+    notes = []
     if shaping.states is None:
         steps = logged
     else:
@@ -66,8 +66,12 @@ def settled(steps: Steps, rules: Rules, shaping: Shaping) -> Settled:
         )
         if extra := steps.states.height - declared.n_unique():
             notes.append(f"{extra:,} logged states are not in --states.")
+    notes += _check_typed(steps.states, rules)
     terminal = matching(naming.present(steps.states), rules.endings.terminal)
     left = np.bincount(steps.table["state"].to_numpy(), minlength=len(terminal)) > 0
+    if rules.history > 1:  # it is the state itself that is left or not, whatever its past
+        now, _ = encode(naming.present(steps.states))
+        left = np.isin(now, now[left])
     loose = bool((left & ~terminal)[steps.breaks].any()) or bool(steps.account.tally["breaks_in_history"])
     _raise_problems(steps, rules, loose)
     table = _with_arrivals_filled(_with_endings(steps.table, left), terminal)

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import partial
 
-from rlpe_offline.counting.batches import counted, joined, parsed
+from rlpe_offline.counting.batches import counted, joined, placed
 from rlpe_offline.counting.scattering import count_by_buckets
 from rlpe_offline.counting.streaming import Interleaved, count_in_one_pass
 from rlpe_offline.counting.workers import mapped
@@ -19,7 +18,7 @@ from rlpe_offline.steps.rules import Rules
 
 
 def parsed_batches(rows: Rows) -> Iterator[Batch]:
-    return mapped(partial(parsed, parser=rows.parser), rows.raw_batches())
+    return placed(mapped(rows.parser.parse, rows.raw_batches()), rows.parser)
 
 
 def tallied(rows: Rows, rules: Rules) -> Steps:

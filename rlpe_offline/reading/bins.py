@@ -1,6 +1,7 @@
 """Continuous parts of the state: choosing their edges, and replacing values by bin numbers."""
 
 from dataclasses import replace
+from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
@@ -10,7 +11,7 @@ from rlpe_offline.errors import DataError, did_you_mean
 from rlpe_offline.reading.cells import NumberStyle, is_missing, numbers
 from rlpe_offline.reading.roles import column_named
 from rlpe_offline.reading.rows import Rows
-from rlpe_offline.reading.selecting import key_columns
+from rlpe_offline.reading.selection import key_columns
 
 Edges: TypeAlias = dict[int, tuple[float, ...]]  # by the part's position in the state
 
@@ -40,8 +41,10 @@ def find_edges(rows: Rows) -> Edges:
             )
         edges[names.index(found)] = given
     if shaping.bins:
-        sample = rows.parser.parse(rows.sample).rows
-        parts = [p for p in range(len(names)) if p not in edges and _is_numeric(sample[f"state:{p}"])]
+        kept = (rows.parser.parse(raw).rows for raw in chain([rows.sample], rows.raw_batches()))
+        sample = next((batch for batch in kept if batch.height), pl.DataFrame())
+        unset = [part for part in range(len(names)) if sample.height and part not in edges]
+        parts = [part for part in unset if _is_numeric(sample[f"state:{part}"])]
         edges |= _quantile_edges(with_numeric_parts(rows, parts), parts, shaping.bins, alone=not edges)
     return dict(sorted(edges.items()))
 
@@ -50,7 +53,10 @@ def _is_numeric(cells: pl.Series) -> bool:
     if cells.dtype != pl.String:
         return cells.dtype.is_numeric()
     filled = cells.filter(~is_missing(cells))
-    return 2 * numbers(filled, NumberStyle(proven=frozenset("."))).count() > len(filled)
+    values = numbers(filled, NumberStyle(proven=frozenset(".")))
+    # A few words among fractions are bad cells. Among a few whole numbers they are labels too.
+    needs_bins = (values != values.floor()).any() or values.n_unique() > MOST_LEVELS
+    return 2 * values.count() > len(filled) if needs_bins else not values.has_nulls()
 
 
 def _quantile_edges(rows: Rows, parts: list[int], bins: int, *, alone: bool) -> Edges:
@@ -82,6 +88,8 @@ def binned(rows: pl.DataFrame, edges: Edges) -> pl.DataFrame:
         for name in (f"state:{part}", f"next_state:{part}"):
             if name in rows.columns:
                 values = rows[name].to_numpy()
-                bins = pl.Series(name, np.searchsorted(cuts, values, side="right"), pl.Int64)
+                bins = pl.Series(
+                    name, np.searchsorted(np.array(cuts, values.dtype), values, side="right"), pl.Int64
+                )
                 columns.append(bins.set(pl.Series(np.isnan(values)), None))
     return rows.with_columns(columns) if columns else rows

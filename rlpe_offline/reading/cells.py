@@ -46,7 +46,7 @@ def decimal_marks(text: pl.Series) -> frozenset[str]:
 
 
 def is_ambiguous(cell: str) -> bool:
-    return bool(re.match(_EITHER_MARK, cell.strip()))
+    return bool(re.match(_EITHER_MARK, cell.strip()) or re.fullmatch(r"[+-]?[\d.]*\d,\d+", cell.strip()))
 
 
 @dataclass(frozen=True)
@@ -91,21 +91,24 @@ class NumberStyle:
         number = pl.coalesce(map(read_with, ",." if self.proven == {","} else ".,"))
         if len(self.proven) == 1:
             return number
-        pointed = cell.str.contains(".", literal=True) & self.points_are_decimal
-        return pl.when(pointed | ~cell.str.contains(_EITHER_MARK)).then(number)
+        if not self.proven and not self.foreign:  # a late decimal comma would put earlier points in doubt
+            return pl.when(~cell.str.contains(_EITHER_MARK) | ~cell.str.contains(",")).then(read_with("."))
+        return pl.when(~cell.str.contains(_EITHER_MARK)).then(number)
 
 
-def numbers(cells: pl.Series, style: NumberStyle = NumberStyle()) -> pl.Series:
+def numbers(cells: pl.Series, style: NumberStyle | None = None) -> pl.Series:
+    """Without a style, these cells settle their own decimal mark."""
     if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
         return cells.cast(pl.Float64)
     text = cells.cast(pl.String)
+    style = style or NumberStyle().shown(text)
     plain = pl.select(style.plain(pl.lit(text))).to_series()
     if plain.null_count() == text.null_count():
         return plain
     written = text.unique().drop_nulls()
     cell = pl.lit(written)
     word = cell.str.strip_chars().str.to_lowercase().replace_strict({"true": 1.0, "false": 0.0}, default=None)
-    meaning = pl.select(pl.coalesce(style.shown(written).number(cell), word)).to_series()
+    meaning = pl.select(pl.coalesce(style.number(cell), word)).to_series()
     return text.replace_strict(written, meaning, default=None, return_dtype=pl.Float64)
 
 

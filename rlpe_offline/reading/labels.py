@@ -42,10 +42,15 @@ def label_text(parts: Sequence[str]) -> pl.Expr:
 
 def spelling(text: pl.Expr) -> pl.Expr:
     """What a label has in common with the other ways to type it: 4, '4.0' and ' 4' share one."""
-    return trimmed(text).str.replace_all(r"(^|\|)([+-]?\d+)\.0\b", "${1}${2}").replace(_BOOLEANS)
+    return (
+        trimmed(text)
+        .str.replace_all(r"(^|\|)([+-]?\d+)\.0(\||$)", "${1}${2}${3}")
+        .str.replace_all(r"(\|[+-]?\d+)\.0(\||$)", "${1}${2}")
+        .replace(BOOLEANS)
+    )
 
 
-_BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
+BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 
 
 def as_typed(labels: Iterable[Any] | pl.Series) -> pl.Series:
@@ -77,3 +82,12 @@ def find_labels(labels: pl.Series, wanted: Iterable[Any] | pl.Series) -> pl.Seri
     if len(unclear):
         raise DataError(f"{unclear[0]!r} could mean several labels. Type it exactly as the log has it.")
     return found["exact"].fill_null(found["near"])
+
+
+def common_type(dtypes: set[pl.DataType]) -> pl.DataType:
+    """One type for labels or cells that come in several: a number if all are, else text."""
+    if len(dtypes) == 1:
+        return next(iter(dtypes))
+    if all(dtype.is_integer() for dtype in dtypes):
+        return pl.Int128() if dtypes & {pl.UInt64(), pl.Int128()} else pl.Int64()
+    return pl.Float64() if all(dtype.is_numeric() for dtype in dtypes) else pl.String()

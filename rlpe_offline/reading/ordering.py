@@ -14,6 +14,7 @@ from rlpe_offline.reading.labels import trimmed
 class OrderStyle:
     ticks: float | None  # per second; None for plain numbers
     time: times.TimeStyle | None = None  # for times written as text
+    time_of_day: bool = False
 
     def read(self, cells: pl.Series, style: NumberStyle) -> pl.Series:
         if self.time:
@@ -25,24 +26,27 @@ class OrderStyle:
             whole = cells.str.strip_chars().cast(pl.Int64, strict=False)
             cells = whole if whole.null_count() == cells.null_count() else numbers(cells, style)
         if cells.dtype.is_float():
-            return cells.set(~cells.is_finite(), None)
-        return cells.to_physical() if cells.dtype.is_temporal() else cells
+            return cells.cast(pl.Float64).set(~cells.is_finite(), None)
+        return cells.to_physical().cast(pl.Int64, strict=False)  # signed, so that differences do not wrap
 
 
 def order_style(
-    column: pl.LazyFrame, sample: pl.Series, style: NumberStyle, time_format: str | None
+    column: pl.LazyFrame, sample: pl.Series, style: NumberStyle, time_format: str | None, alone: bool
 ) -> OrderStyle:
+    """A pattern applies to numbers, such as 20240131, only in an order column that stands `alone`."""
     dtype = sample.dtype
     if isinstance(dtype, pl.Datetime | pl.Duration):
         return OrderStyle(times.EPOCH_UNITS[dtype.time_unit])
     if dtype in (pl.Date, pl.Time):
-        return OrderStyle(1 / 86400 if dtype == pl.Date else 10**9)
+        return OrderStyle(1 / 86400) if dtype == pl.Date else OrderStyle(10**9, time_of_day=True)
+    if isinstance(dtype, pl.Enum):
+        return OrderStyle(None)
     cell = pl.first().cast(pl.String)
     filled = column.select(trimmed(cell)).filter(~missing(cell))
     text = sample.head(1000).to_frame().select(trimmed(cell)).filter(~missing(cell)).to_series()
     text = text if len(text) else filled.head(1000).collect().to_series()
     values = numbers(text, NumberStyle(style.decimal, frozenset(".")))
-    if 2 * values.null_count() <= len(values) and "%" not in (time_format or ""):
+    if 2 * values.null_count() <= len(values) and not (alone and "%" in (time_format or "")):
         unit = time_format if time_format in times.EPOCH_UNITS else times.epoch_unit(values)
         return OrderStyle(times.EPOCH_UNITS[unit] if unit else None)
     time = times.time_style(filled, text, time_format)
@@ -51,4 +55,4 @@ def order_style(
             f"{text[0]!r} is neither a number nor a time. Give its pattern with --time-format, "
             "name another column with --order, or keep the rows' own order with --order ''."
         )
-    return OrderStyle(times.EPOCH_UNITS[time.unit], time)
+    return OrderStyle(times.EPOCH_UNITS[time.unit], time, not times.has_date(time.patterns[0]))

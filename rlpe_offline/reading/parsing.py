@@ -10,10 +10,10 @@ from rlpe_offline.errors import DataError
 from rlpe_offline.reading import cells
 from rlpe_offline.reading.cells import NumberStyle
 from rlpe_offline.reading.labels import trimmed
-from rlpe_offline.reading.layouts import FIRST, unfolded
+from rlpe_offline.reading.layouts import unfolded
 from rlpe_offline.reading.ordering import OrderStyle
 from rlpe_offline.reading.picking import KEEP, ROW, SOURCE
-from rlpe_offline.reading.selecting import key_columns
+from rlpe_offline.reading.selection import key_columns
 from rlpe_offline.reading.tables import FAULT, LINE
 
 BAD = "__bad__"  # true on a row that --on-error skip has turned into a gap
@@ -25,9 +25,7 @@ LARGEST_WEIGHT = 1e12  # and sums of weights must fit 64 bits
 class Batch:
     rows: pl.DataFrame
     tally: Counter[str] = field(default_factory=Counter)  # its part of the row account
-    rejects: list[pl.DataFrame] = field(
-        default_factory=list
-    )  # source, row, column, cause and value of each bad cell
+    rejects: list[pl.DataFrame] = field(default_factory=list)  # the place, cause and value of each bad cell
 
 
 @dataclass(frozen=True)
@@ -44,8 +42,8 @@ class Parser:
     def parse(self, rows: pl.DataFrame) -> Batch:
         tally = Counter(read=rows.height)
         if KEEP in rows.columns:
-            rows = rows.filter(KEEP).drop(KEEP)
-            tally["filtered"] = tally["read"] - rows.height
+            tally["filtered"] = rows.height - int(rows[KEEP].sum())
+            rows = _kept(rows)
         audit = _Audit(self, rows)
         if FAULT in rows.columns and rows[FAULT].count():
             audit.reject(FAULT, rows[FAULT].is_not_null(), "")
@@ -58,11 +56,20 @@ class Parser:
             tally.update(read=rows.height - folded_rows, unfolded=folded_rows)
         if self.numeric_parts:
             audit = _Audit(self, rows)
-            rows, more = audit.settled(rows.with_columns(map(audit.number, self.numeric_parts)))
+            unread = [part for part in self.numeric_parts if not rows.schema[part].is_float()]
+            rows, more = audit.settled(rows.with_columns(map(audit.number, unread)))
             rejects += more
         # An episode's id says where a fault is; rows without one need their number.
-        spent = [LINE, ROW] if "episode:0" in rows.columns or FIRST in rows.columns else [LINE]
+        spent = [LINE, ROW] if "episode:0" in rows.columns else [LINE]
         return Batch(rows.drop(spent, strict=False), tally, rejects)
+
+
+def _kept(rows: pl.DataFrame) -> pl.DataFrame:
+    """Where flags alone part the episodes, flagged rows stay until they have done so."""
+    flags = [role for role in ("terminated", "truncated") if role in rows.columns]
+    if not flags or {"episode:0", "next_state:0", "path", "wide:0"} & set(rows.columns):
+        return rows.filter(KEEP).drop(KEEP)
+    return rows.filter(pl.any_horizontal(KEEP, *(cells.flags(rows[role]).fill_null(False) for role in flags)))
 
 
 @dataclass
@@ -73,6 +80,7 @@ class _Audit:
     rows: pl.DataFrame
     faults: list[pl.DataFrame] = field(default_factory=list)
     empty_rewards: int = 0
+    no_episode: pl.Series | None = None  # every part of the id so far is empty
 
     def read(self, column: str) -> pl.Series:
         reader = _reader(column)
@@ -80,6 +88,8 @@ class _Audit:
         return reader(self, column).alias(column)
 
     def reject(self, column: str, bad: pl.Series, cause: str) -> None:
+        if KEEP in self.rows.columns:
+            bad = bad & self.rows[KEEP]
         if not bad.any():
             return
         found = self.rows.with_row_index("position").filter(bad)
@@ -162,8 +172,9 @@ class _Audit:
                 ids = ids.set(cells.is_missing(ids) | (ids == "#N/A"), None)
         elif ids.dtype.is_float():
             ids = ids.fill_nan(None)
-        if ids.has_nulls() and len(key_columns(self.rows.columns, "episode")) == 1:
-            self.reject(column, ids.is_null(), "names no episode")
+        self.no_episode = ids.is_null() if self.no_episode is None else self.no_episode & ids.is_null()
+        if column == key_columns(self.rows.columns, "episode")[-1]:
+            self.reject(column, self.no_episode, "names no episode")
         return ids
 
     def settled(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, list[pl.DataFrame]]:

@@ -1,5 +1,6 @@
 """Picks one table's cells for each role: a column, the parts of a vector, or an expression's value."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -50,12 +51,18 @@ class _Picker:
     def keep(self, where: Column) -> pl.Expr:
         """A row that cannot be judged is kept, so that its fault is seen."""
         condition = self._cell("where", where)
+        if condition.dtype.is_integer() and column_named(where, list(self.typist.schema)):
+            cause = pl.lit(f"--where {where} needs a condition, or a column of 0 and 1")
+            self.faults.append(pl.when(~condition.value.is_in([0, 1])).then(cause))
+            condition = _Cell(condition.name, condition.value == 1, pl.Boolean)
         if condition.dtype != pl.Boolean:
             raise DataError(f"--where needs a condition, such as \"country = 'DE'\", not {str(where)!r}.")
         return pl.any_horizontal(condition.value.fill_null(False), *(f.is_not_null() for f in self.faults))
 
     def cells(self, role: str, columns: tuple[Column, ...]) -> list[tuple[str, _Cell]]:
-        whole = [self._cell(role, column) for column in columns]
+        whole = [_usable(role, self._cell(role, column)) for column in columns]
+        if role == "order" and all(isinstance(cell.dtype, pl.Enum) for cell in whole):  # they have an order
+            return [(f"order:{index}", cell) for index, cell in enumerate(whole)]
         if role == "path":
             return [(role, _as_path(whole[0]))]
         parts = []
@@ -75,7 +82,7 @@ class _Picker:
 
     def _cell(self, role: str, column: Column) -> _Cell:
         schema = self.typist.schema
-        if (name := column_named(column, list(schema))) and role != "where":
+        if (name := column_named(_bare(column), list(schema))) and role != "where":
             return _Cell(name, pl.selectors.by_name(name).as_expr(), schema[name])
         held = self._add(self.typist.computed(column, flag_name(role)))
         name = column if isinstance(column, str) else column.meta.output_name(raise_if_undetermined=False)
@@ -116,6 +123,28 @@ class _Picker:
         return ((value.list.get(index, null_on_oob=True), dtype.inner) for index in range(size))
 
 
+def _bare(column: Column) -> Column:
+    """An expression that only names a column is that name, whose cells need no typing."""
+    if isinstance(column, str):
+        return column[1:-1] if re.fullmatch(r'"[^"]+"', column) else column
+    return column.meta.output_name() if column.meta.is_column() else column
+
+
+def _usable(role: str, cell: _Cell) -> _Cell:
+    dtype, is_label = cell.dtype, role in (*_KEYS, *_JOINED, "path")
+    unfit = (
+        dtype == pl.Object,
+        getattr(dtype, "fields", None) == [],
+        dtype.is_temporal() and not is_label,
+        role == "path" and dtype.is_nested() and (dtype == pl.Struct or dtype.inner.is_nested()),
+    )
+    if any(unfit):
+        raise DataError(f"{flag_name(role)} cannot use {cell.name!r}, of type {dtype}. Give an expression.")
+    if dtype == pl.Duration and role != "order":  # which polars does not cast to text
+        return _Cell(cell.name, cell.value.dt.to_string("polars"), pl.String())
+    return cell
+
+
 def _as_path(cell: _Cell) -> _Cell:
     if isinstance(cell.dtype, pl.Array):
         return _Cell(cell.name, cell.value.arr.to_list(), None)
@@ -123,7 +152,7 @@ def _as_path(cell: _Cell) -> _Cell:
 
 
 def _plain(value: pl.Expr, dtype: Any) -> pl.Expr:
-    if dtype in (pl.Categorical, pl.Enum, pl.Binary, pl.Null):
+    if isinstance(dtype, pl.Categorical | pl.Enum | pl.Binary | pl.Null):
         return value.cast(pl.String)
     if dtype == pl.Decimal:
         return value.cast(pl.Float64 if dtype.scale else pl.Int128)

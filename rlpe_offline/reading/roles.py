@@ -72,12 +72,22 @@ def chosen_roles(options: LogOptions) -> Roles:
 
 
 def header_merit(names: Sequence[str], options: LogOptions) -> int:
-    """How many of these names a run with these options could use."""
+    """How well these names would serve a run with these options: 0 if it could use none.
+
+    A name that the user gave counts most, and a usual one of one letter least, since cells hold those too.
+    """
     asked = [column for columns in chosen_roles(options).values() for column in columns]
-    texts = [text for text in (*asked, options.shaping.where) if isinstance(text, str)]
-    words = [word for text in texts for word in (text, *re.findall(r"[^\W\d]\w+", text))]
-    usable = _KNOWN | set(map(folded, [*words, *(options.layout.wide or "").split(":")])) - {""}
-    return len(usable & set(map(folded, names)))
+    words = (options.layout.wide or "").split(":")
+    for column in asked if options.shaping.where is None else [*asked, options.shaping.where]:
+        words += (
+            [column, *re.findall(r"[^\W\d]\w*", column)]
+            if isinstance(column, str)
+            else column.meta.root_names()
+        )
+    given = set(map(folded, words)) - {""}
+    return sum(
+        3 if name in given else min(2, len(name)) * (name in _KNOWN) for name in set(map(folded, names))
+    )
 
 
 def find_roles(columns: Sequence[str], options: LogOptions) -> Roles:

@@ -1,24 +1,27 @@
 """A log as a stream of typed rows: the tables, their roles, and all that a first look at them settles."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 
 from rlpe_offline.errors import DataError
-from rlpe_offline.options import LogOptions
-from rlpe_offline.reading.cells import NumberStyle, decimal_marks
+from rlpe_offline.options import LogOptions, flag_name
+from rlpe_offline.reading.cells import NumberStyle
+from rlpe_offline.reading.marks import NUMERIC_ROLES, hinted_style, proven_style
 from rlpe_offline.reading.ordering import OrderStyle, order_style
 from rlpe_offline.reading.parsing import Parser
-from rlpe_offline.reading.roles import Roles
-from rlpe_offline.reading.selecting import Selection, blame, key_columns, select
+from rlpe_offline.reading.roles import Roles, folded
+from rlpe_offline.reading.selecting import blame, select
+from rlpe_offline.reading.selection import Selection, key_columns
 from rlpe_offline.reading.tables import POLARS_FAILURES, Table
 
 SAMPLE_ROWS = 10_000
 BATCH_CELLS = 8_000_000
 _CHUNKS_A_BATCH = 4
-_NUMERIC_ROLES = ("reward", "weight", "survey_weight", "propensity", "order:0")
+_ABOUT_CELLS = ("notes", "foreign_numbers", "commas_in_cells")  # hints that are no options
+_HARMLESS_TO_DROP = ("states", "propensity", "episode_scope")
 
 
 @dataclass(frozen=True)
@@ -75,19 +78,19 @@ def rows_of(tables: Sequence[Table], options: LogOptions, extra: Roles | None = 
     """`extra` names further columns to carry along."""
     hints = _agreed_hints(tables, options)
     notes = hints.pop("notes")
-    style = NumberStyle(options.reading.decimal, foreign=hints.pop("foreign_numbers"))
+    style = hinted_style(tables, options.reading.decimal)
     options = LogOptions().updated(**(hints | options.given()))
     selections = select(tables, options, style, extra or {})
     sample = _first_rows(selections)
     if sample.is_empty():
         others = " and the other files" * (len(tables) > 1)
         raise DataError(f"{tables[0].name}{others}: There are no rows, only the names of columns.")
-    style = replace(style, proven=_proven_marks(sample, tables[0], style))
+    style = _number_style(selections, sample, options)
     parser = Parser(
         sources=[table.name for table in tables],
         names=selections[0].names,
         numbers=style,
-        orders=_order_styles(selections, sample, style, options.reading.time_format),
+        orders=_order_styles(selections, sample, style, options),
         skip=options.reading.on_error == "skip",
         path_sep=options.layout.path_sep,
         numbered_ids=tuple(c for c in key_columns(sample.columns, "episode") if _is_numbered(sample[c])),
@@ -101,14 +104,22 @@ def _is_numbered(ids: pl.Series) -> bool:
 
 def _agreed_hints(tables: Sequence[Table], options: LogOptions) -> dict[str, Any]:
     """The hints that all tables share and that the user's own options leave standing."""
-    hints = {k: v for k, v in tables[0].hints.items() if all(t.hints.get(k) == v for t in tables[1:])}
+    hints, given = {}, options.given()
+    for name in sorted({name for table in tables for name in table.hints}.difference(_ABOUT_CELLS)):
+        odd = next((t for t in tables if t.hints.get(name) != tables[0].hints.get(name)), None)
+        if odd is None:
+            hints[name] = tables[0].hints[name]
+        elif name not in _HARMLESS_TO_DROP and name not in given:
+            raise DataError(
+                f"{tables[0].name} and {odd.name} are laid out differently. Read them apart, or pass "
+                f"{flag_name(name)}."
+            )
     shaping = options.shaping
     if options.columns.state or shaping.bins or shaping.edges or shaping.history > 1:
         hints.pop("states", None)
     if options.columns.episode or options.columns.next_state:
         hints.pop("one_step", None)
     hints["notes"] = list(dict.fromkeys(note for table in tables for note in table.hints.get("notes", ())))
-    hints["foreign_numbers"] = any(table.hints.get("foreign_numbers") for table in tables)
     return hints
 
 
@@ -123,26 +134,39 @@ def _first_rows(selections: list[Selection]) -> pl.DataFrame:
     return pl.concat(pieces, rechunk=True)
 
 
-def _proven_marks(sample: pl.DataFrame, table: Table, style: NumberStyle) -> frozenset[str]:
-    cells = [sample[role] for role in _NUMERIC_ROLES if sample.schema.get(role) == pl.String]
-    marks = decimal_marks(pl.concat(cells)) if cells and not style.decimal else frozenset[str]()
-    if marks or not style.foreign:
-        return marks
-    text = table.frame.head(100).select(pl.selectors.string()).collect()
-    return decimal_marks(pl.concat(text.iter_columns())) if text.width else marks
+def _number_style(selections: list[Selection], sample: pl.DataFrame, options: LogOptions) -> NumberStyle:
+    tables = [table for selection in selections for table in selection.tables]
+    binned = ["state", "wide"] if options.shaping.bins or options.shaping.edges else []
+    columns = [c for c in sample.columns if c.partition(":")[0] in (*NUMERIC_ROLES, "order", *binned)]
+    cells = pl.concat(selection.frame for selection in selections)
+    try:
+        return proven_style(
+            hinted_style(tables, options.reading.decimal), tables, cells, sample.select(columns)
+        )
+    except POLARS_FAILURES as error:
+        raise blame(tables, error) from error
 
 
 def _order_styles(
-    selections: list[Selection], sample: pl.DataFrame, style: NumberStyle, time_format: str | None
+    selections: list[Selection], sample: pl.DataFrame, style: NumberStyle, options: LogOptions
 ) -> dict[str, OrderStyle]:
-    styles = {}
-    for column in key_columns(sample.columns, "order"):
+    styles, first, columns = {}, selections[0], key_columns(sample.columns, "order")
+    for column in columns:
         whole = pl.concat([selection.frame.select(column) for selection in selections])
         try:
-            styles[column] = order_style(whole, sample[column], style, time_format)
+            styles[column] = order_style(
+                whole, sample[column], style, options.reading.time_format, len(columns) == 1
+            )
+            if styles[column].time_of_day and not options.columns.order:
+                _refuse_beside_a_date(first.tables[0], first.names[column])
         except DataError as error:
-            first = selections[0]
             raise DataError(f"{first.tables[0].name}, column {first.names[column]!r}: {error}") from None
         except POLARS_FAILURES as error:
             raise blame([table for selection in selections for table in selection.tables], error) from error
     return styles
+
+
+def _refuse_beside_a_date(table: Table, clock: str) -> None:
+    for name in table.columns:
+        if table.schema[name] == pl.Date or folded(name).endswith(("date", "day")):
+            raise DataError(f"It holds only the time of day. Pass --order {name!r} --order {clock!r}.")

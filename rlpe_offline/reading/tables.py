@@ -1,7 +1,6 @@
 """Opens what the user gave (files, samples or frames) as lazy tables."""
 
 import os
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,6 +13,7 @@ import polars as pl
 import rlpe_offline_samples
 from rlpe_offline.errors import DataError, RlpeError, UsageError, did_you_mean
 from rlpe_offline.options import LogOptions
+from rlpe_offline.reading.frames import lazy_frame
 from rlpe_offline.reading.roles import header_merit
 from rlpe_offline.reading.secrets import scheme_of
 from rlpe_offline.reading.sources import Source, find_sources
@@ -128,35 +128,6 @@ def unreadable(name: str, error: BaseException) -> DataError:
             f"{name}: This is not all UTF-8 text. Name its encoding, such as -O encoding=cp1252."
         )
     return DataError(f"{name}: Could not read it: {cause}. If it is cut or damaged, get a fresh copy.")
-
-
-def lazy_frame(frame: Any) -> pl.LazyFrame:
-    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
-        return frame.lazy()
-    pandas = sys.modules.get("pandas")
-    try:
-        if pandas and isinstance(frame, pandas.DataFrame):
-            return _from_pandas(frame).lazy()
-        if hasattr(frame, "__arrow_c_stream__") or hasattr(frame, "__arrow_c_array__"):
-            return pl.DataFrame(frame).lazy()
-    except (ValueError, TypeError, *POLARS_FAILURES) as error:
-        raise DataError(f"The frame could not be converted: {error}") from error
-    raise UsageError(f"A log is a path, or a polars, pandas or Arrow frame, not a {type(frame).__name__}.")
-
-
-def _from_pandas(frame: Any) -> pl.DataFrame:
-    """Named index levels are columns too, and a column of mixed types is read as text."""
-    from pandas.api.types import infer_dtype
-
-    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    frame = frame.reset_index(levels) if levels else frame
-    mixed = [name for name, cells in frame.items() if infer_dtype(cells) in ("mixed", "mixed-integer")]
-    scalar = [
-        name
-        for name in mixed
-        if not frame[name].map(lambda cell: hasattr(cell, "__iter__") and not isinstance(cell, str)).any()
-    ]
-    return pl.from_pandas(frame.astype(dict.fromkeys(scalar, "string")) if scalar else frame)
 
 
 def read_lines(path: Any) -> pl.Series:

@@ -6,20 +6,20 @@ from typing import Literal
 
 import polars as pl
 
-from rlpe_offline.errors import DataError
+from rlpe_offline.errors import DataError, UsageError
 
 EPOCH_UNITS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 DATE_ORDERS = ("day-first", "month-first")
 _EPOCH_SECONDS = (3e8, 5e9)  # 1979 to 2128: a number in this range, in any unit, is no step count
 _NUMERIC_DATE = r"^\s*(\d{1,2})[/-](\d{1,2})[/-]\d{2}"
-_ANY_DATE = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d{2,4}|\d\d?\.\d\d?\.\d{4})($|[T ])"
+_LIKE_A_TIME = r"^(\d+[-/.]\d+[-/.]\d+($|[T ,])|\d\d?:\d\d|\d\d?[ /-]\pL{3,9}[ /-]\d|\pL{3,9} \d\d?,? \d)"
 _YEAR_FIRST = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d"]
 _YEAR_LAST = {
     "day-first": ["%d/%m/%y", "%d/%m/%Y", "%d-%m-%y", "%d-%m-%Y"],
     "month-first": ["%m/%d/%y", "%m/%d/%Y", "%m-%d-%y", "%m-%d-%Y", "%m.%d.%y", "%m.%d.%Y"],
 }
 _NEVER_IN_DOUBT = ["%d.%m.%y", "%d.%m.%Y", "%d %B %Y", "%B %d, %Y", "%B %d %Y", "%d-%b-%y", "%d-%b-%Y"]
-_CLOCKS = ["%H:%M:%S", "%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"]
+_CLOCKS = ["%H:%M:%S", "%H:%M:%S%.f", "%H:%M:%S,%3f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"]
 _ZONES = ["", "%#z", " %#z", " UTC", " GMT"]
 _WHOLE_PATTERNS = [*_CLOCKS, "%Y-%m", "%d/%b/%Y:%H:%M:%S %z", "%a, %d %b %Y %H:%M:%S GMT"]
 
@@ -58,41 +58,58 @@ def time_style(column: pl.LazyFrame, sample: pl.Series, time_format: str | None)
     """How this one column of text is written, by its trimmed `sample`. No pattern if it holds no times."""
     unit: Literal["us", "ns"] = "ns" if sample.str.contains(r":\d\d\.\d{7}").any() else "us"
     if time_format and "%" in time_format:
-        return TimeStyle((time_format,), unit=unit, fixed=True)
+        style = TimeStyle((time_format.replace(".%f", "%.f"),), unit=unit, fixed=True)  # as Python means it
+        try:
+            style.read(sample.head(1))
+        except pl.exceptions.PolarsError as error:
+            raise UsageError(f"--time-format {time_format!r} cannot be used: {error}") from None
+        return style
     order = time_format if time_format in DATE_ORDERS else None
     if order is None and sample.str.contains(_NUMERIC_DATE).any():
         order = _date_order(column)
     return TimeStyle((), order, unit).widened(sample.head(200))
 
 
-def looks_like_dates(sample: pl.Series) -> bool:
-    return bool(sample.str.contains(_ANY_DATE).all())
+def may_be_times(sample: pl.Series) -> bool:
+    return 2 * sample.str.contains(_LIKE_A_TIME).sum() > len(sample)
 
 
 def _date_order(column: pl.LazyFrame) -> str:
     date = pl.first().str.extract(_NUMERIC_DATE + r"\d*", 0)
     fields = pl.first().str.extract_groups(_NUMERIC_DATE)
     first, second = (fields.struct[index].cast(pl.Int32) for index in (0, 1))
-    found = column.select(date.unique()).select(
+    dates = column.select(date.unique().drop_nulls()).collect()
+    _refuse_year_first(dates.to_series())
+    found = dates.select(
         day=(first > 12).any(), month=(second > 12).any(), example=pl.first().filter(first != second).min()
     )
-    day, month, example = found.collect().row(0)
+    day, month, example = found.row(0)
     if day != month or example is None:
         return "month-first" if month else "day-first"
     problem = "Some dates have the day first and some the month" if day else f"{example!r} could be either"
     raise DataError(f"Is the day or the month first? {problem}. Pass --time-format day-first or month-first.")
 
 
+def _refuse_year_first(dates: pl.Series) -> None:
+    """In 24-01-30 either end may be the year. It is taken to be last, unless the last end varies more."""
+    ends = dates.str.extract_groups(r"^\s*(\d\d)\D\d\d?\D(\d\d)$").struct.unnest()
+    first, last = (end.cast(pl.Int32) for end in ends)
+    if first.count() == len(dates) and (last <= 31).all() and last.n_unique() > first.n_unique():
+        raise DataError(
+            f"Is the year first in {dates.min()!r}? Give the pattern, as in --time-format %y-%m-%d."
+        )
+
+
 def _kind(pattern: str) -> tuple[bool, bool]:
-    return _has_date(pattern), pattern.endswith(("z", "UTC", "GMT"))
+    return has_date(pattern), pattern.endswith(("z", "UTC", "GMT"))
 
 
-def _has_date(pattern: str) -> bool:
+def has_date(pattern: str) -> bool:
     return any(part in pattern for part in ("%Y", "%y", "%F", "%D", "%s", "%+", "%c"))
 
 
 def _parsed(text: pl.Expr, pattern: str, unit: Literal["us", "ns"] = "us") -> pl.Expr:
-    if not _has_date(pattern):
+    if not has_date(pattern):
         text, pattern = "1970-01-01 " + text, "%Y-%m-%d " + pattern
     times = text.str.to_datetime(pattern, time_unit=unit, strict=False, cache=False)
     return times.dt.replace_time_zone(None)
@@ -114,5 +131,7 @@ def _pattern_for(cell: str, order: str | None) -> str | None:
 def epoch_unit(values: pl.Series) -> str | None:
     """The unit in which all these numbers are dates of our era."""
     low, high = _EPOCH_SECONDS
+    if (values.is_between(1.9e9, 2.1e9) & (values // 10**4 % 100 <= 12) & (values % 100 < 24)).all():
+        return None  # 2024013123 is rather a date and an hour
     fits = (unit for unit, ticks in EPOCH_UNITS.items() if values.is_between(low * ticks, high * ticks).all())
     return next(fits, None)

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.reading.layouts import FIRST
-from rlpe_offline.reading.selecting import SOURCE
+from rlpe_offline.reading.picking import SOURCE
 from rlpe_offline.steps.account import Account
 from rlpe_offline.steps.codes import Codes, Mask, changes, encode, stable_argsort, stable_order
 from rlpe_offline.steps.rules import Rules

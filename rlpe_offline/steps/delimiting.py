@@ -3,7 +3,7 @@
 import numpy as np
 
 from rlpe_offline.reading.parsing import BAD
-from rlpe_offline.reading.selecting import SOURCE
+from rlpe_offline.reading.picking import SOURCE
 from rlpe_offline.steps.account import Account
 from rlpe_offline.steps.arranging import begins
 from rlpe_offline.steps.codes import NONE, Mask, following, previous
@@ -36,7 +36,7 @@ def delimited(walk: Walk, rules: Rules, account: Account) -> tuple[Walk, Mask | 
     """The walk with all beginnings marked; and, without ids, the rows at which next states do not chain."""
     if rules.session_gap is not None:
         times = walk.rows["order:0"].fill_null(strategy="forward").to_numpy()
-        walk = walk.split_at(np.diff(times, prepend=times[:1]) >= rules.session_gap)
+        walk = walk.split_at(np.diff(times, prepend=times[:1]) >= rules.session_gap * (1 - 1e-12))
     if not rules.undelimited:
         return walk, None
     stops = end_flags(walk)
@@ -48,7 +48,7 @@ def delimited(walk: Walk, rules: Rules, account: Account) -> tuple[Walk, Mask | 
         broken = ~walk.last & (~walk.chains | following(begins(walk.rows, _weights(rules)), False))
         walk = walk.split_at(previous(broken | (walk.given_next == NONE), False))
         broken &= (walk.given_next != NONE) & (walk.state != NONE) & (following(walk.state, NONE) != NONE)
-    if limit := rules.endings.step_limit:
+    if limit := rules.row_limit:
         full = positions(walk.first) % limit == limit - 1
         walk = walk.split_at(previous(full, False) & ~walk.at_terminal)
         broken = None if broken is None else broken & ~full

@@ -48,7 +48,7 @@ def _last_rows(
     """For each episode: how its last row ends, and whether that row is left open."""
     endings, lengths = rules.endings, np.diff(lasts, prepend=-1)
     reached = reaches_terminal(walk)[lasts]
-    limited = ~reached & (lengths >= (endings.step_limit or np.inf))
+    limited = ~reached & (lengths >= (rules.row_limit or np.inf))
     unsettled = ~reached & ~limited & (walk.state[lasts] != NONE)
     still_open = np.zeros(len(lasts), bool)
     if rules.one_step:
@@ -64,8 +64,10 @@ def _last_rows(
             account.problems["unsettled"] = _unsettled(rules.place(walk.rows, int(lasts[unsettled][0])))
     ends = np.where(unsettled, ends, walk.at_terminal[lasts]).astype(np.int8)
     if rules.elapsed_unit:  # the time that a step took is known only from the row after it
-        still_open |= unsettled & (ends == GOES_ON) & ~no_successor
-    if limited.any() and lengths[limited].max() > endings.step_limit:
+        still_open |= (unsettled | limited) & (ends == GOES_ON) & ~no_successor
+    if rules.rewards.reward_on == "enter":  # the last row only shows where the last step arrived
+        still_open |= limited
+    if limited.any() and lengths[limited].max() > rules.row_limit:
         longest = int(np.where(limited, lengths, 0).argmax())
         account.problems["step limit"] = (
             f"{rules.place(walk.rows, int(lasts[longest]))}: It has {lengths[longest]:,} rows, so "

@@ -8,6 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rlpe_offline.reading.parsing import BAD
+from rlpe_offline.reading.picking import KEEP
 from rlpe_offline.reading.tables import START
 from rlpe_offline.steps.account import Account
 from rlpe_offline.steps.arranging import Arranged, compare_order
@@ -48,6 +49,8 @@ def steps_of(episodes: Arranged, rules: Rules, account: Account, carry: list[str
     breaks = np.zeros(0, np.int32) if broken is None else walk.given_next[broken]  # type: ignore[index]
     if rules.undelimited and rules.orders and walk.given_next is None:
         account.tally["out_of_order"] += int(compare_order(walk.rows, rules.orders, walk.first)[0].sum())
+    if KEEP in walk.rows.columns:  # what is left of the filtered rows
+        walk = walk.only(walk.flag(KEEP))
     walk = without_late_rows(walk, rules, account)
     outcomes = outcomes_of(walk, rules, account)
     state, next_state, labels = walk.state, outcomes.next_state, walk.labels
@@ -85,8 +88,9 @@ def _weights(walk: Walk) -> Arrays:
 
 def _account_for_rows(walk: Walk, open_rows: Codes, weights: Arrays, account: Account) -> Mask:
     """Which rows give a step. Each other row is counted under its cause."""
-    is_step: Mask = walk.state != NONE
+    is_step: Mask = (walk.state != NONE) & ~walk.flag(BAD)
     skipped, labelled = int(np.count_nonzero(walk.flag(BAD))), int(np.count_nonzero(is_step))
+    open_rows = open_rows[is_step[open_rows]]
     is_step[open_rows] = False
     for weight in weights.values():
         is_step &= weight > 0

@@ -11,7 +11,7 @@ from rlpe_offline.options import Endings, Rewards
 from rlpe_offline.reading.bins import Edges, part_names
 from rlpe_offline.reading.picking import MOST_PARTS, ROW, SOURCE
 from rlpe_offline.reading.rows import Rows
-from rlpe_offline.reading.selecting import key_columns
+from rlpe_offline.reading.selection import key_columns
 from rlpe_offline.reading.tables import UNORDERED
 
 
@@ -54,6 +54,11 @@ class Rules:
     @property
     def flagged(self) -> bool:
         return self.has("terminated") or self.has("truncated")
+
+    @property
+    def row_limit(self) -> int | None:
+        """The rows of an episode that hit --step-limit. Rewards on entering need one row more than steps."""
+        return self.endings.step_limit and self.endings.step_limit + (self.rewards.reward_on == "enter")
 
     def place(self, rows: pl.DataFrame, index: int) -> str:
         """Where a row is, for a message."""
@@ -136,6 +141,12 @@ def _check_episodes(rules: Rules) -> None:
         )
     if rules.rewards.reward_on == "enter" and (rules.has("next_state") or rules.one_step):
         raise UsageError("Each row here is a whole step, with its own reward: leave out --reward-on enter.")
+    marked = rules.flagged or rules.endings.terminal or rules.endings.finished is not None
+    if rules.elapsed_unit and rules.has("next_state") and not marked:
+        raise DataError(
+            f"{rules.sources[0]}: The time that an episode's last step took is not logged. Pass --finished "
+            "true if that step ends the episode, or --finished false to leave it out."
+        )
     if rules.one_step and (rules.rewards.reward_for or rules.rewards.step_reward is not None):
         raise UsageError("With --one-step no row moves to a state, so its reward must come from --reward.")
 

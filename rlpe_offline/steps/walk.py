@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.reading.bins import binned
-from rlpe_offline.reading.labels import as_typed, label_text, spelling, trimmed
+from rlpe_offline.reading.labels import as_typed, common_type, label_text, spelling, trimmed
 from rlpe_offline.reading.parsing import BAD
-from rlpe_offline.reading.selecting import common_type, key_columns
+from rlpe_offline.reading.selection import key_columns
 from rlpe_offline.steps.codes import NONE, Codes, Mask, encode, following, looked_up
 from rlpe_offline.steps.rules import Rules
 
@@ -74,9 +74,9 @@ def walk_of(rows: pl.DataFrame, first: Mask, rules: Rules) -> Walk:
     if empty.any():
         codes = np.where(empty[codes], NONE, codes)
     state = codes[: rows.height]
-    if BAD in rows.columns:
-        state = np.where(rows[BAD].to_numpy(), NONE, state)
     terminal = matching(labels, rules.endings.terminal)
+    if BAD in rows.columns:  # a bad row that shows a terminal still ends its episode
+        state = np.where(rows[BAD].to_numpy() & ~looked_up(terminal, state, False), NONE, state)
     return Walk(rows, first, state, codes[rows.height :] if ahead else None, labels, terminal)
 
 

@@ -90,6 +90,7 @@ def test_flags_delimit_episodes_as_ids_do(seed, tiny_batches):
 def as_paths(seed):
     episodes, options = random_case(seed)
     options = {name: value for name, value in options.items() if name != "reward_on"}
+    options |= {"step_limit": 6} if "step_limit" in options else {}
     options.setdefault("finished", "over")
     plain = []
     for rows_ in episodes:

@@ -143,3 +143,40 @@ def test_damage_never_gives_a_traceback(seed, write):
         assert rlpe.evaluate(write(bytes(content))).summary["steps"] <= 6
     except rlpe.RlpeError as error:
         assert "log.csv" in str(error)
+
+
+@pytest.mark.parametrize("memory", ["1MB", "2GB"])
+@pytest.mark.parametrize("separator", ";\t")
+def test_a_late_decimal_comma_settles_the_whole_file(memory, separator, write):
+    rewards = ["0"] * 12_000 + ["1.250"] + ["0"] * 3_000 + ["2,5"]
+    log = write(f"state{separator}reward\n" + "".join(f"a{separator}{reward}\n" for reward in rewards))
+    assert values_of(log, one_step=True, memory=memory)["a"] == pytest.approx(1252.5 / len(rewards))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    ["1,a\n" + "1,a,1\n" * 100_000 + "1,b,2,5\n" + "1,a,1\n" * 100_000, "1,a,1,\n" * 20 + "1,b,2,5\n"],
+    ids=["beside a short row", "among trailing separators"],
+)
+def test_no_long_row_hides(rows, write):
+    with pytest.raises(rlpe.DataError, match="too many cells"):
+        rlpe.evaluate(write("episode,state,reward\n" + rows))
+
+
+def test_a_row_of_data_is_not_taken_for_the_header(write):
+    log = rlpe.load(write("user,page,amt\n1,home,1\n1,done,2\n"))
+    assert values_of(log, episode="user", state="page", reward="amt") == {"home": 3, "done": 2}
+    assert len(values_of(write("w1,w2,w3,w4\na,r,t,s\n"), wide="w1:w4", step_reward=1)) == 4
+
+
+def test_a_row_with_few_cells_filled_is_not_blank(write):
+    assert values_of(
+        write("n1,n2,n3,n4,x,y\n,,,,q,10\nk,,,,q,0\n"), one_step=True, state="upper(x)", reward="2*y"
+    ) == {"Q": 10}
+
+
+def test_r_row_names(write):
+    assert values_of(write('"episode"\t"state"\t"reward"\n"1"\t7\t"A"\t1\n"2"\t7\t"B"\t2\n')) == {
+        "A": 3,
+        "B": 2,
+    }

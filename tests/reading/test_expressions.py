@@ -75,3 +75,70 @@ def test_filtered_rows_need_not_be_valid(write):
 def test_refusals(where, message, write):
     with pytest.raises(rlpe.DataError, match=message):
         rlpe.evaluate(write(LOG), reward="1", where=where)
+
+
+def start_value(log, **options):
+    return rlpe.evaluate(log, smoothing="none", **options).start_value
+
+
+@pytest.mark.parametrize(
+    "days", [("2024-01-13", "2024-01-14"), ("13 Jan 2024", "14 Jan 2024"), ("13.01.24", "14.01.24")]
+)
+@pytest.mark.parametrize(
+    ("where", "mean"),
+    [
+        ("day BETWEEN '2024-01-13' AND '2024-01-14'", 2),
+        ("day <= '2024-01-14'", 2),
+        ("day > '2024-01-13'", 3),
+        ("day = '2024-01-13'", 1),
+        ("day != '2024-01-14'", 1),
+        ("day NOT IN ('2024-01-13')", 3),
+    ],
+)
+def test_dates_compare_as_dates_at_the_boundary(days, where, mean, write):
+    assert (
+        start_value(write("episode,day,state,reward\n1,{},a,1\n2,{},a,3\n".format(*days)), where=where)
+        == mean
+    )
+
+
+def test_clock_times_compare_as_times_and_like_sees_the_text(write):
+    log = write(
+        "episode,at,stamp,state,reward\n1,9:30,2024-01-02T00:30:00+02:00,a,1\n2,13:00,2024-01-03T09:00:00Z,a,3\n"
+    )
+    assert start_value(log, where="at >= '12:00'") == 3
+    assert start_value(log, where="stamp LIKE '2024-01-02%'") == 1
+
+
+def test_small_and_unsigned_integers_do_not_wrap():
+    frame = pl.DataFrame(
+        {"state": ["a"], "cost": pl.Series([3], dtype=pl.UInt32), "p": pl.Series([100], dtype=pl.Int8)}
+    )
+    assert [start_value(frame, one_step=True, reward=r) for r in ("-cost", "p * p")] == [-3, 10_000]
+
+
+@pytest.mark.parametrize(
+    "state",
+    ["COALESCE(code, 'none')", '"code"', pl.col("code"), "CASE WHEN reward > 0 THEN code END"],
+    ids=str,
+)
+def test_an_expression_merges_no_labels(state, write):
+    assert values_of(write("episode,code,reward\n1,007,1\n2,7,5\n"), state=state) == {"007": 1, "7": 5}
+
+
+def test_padded_numbers_add_as_numbers(write):
+    assert start_value(write("episode,state,x,y\n1,a,05,10\n2,a,10,05\n"), reward="x + y") == 15
+
+
+def test_a_filtered_row_still_parts_episodes(write):
+    result = rlpe.evaluate(write("state,reward,done\na,1,0\nx,oops,1\nb,10,0\nc,0,1\n"), where="state != 'x'")
+    assert result.transitions.filter(state="a")["next_state"].to_list() == [None]
+    assert (result.summary["episodes"], result.summary["rows"]["filtered"], result.summary["steps"]) == (
+        2,
+        1,
+        3,
+    )
+
+
+def test_a_column_of_0_and_1_is_a_condition(write):
+    assert start_value(write("episode,state,reward,ok\n1,a,1,0\n2,a,3,1\n"), where="ok") == 3

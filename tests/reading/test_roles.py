@@ -84,3 +84,26 @@ def test_a_config_file_repeats_a_run_from_anywhere(write):
 def test_a_misspelt_config_key_is_named(write):
     with pytest.raises(rlpe.UsageError, match="run.toml.*'gama'.*'gamma'"):
         rlpe.evaluate("sample:lecture", config=write("gama = 1", "run.toml"))
+
+
+def test_pandas_cells_that_arrow_has_no_type_for():
+    frame = pd.DataFrame(LOG | {"state": [("a", 1), ("b", 2), ("a", 1)], "info": [{"x": 1}, {"x": "y"}, 3]})
+    frame["t"], frame["long"] = pd.period_range("2024-01", periods=3, freq="M"), [2**70, 1, 2**70]
+    frame["band"] = pd.cut([1, 7, 2], [0, 5, 10])
+    assert values_of(frame) == {"a|1": 4, "b|2": 2}
+    assert values_of(frame, state="band") == {"(0, 5]": 4, "(5, 10]": 2}
+    assert values_of(frame, state="long") == {str(2**70): 4, "1": 2}
+
+
+@pytest.mark.parametrize(
+    "labels", [frozenset("B"), {"B": 0}.keys(), pl.Series(["B", "Z"]), pd.Series(["B"]).to_numpy()]
+)
+def test_terminals_in_any_collection(labels):
+    assert rlpe.evaluate(pl.DataFrame(LOG), terminal=labels, finished=True).summary["terminal"] == 1
+
+
+def test_a_type_that_does_not_fit_its_role_is_named():
+    frame = pl.DataFrame(LOG).with_columns(took=pl.duration(seconds="episode"))
+    with pytest.raises(rlpe.DataError, match="--reward cannot use 'took'"):
+        rlpe.evaluate(frame, reward="took")
+    assert values_of(frame, state="took", terminal="2s", finished=True) == {"1s": 3, "2s": 5}

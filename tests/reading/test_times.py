@@ -69,3 +69,40 @@ def test_a_pause_starts_a_session():
     frame = pl.DataFrame({"user": "u", "time": times, "state": list("ABAB"), "reward": [1, 2, 3, 4]})
     result = rlpe.evaluate(frame, episode="user", session_gap="30m")
     assert (result.summary["episodes"], result.start_value) == (2, pytest.approx(5))
+
+
+@pytest.mark.parametrize(
+    ("times", "options", "message"),
+    [
+        (("24-01-30", "24-02-01"), {}, "year first"),
+        ((2024010123, 2024010201), {}, "plain numbers"),
+        (("01.02.2024", "02.01.2024"), {"time_format": "monthfirst"}, "--time-format takes"),
+        (("2024-01-01 10", "2024-01-01 11"), {"time_format": "%Y-%m-%d %H"}, "cannot be used"),
+    ],
+)
+def test_times_in_doubt_are_refused(times, options, message):
+    with pytest.raises(rlpe.RlpeError, match=message):
+        rlpe.evaluate(log(*times), elapsed_reward="days", **options)
+
+
+@pytest.mark.parametrize(("mark", "pattern"), [(".", "%Y-%m-%d %H:%M:%S.%f"), (",", None)])
+def test_fractions_of_a_second(mark, pattern):
+    times = log(f"2024-01-01 10:00:00{mark}500", f"2024-01-01 10:00:01{mark}000")
+    assert values_of(times, elapsed_reward="seconds", time_format=pattern)["A"] == 0.5
+
+
+def test_a_time_of_day_beside_a_date_asks_for_both(write):
+    night = write("episode,date,time,state,reward\n1,2024-01-02,00:10,b,2\n1,2024-01-01,23:50,a,1\n")
+    with pytest.raises(rlpe.DataError, match="--order 'date' --order 'time'"):
+        rlpe.evaluate(night)
+    assert values_of(night, order=["date", "time"]) == {"a": 3, "b": 2}
+
+
+@pytest.mark.parametrize("dtype", [pl.UInt32, pl.Int128, pl.Decimal(38, 0), pl.Float32])
+def test_any_kind_of_number_is_an_order(dtype):
+    assert values_of(log(3, 10).cast({"time": dtype}), elapsed_reward="raw") == {"A": 7, "B": 0}
+
+
+def test_an_enum_has_its_own_order():
+    visits = log("week 2", "week 10").cast({"time": pl.Enum(["week 2", "week 10"])})
+    assert values_of(visits, step_reward=1) == {"A": 1, "B": 0}

@@ -153,3 +153,41 @@ def test_skipped_rows_are_gaps_counted_by_cause_and_written_out(write, tmp_path)
             (2, 3, "B")
         ]
     refused(tmp_path / "log.csv", "is no list of bad rows", on_error="skip", bad_rows=tmp_path / "log.csv")
+
+
+def test_a_path_that_reaches_no_terminal_asks(write):
+    refused(
+        write("path,n\na>buy,1\na>b,1\n"),
+        "row 2.*--finished",
+        path="path",
+        terminal="buy",
+        reward_for="buy=1",
+    )
+
+
+def test_a_past_that_is_never_left_is_no_ending(write):
+    result = rlpe.evaluate(write("episode,state,next_state,reward\n1,a,b,1\n2,b,c,10\n"), history=2)
+    assert result.values.filter(state="a|b")["status"].item() == "unseen"
+
+
+def test_a_last_step_of_unknown_length_does_not_take_no_time(write):
+    log = write("episode,t,state,next_state\n1,0,a,b\n1,10,b,a\n2,0,b,a\n2,10,a,z\n")
+    refused(log, "--finished", elapsed_reward="raw")
+    rewards = rlpe.evaluate(log, elapsed_reward="raw", finished=False).rewards
+    assert rewards["reward_raw"].to_list() == [10, 10]
+
+
+def test_a_skipped_row_without_an_id_is_a_gap_at_any_batch_size(write):
+    log = write("episode,state,reward\n" + "".join(f"{e},a,1\n,b,1\n{e},c,1\n" for e in range(500)))
+    result = rlpe.evaluate(log, on_error="skip", memory="1MB")
+    assert result.transitions["next_state"].null_count() == 2
+    assert [result.summary["rows"][fate] for fate in ("read", "used", "skipped")] == [1500, 1000, 500]
+
+
+def test_a_skipped_terminal_row_still_ends_its_episode(write):
+    log = write("episode,state,reward\n1,a,0\n1,buy,oops\n1,a,100\n2,a,0\n2,buy,1\n")
+    assert values_of(log, terminal="buy", on_error="skip") == {"a": 1, "buy": 1}
+
+
+def test_an_id_with_every_part_empty_is_refused(write):
+    refused(write("u,v,state,reward\n1,,a,1\n,,a,1\n"), "row 2.*names no episode", episode=["u", "v"])

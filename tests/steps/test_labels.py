@@ -98,3 +98,22 @@ def test_a_misspelt_terminal_gets_the_nearest(typed):
 def test_a_terminal_that_is_absent_today_is_a_note(typed):
     notes = rlpe.evaluate(SHOP, terminal=typed, finished=True).summary["notes"]
     assert any(typed in note for note in notes)
+
+
+def test_bins_go_by_the_rows_that_are_kept(write):
+    log = write("state,reward\n" + "".join(f"{i % 1000},{i}\n" for i in range(12_000)))
+    assert len(values_of(log, one_step=True, bins=4, where="reward >= 11000")) == 4
+
+
+def test_bins_leave_a_part_of_labels_alone():
+    frame = each_alone([0.1, 0.2, 0.3, 0.4], side=["1", "2", "3", "X"])
+    assert list(values_of(frame, state=["state", "side"], bins=2)) == ["0|1", "0|2", "1|3", "1|X"]
+
+
+def test_a_single_precision_value_on_an_edge_goes_up():
+    assert values_of(each_alone(pl.Series([0.7], dtype=pl.Float32)), edges="state=0.7") == {1: 0}
+
+
+def test_a_version_is_not_a_number_with_a_point_zero():
+    result = rlpe.evaluate(each_alone(["1.0.2", "1.2"]), terminal="1.2", finished=True, bins=0)
+    assert result.values.filter(status="terminal")["state"].to_list() == ["1.2"]
