@@ -23,7 +23,7 @@ from rlpe_offline.store.exchanging import exchanged
 from rlpe_offline.store.kept import Kept, keep, recalled
 from rlpe_offline.store.manifest import digest
 from rlpe_offline.store.narrowing import Place, narrowed, places
-from rlpe_offline.store.readings import marks_are_settled, readings, way_of_counting
+from rlpe_offline.store.readings import readings, way_of_counting
 from rlpe_offline.store.snapshot import Snapshot
 
 logger = logging.getLogger(__name__)
@@ -106,8 +106,6 @@ class _Update:
         read_as = readings(rows, {place.source for place in pieces})
         if rows.sample.schema != self.rows.sample.schema or not read_as.items() <= self.read_as.items():
             raise Unsure("the new rows alone would be typed otherwise")
-        if not marks_are_settled(rows):
-            raise Unsure("the decimal mark is in doubt")
         if not _is_clean(steps := tallied(rows, self.rules)):
             raise Unsure("some rows are at fault")
         return steps

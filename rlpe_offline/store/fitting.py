@@ -14,7 +14,7 @@ from rlpe_offline.options import LogOptions
 from rlpe_offline.reading.bins import find_edges, with_numeric_parts
 from rlpe_offline.reading.roles import USUAL_NAMES, find_roles, folded
 from rlpe_offline.reading.rows import Rows, rows_of
-from rlpe_offline.reading.tables import Table, table_of
+from rlpe_offline.reading.tables import POLARS_FAILURES, Table, table_of
 from rlpe_offline.store.changing import Change
 from rlpe_offline.store.manifest import Entry
 from rlpe_offline.store.narrowing import narrowed, places
@@ -45,8 +45,10 @@ def check_rows(change: Change, sources: Sequence[Entry], options: LogOptions, *,
     new = {place: place.rows(change.scan) for place in places(sources) if place.part in change.staged}
     if bad_rows := options.reading.bad_rows:
         check_rejects_file(Path(bad_rows))
-    batches = parsed_batches(rows if again else narrowed(rows, new))
-    rejects = [found for batch in reported(batches, "Checking") for found in batch.rejects]
+    try:
+        rejects = _rejects(rows if again else narrowed(rows, new))
+    except (DataError, *POLARS_FAILURES):  # the old rows may settle what the new ones alone leave in doubt
+        rejects = _rejects(rows)
     if rejects:
         skipped = pl.concat(rejects).n_unique(["source", "row"])
         logger.warning(
@@ -55,6 +57,10 @@ def check_rows(change: Change, sources: Sequence[Entry], options: LogOptions, *,
     if bad_rows:
         write_rejects(rejects, tables, Path(bad_rows))
     return rows
+
+
+def _rejects(rows: Rows) -> list[pl.DataFrame]:
+    return [found for batch in reported(parsed_batches(rows), "Checking") for found in batch.rejects]
 
 
 def _provisional(options: LogOptions, table: Table) -> LogOptions:

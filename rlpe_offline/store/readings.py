@@ -1,23 +1,22 @@
 """All that decides which steps a row gives. Counts can be used again only while none of it has changed."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import polars as pl
 
 from rlpe_offline.option_types import several
-from rlpe_offline.options import Resources
-from rlpe_offline.reading.expressions import Typist
-from rlpe_offline.reading.picking import ROW, SOURCE
-from rlpe_offline.reading.roles import column_named
-from rlpe_offline.reading.rows import Rows
-from rlpe_offline.reading.selection import Selection, key_columns
+from rlpe_offline.options import Column, Resources
+from rlpe_offline.reading.expressions import Computed, Typist
+from rlpe_offline.reading.marks import NUMERIC_ROLES, hinted_style, proven_style
+from rlpe_offline.reading.picking import ROW, SOURCE, picked
+from rlpe_offline.reading.rows import SAMPLE_ROWS, Rows
+from rlpe_offline.reading.selection import Selection
 from rlpe_offline.steps.rules import Rules
 from rlpe_offline.store.manifest import digest
 from rlpe_offline.store.narrowing import unproven
 
 _OF_NO_BEARING = {*Resources.names(), "states", "bad_rows", "format", "format_options"}
-_NUMERIC_ROLES = ("reward", "weight", "survey_weight", "conversions", "nulls")
 
 
 def way_of_counting(rows: Rows, rules: Rules) -> str | None:
@@ -44,32 +43,31 @@ def readings(rows: Rows, only: set[int] | None = None) -> dict[int, str | None]:
     return found
 
 
+@dataclass(frozen=True)
+class _Witness(Typist):
+    """Notes how each expression is typed."""
+
+    seen: list[Computed] = field(default_factory=list)
+
+    def computed(self, column: Column, flag: str) -> Computed:
+        self.seen.append(super().computed(column, flag))
+        return self.seen[-1]
+
+
 def _reading(selection: Selection, rows: Rows) -> str | None:
-    schema, where = selection.tables[0].schema, rows.options.shaping.where
-    frame = pl.concat(table.frame for table in selection.tables)
-    typist = Typist(frame, schema, unproven(rows), rows.options.reading.time_format)
+    tables, options = selection.tables, rows.options
+    schema, frame = tables[0].schema, pl.concat(table.frame for table in tables)
+    witness = _Witness(frame, schema, unproven(rows), options.reading.time_format)
+    cells, _ = picked(witness, selection.roles, options.shaping.where)
     facts: list[Any] = [selection.roles, selection.names, [item for item in schema.items() if item[0] != ROW]]
-    for column in (*(column for named in selection.roles.values() for column in named), where):
-        name = None if column is None else column_named(column, list(schema))
-        if column is None or (name and (column is not where or schema[name] == pl.Boolean)):
-            continue
-        computed = typist.computed(column, "")
-        inputs = frame.select(**computed.inputs).collect_schema()
-        if not computed.value.meta.is_row_separable(schema=inputs):
+    for computed in witness.seen:
+        if not computed.value.meta.is_row_separable(schema=frame.select(**computed.inputs).collect_schema()):
             return None
         facts += [expression.meta.serialize() for expression in (computed.value, *computed.inputs.values())]
+    # Among unlike files, each kind settles its own decimal mark.
+    own, common = cells.collect_schema(), rows.sample.schema
+    if text := [role for role in NUMERIC_ROLES if own.get(role) == pl.String and common[role] != pl.String]:
+        sample = cells.select(text).head(SAMPLE_ROWS).collect()
+        style = proven_style(hinted_style(tables, options.reading.decimal), tables, cells, sample)
+        facts += [style.foreign, sorted(style.proven)]
     return digest(*facts)
-
-
-def marks_are_settled(rows: Rows) -> bool:
-    """Unless the first rows prove the decimal mark, a number such as 1,234 is read by its neighbours."""
-    style = rows.parser.numbers
-    numeric = (*_NUMERIC_ROLES, *key_columns(rows.columns, "order"), *rows.parser.numeric_parts)
-    timed = {column for column, order in rows.parser.orders.items() if order.time}
-    text = [
-        column for column in numeric if rows.sample.schema.get(column) == pl.String and column not in timed
-    ]
-    if style.decimal or len(style.proven) == 1 or not text:
-        return True
-    marked = pl.any_horizontal(pl.col(text).str.contains_any([".", ","]))
-    return all(selection.frame.filter(marked).head(1).collect().is_empty() for selection in rows.selections)

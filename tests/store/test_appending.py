@@ -153,9 +153,12 @@ def test_new_rows_that_change_how_an_expression_is_typed(append):
     assert not append(episodes([9], reward="0.5"), "csv", reward="reward / 2")
 
 
-def test_new_rows_that_change_what_a_decimal_mark_means(append):
-    append(episodes(range(10_001), reward=["1"] * 10_000 + ["1.500"]), "csv")
-    assert not append(episodes([20_000], reward="2,5"), "csv")
+def test_text_beside_typed_numbers_keeps_the_decimal_mark_of_its_older_rows(append):
+    append(episodes(range(9)))
+    append(episodes([10], reward="0,5"), "csv")
+    assert append(episodes([11], reward="2,5"), "csv")
+    assert not append(episodes([12], reward="1.500"), "csv")
+    assert not append(episodes([13], reward="1,500"), "csv")
 
 
 def test_skipped_rows_and_problems_are_reported_as_for_the_files(append):
