@@ -103,7 +103,8 @@ def _count_before(marks: NDArray[np.bool_], places: NDArray[np.intp]) -> NDArray
     words = np.append(bits, np.zeros(-len(bits) % 8, np.uint8)).view("<u8")
     through = np.cumsum(np.bitwise_count(words), dtype=np.int64)
     later = np.bitwise_count(words[places >> 6] >> (places & 63).astype(np.uint64))
-    return np.subtract(through[places >> 6], later, dtype=np.int64)
+    before: NDArray[np.int64] = through[places >> 6] - later
+    return before
 
 
 def too_long() -> DataError:

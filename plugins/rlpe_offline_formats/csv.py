@@ -78,16 +78,15 @@ def scan(
 
 
 def hints(source: str, **options: Any) -> dict[str, Any]:
-    """Semicolons are the mark of a place where 1.234 may be over a thousand. Tabs leave it open."""
+    """Semicolons are the mark of a place where 1.234 may be over a thousand. A comma in a cell leaves it open."""
     with Path(source).open("rb") as file:
         head = file.read(4096)
         usual = max(b";,\t|", key=head.count)
         if usual == ord(";") and usual in head:
             return {"foreign_numbers": True}
+        sign = b'"' if usual == ord(",") else b","
         blocks = chain([head], iter(lambda: file.read(2**20), b""))
-        return (
-            {"commas_in_cells": True} if usual != ord(",") and any(b"," in block for block in blocks) else {}
-        )
+        return {"commas_in_cells": True} if any(sign in block for block in blocks) else {}
 
 
 def _surveyed(

@@ -28,8 +28,13 @@ def _encode_column(column: pl.Series) -> tuple[Codes, pl.Series]:
     if column.dtype == pl.String:
         column = categorical(column, pl.Categories.random())  # the default ones are shared by the process
     values: Any = column.to_physical()
-    low, high = (values.min(), values.max()) if values.dtype.is_integer() else (None, None)
-    if low is not None and high - low < 2 * len(column) and abs(low) < 2**62:
+    low, high = values.min(), values.max()
+    if (
+        isinstance(low, int)
+        and values.dtype.is_integer()
+        and high - low < 2 * len(column)
+        and abs(low) < 2**62
+    ):
         codes = values.cast(pl.Int64) - low if low else values
         labels = pl.Series(np.arange(low, high + 1)).cast(values.dtype)
     else:

@@ -146,9 +146,9 @@ def test_damage_never_gives_a_traceback(seed, write):
 
 
 @pytest.mark.parametrize("memory", ["1MB", "2GB"])
-@pytest.mark.parametrize("separator", ";\t")
+@pytest.mark.parametrize("separator", ";\t,")
 def test_a_late_decimal_comma_settles_the_whole_file(memory, separator, write):
-    rewards = ["0"] * 12_000 + ["1.250"] + ["0"] * 3_000 + ["2,5"]
+    rewards = ["0"] * 12_000 + ["1.250"] + ["0"] * 3_000 + ['"2,5"']
     log = write(f"state{separator}reward\n" + "".join(f"a{separator}{reward}\n" for reward in rewards))
     assert values_of(log, one_step=True, memory=memory)["a"] == pytest.approx(1252.5 / len(rewards))
 
