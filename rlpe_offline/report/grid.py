@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 DIRECTIONS = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])
 _WORDS = ("up north u n ↑", "right east r e →", "down south d s ↓", "left west l w ←")
 _DIRECTION_OF = {word: direction for direction, names in enumerate(_WORDS) for word in names.split()}
+_LEAST_AGREEMENT = 0.15  # of moves with their actions; below it, N and S are taken for mere letters
 _CELLS = (r"^([A-Z])(\d{1,3})$", r"^([a-z])(\d{1,3})$", r"^[(\[]?(-?\d+)\s*[,|]\s*(-?\d+)[)\]]?$")
 
 
@@ -106,7 +107,7 @@ def _with_headings(grid: Grid, result: Result) -> Grid:
 
     ways = [(side, side.flipped()) for side in (grid.down, grid.across)]
     down, across = max([*product(*ways), *product(*reversed(ways))], key=agreement)
-    if len(steps) and agreement((down, across)) <= 0:  # letters such as N and S, that are no directions
+    if agreement((down, across)) < _LEAST_AGREEMENT * np.abs(intended).sum():
         return grid
     chances = [logged.by_state(policy.chance * (direction == way)) for way in range(4)]
     headings = np.column_stack(chances) + _unlogged_headings(result)

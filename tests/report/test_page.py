@@ -58,6 +58,7 @@ def test_the_page_gives_the_finding_and_draws_every_chart(opened, shop):
     assert "1,500" in texts(page, "learning_curve")
     assert {"email", "ads", "search engine"} <= {*texts(page, "comparison")}
     assert "email − ads" in texts(page, "differences")
+    assert "--history" in page.locator("#checks code").all_text_contents()
     assert column(page, 1, "#to-log") == ["payment error", "gift card", "help"]
     assert column(page, 3, "#to-log") == ["17", "15", "8"]
 

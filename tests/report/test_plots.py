@@ -99,6 +99,12 @@ def test_the_map_is_turned_so_that_up_is_up():
     }
 
 
+def test_letters_that_move_nothing_get_no_arrows():
+    log = pl.DataFrame({"state": ["A1", "A2", "B1", "B2"] * 8, "action": [*"NS"] * 16, "reward": 1})
+    stays = log.with_columns(next_state="state", done=True)
+    assert rows_of(rlpe.evaluate(stays).plot.map(), "angle") == []
+
+
 def visiting(states):
     return rlpe.evaluate(pl.DataFrame({"state": states, "episode": 1, "reward": 1}))
 

@@ -12,6 +12,7 @@ import pytest
 
 import rlpe_offline as rlpe
 from rlpe_offline import DataError, UsageError
+from rlpe_offline.cli.app import run
 
 LOG = "episode,state,action,reward\n1,a,x,1\n1,b,y,2\n2,a,y,5\n"
 
@@ -79,7 +80,7 @@ def test_the_command_on_the_page_repeats_the_run(tmp_path, write, monkeypatch):
     before = text_of(out)
     command = html.unescape(re.search('id="command">(.*)</pre>', out.read_text(encoding="utf-8"))[1])
     out.unlink()
-    subprocess.run([sys.executable, "-m", "rlpe_offline", *shlex.split(command)[1:]], check=True)
+    assert run(shlex.split(command)[1:]) == 0
     assert text_of(out) == before
 
 
@@ -124,6 +125,13 @@ def test_the_main_doubt_is_the_weightiest(report):
         }
     )
     assert main_doubt(report(log)).startswith("For 2 states, the value is clearly not what episodes")
+
+
+def test_states_are_ranked_only_if_the_log_tells_them_apart(report):
+    log = pl.DataFrame({"state": [*"ab"] * 100, "reward": [0, 0, 9, 10] * 50})
+    assert "the highest value" not in text_of(report(log, one_step=True))
+    apart = log.with_columns(pl.col("reward") + 100 * (pl.col("state") == "b"))
+    assert "“b” has the highest value" in text_of(report(apart, one_step=True))
 
 
 def test_altair_is_neither_changed_nor_heeded(report, tmp_path, monkeypatch):

@@ -61,6 +61,7 @@ def _key(result: Result, flow: Flow) -> list[str]:
         "of all steps are taken." * (flow.states.height < total),
         f"Left out between them: {words.count(flow.moves_left_out, 'rarer move')}."
         * bool(flow.moves_left_out),
+        "So the chances drawn need not add up to 100%." * bool((flow.states["elsewhere"] > 0.005).any()),
     ]
 
 

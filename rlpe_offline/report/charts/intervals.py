@@ -22,7 +22,7 @@ def size(rows: Sequence[Row], step: int = 26) -> dict[str, Any]:
 
 def dots(rows: Sequence[Row], title: str) -> list[alt.Chart]:
     """Rows have `row`, `value`, `low`, `high`, `tip` and a look such as FIRM."""
-    axis = alt.Axis(title=title, tickCount=alt.ExprRef("max(3, width / 90)"), labelOverlap=True)
+    axis = alt.Axis(title=title, tickCount=alt.ExprRef("max(3, width / 70)"), labelOverlap=True)
     scale = alt.Scale(zero=False, padding=8, nice=False)
     base = parts.chart_of(rows).encode(y=ROW)
     lines = base.mark_rule(strokeWidth=2, tooltip=TIP).encode(

@@ -37,15 +37,15 @@ def finite(cell: Any) -> Any:
 
 def as_given(**channels: str) -> dict[str, Any]:
     """Encodings whose fields already hold pixels, colours or shapes."""
-    return {
-        channel: {"field": field, **_UNSCALED.get(channel, _NOMINAL)} for channel, field in channels.items()
-    }
+    return {channel: _unscaled(channel, field) for channel, field in channels.items()}
 
 
-_NOMINAL = {"type": "nominal", "scale": None}
-_PIXELS = {"type": "quantitative", "scale": None, "axis": None}
-_UNSCALED: dict[str, Row] = {"x": _PIXELS, "y": _PIXELS, "x2": {}, "y2": {}, "text": {"type": "nominal"}}
-_UNSCALED |= dict.fromkeys(("strokeWidth", "size", "angle"), _NOMINAL | {"type": "quantitative"})
+def _unscaled(channel: str, field: str) -> Any:
+    if channel in ("x2", "y2", "text"):
+        return f"{field}:{'N' if channel == 'text' else 'Q'}"
+    kind = "Q" if channel in ("x", "y", "strokeWidth", "size", "angle") else "N"
+    encoding = getattr(alt, channel[0].upper() + channel[1:])(f"{field}:{kind}", scale=None)
+    return encoding.axis(None) if channel in ("x", "y") else encoding
 
 
 def finished(layers: Sequence[Any], title: str, key: Iterable[str], **size: Any) -> alt.LayerChart:

@@ -141,5 +141,5 @@ def _worth_an_arrow(starts: list[Move], moves: list[Move], terminal: Flags) -> l
     kept = {*ways_in, *ways_out}
     others = [move for move in falling if move not in kept and move.chance >= _FAINT]
     others.sort(key=lambda move: not terminal[move.target])  # how episodes end is what a reader looks for
-    kept.update(others[: max(0, round(_ARROWS_PER_STATE * states) - len(kept))])
+    kept.update(others[: max(0, round(_ARROWS_PER_STATE * max(states, 8)) - len(kept))])
     return ways_in + [move for move in falling if move in kept and move not in ways_in]

@@ -18,7 +18,7 @@ from scipy.optimize import linprog
 
 _WIDEST_ROW = 800  # pixels of boxes; the lines between them add to it
 _GAP, _LABEL_ROOM, _LINE_ROOM = 8, 17, 3  # pixels; a room is taken on each side
-_FRESH_STARTS, _SWEEPS = 12, 6
+_TRIES = 800
 
 
 @dataclass(frozen=True)
@@ -83,25 +83,31 @@ def _ranks(widths: np.ndarray, links: list[Link]) -> list[int]:
 
 
 def _untangled(level: list[int], pieces: list[Link]) -> list[list[int]]:
-    """Each level's points from left to right, with as few crossings as some sweeps can find."""
+    """Each level's points from left to right, found by moving one at random and keeping what helps."""
     neighbours: dict[tuple[int, int], list[int]] = defaultdict(list)
     between: dict[int, list[Link]] = defaultdict(list)
     for piece in pieces:
         neighbours[piece.source, 1].append(piece.target)
         neighbours[piece.target, -1].append(piece.source)
         between[level[piece.source]].append(piece)
-    rows = [[point for point, at in enumerate(level) if at == row] for row in range(max(level) + 1)]
-    chance, tried = random.Random(0), []
-    for _ in range(_FRESH_STARTS):
+
+    def swept(rows: list[list[int]], pivot: int, reach: int) -> tuple[float, list[list[int]]]:
+        """With the levels around the pivot's put in its order, and how tangled that leaves them."""
         place = {point: index for row in rows for index, point in enumerate(row)}
-        for side in (-1, 1) * _SWEEPS:
-            for row in rows[::-side]:
+        for side, others in ((-1, rows[pivot + 1 :]), (1, rows[:pivot][::-1])):
+            for row in others[:reach]:
                 _sort_by_neighbours(row, place, {point: neighbours[point, side] for point in row})
-            crossings = sum(_crossings(some, place) for some in between.values())
-            tried.append((crossings + 0.05 * _slant(pieces, rows), [*map(list, rows)]))
-        for row in rows:
-            chance.shuffle(row)
-    return min(tried, key=lambda attempt: attempt[0])[1]
+        return sum(_crossings(some, place) for some in between.values()) + 0.05 * _slant(pieces, rows), rows
+
+    levels, chance = max(level) + 1, random.Random(0)
+    best = swept([[point for point, at in enumerate(level) if at == row] for row in range(levels)], 0, levels)
+    for _ in range(_TRIES):
+        rows, pivot = [*map(list, best[1])], chance.randrange(levels)
+        if row := rows[pivot]:
+            row.insert(chance.randrange(len(row)), row.pop(chance.randrange(len(row))))
+        tried = swept(rows, pivot, chance.choice([0, 1, 2, 3, levels]))
+        best = tried if tried[0] <= best[0] else best
+    return best[1]
 
 
 def _sort_by_neighbours(row: list[int], place: dict[int, int], neighbours: dict[int, list[int]]) -> None:

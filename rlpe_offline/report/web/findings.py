@@ -60,10 +60,12 @@ def _extremes(result: Result) -> list[str]:
         return []
     best, worst = (firm.row(at or 0, named=True) for at in (firm["value"].arg_max(), firm["value"].arg_min()))
     most, least = (number(state["value"], state["low"], state["high"]) for state in (best, worst))
+    if most == least or (best["low"] is not None and best["low"] <= worst["high"]):
+        return []  # a ranking that may be chance alone is no finding
     return [
         f"Among the well-logged states, {quoted(best['state'])} has the highest value ({most}) "
         f"and {quoted(worst['state'])} the lowest ({least})."
-    ] * (most != least)
+    ]
 
 
 def doubts(result: Result, check: Check | None) -> list[str]:

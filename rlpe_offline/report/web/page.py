@@ -99,7 +99,7 @@ def _first_rows(table: pl.DataFrame) -> list[SimpleNamespace]:
 
 def _sentence(text: str) -> Markup:
     """Escaped, with the options that it names set as code."""
-    escaped = escape(words.label(text, _LONGEST_SENTENCE))
+    escaped = str(escape(words.label(text, _LONGEST_SENTENCE)))
     return Markup(re.sub(r"(?<!\S)--[a-z][a-z-]{1,20}", r"<code>\g<0></code>", escaped))
 
 
