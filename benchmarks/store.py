@@ -45,6 +45,7 @@ def main():
     parser.add_argument("--steps", type=lambda text: int(float(text)), default=20_000_000)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--no-intervals", action="store_true")
+    parser.add_argument("--no-check", action="store_true", help="skip the comparison with all the files")
     asked = parser.parse_args()
     options = ["--no-intervals"] * asked.no_intervals
     sizes = [min(FILE_STEPS, asked.steps - start) for start in range(0, asked.steps, FILE_STEPS)]
@@ -61,9 +62,10 @@ def main():
             again = evaluate([store], out / "store", options)
             # The large files alone are the fastest full run, since each episode's rows lie together.
             rounds.append((ingest, again, evaluate(large, out / "files", options)))
-        everything = evaluate(files, out / "files", options)
-        tables = (pl.read_parquet(out / which / "values.parquet") for which in ("store", "files"))
-        assert_frame_equal(*tables, rel_tol=1e-7)
+        if not asked.no_check:
+            evaluate(files, out / "files", options)
+            tables = (pl.read_parquet(out / which / "values.parquet") for which in ("store", "files"))
+            assert_frame_equal(*tables, rel_tol=1e-7)
         least = run([*RLPE, "evaluate", "sample:lecture", *options]).seconds
     ingest, again, full = map(statistics.median, zip(*rounds, strict=True))
     print_row(f"{asked.steps:,} steps", "Seconds", "Share of a full run", header=True)
@@ -74,7 +76,6 @@ def main():
         "**Both together**": ingest + again,
         "Ingest everything": first,
         "Evaluate the store for the first time": cold,
-        "Evaluate the files with the added ones": everything,
         "Start-up: evaluate 16 rows": least,
     }.items():
         print_row(label, f"{seconds:.2f}", f"{seconds / full:.2f}")
