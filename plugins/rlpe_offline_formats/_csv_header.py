@@ -52,7 +52,8 @@ def find_header(
         # A first line that is as full as the rows below it is no title.
         below = [len(cells(line, separator)) for line in lines[1:4] if line.strip()] if number == 1 else []
         leads = 3 * (filled > 1 and set(below) == {filled})
-        return wanted(names) + leads, filled > 1, filled if number == 1 else min(filled, 1)
+        letters = wanted([name for name in names if len(name) == 1])  # which cells hold too, so count half
+        return 2 * wanted(names) - letters + leads, filled > 1, filled if number == 1 else min(filled, 1)
 
     if given:
         first = next(line for line in lines if line.strip())

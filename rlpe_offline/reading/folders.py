@@ -20,7 +20,7 @@ _CLUTTER = re.compile(
 # Documents, code, backups and unfinished writes: somebody may have meant these, so they are mentioned.
 _NOT_A_LOG = re.compile(
     r"(README|LICEN[CS]E|NOTICE|CITATION|CHANGELOG)(\.(txt|cff))?|_temporary|.*~"
-    r"|.*\.(md|rst|pdf|docx?|pptx?|html?|png|jpe?g|gif|svg|mp4|py|ipynb|r|rmd|sh|toml|ya?ml"
+    r"|.*\.(md|rst|pdf|docx?|pptx?|html?|png|jpe?g|gif|svg|dot|gv|mp4|py|ipynb|r|rmd|sh|toml|ya?ml"
     r"|bak|tmp|part|crdownload)",
     re.IGNORECASE | re.DOTALL,
 )

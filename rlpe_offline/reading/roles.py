@@ -72,10 +72,7 @@ def chosen_roles(options: LogOptions) -> Roles:
 
 
 def header_merit(names: Sequence[str], options: LogOptions) -> int:
-    """How well these names would serve a run with these options: 0 if it could use none.
-
-    A name that the user gave counts most, and a usual one of one letter least, since cells hold those too.
-    """
+    """How many of these names a run with these options could use."""
     asked = [column for columns in chosen_roles(options).values() for column in columns]
     words = (options.layout.wide or "").split(":")
     for column in asked if options.shaping.where is None else [*asked, options.shaping.where]:
@@ -84,10 +81,7 @@ def header_merit(names: Sequence[str], options: LogOptions) -> int:
             if isinstance(column, str)
             else column.meta.root_names()
         )
-    given = set(map(folded, words)) - {""}
-    return sum(
-        3 if name in given else min(2, len(name)) * (name in _KNOWN) for name in set(map(folded, names))
-    )
+    return len((_KNOWN | set(map(folded, words))) & set(map(folded, names)) - {""})
 
 
 def find_roles(columns: Sequence[str], options: LogOptions) -> Roles:
