@@ -84,6 +84,8 @@ def hints(source: str, **options: Any) -> dict[str, Any]:
         usual = max(b";,\t|", key=head.count)
         if usual == ord(";") and usual in head:
             return {"foreign_numbers": True}
+        if usual == ord(",") and re.search(rb",-?\d+\.\d+[,\r\n]", head):
+            return {}
         sign = b'"' if usual == ord(",") else b","
         blocks = chain([head], iter(lambda: file.read(2**20), b""))
         return {"commas_in_cells": True} if any(sign in block for block in blocks) else {}

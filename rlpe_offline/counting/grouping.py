@@ -133,7 +133,8 @@ def added(parts: Sequence[Steps]) -> Steps:
     account = Account()
     for part in parts:
         account.add(part.account)
-    table, starts = pl.concat(part.table for part in parts), pl.concat(part.starts for part in parts)
+    table = pl.concat(part.table.select(parts[0].table.columns) for part in parts)
+    starts = pl.concat(part.starts for part in parts)
     breaks = np.unique(np.concatenate([part.breaks for part in parts]))
     return grouped(Steps(parts[0].states, parts[0].actions, table, starts, breaks, account))
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from rlpe_offline.counting.batches import counted, joined, placed
 from rlpe_offline.counting.scattering import count_by_buckets
+from rlpe_offline.counting.strays import count_with_strays, find_strays
 from rlpe_offline.counting.streaming import Interleaved, count_in_one_pass
 from rlpe_offline.counting.workers import mapped
 from rlpe_offline.errors import DataError
@@ -36,6 +37,8 @@ def tallied(rows: Rows, rules: Rules) -> Steps:
                 if steps.account.tally["out_of_order"]:
                     return counted(in_time_order(joined(list(parsed_batches(rows))), rules), rules)[0]
                 return steps
+            with suppress(Interleaved):
+                return count_with_strays(parsed_batches(rows), find_strays(rows, rules), rows, rules)
         return count_by_buckets(parsed_batches(rows), rules, rows.batch_rows, resources.memory, scratch)
 
 

@@ -96,6 +96,8 @@ def open_source(source: Source, options: LogOptions, scratch: Scratch) -> Table:
     given = dict(options.reading.format_options)
     # A worker, or this process later on, may be in another folder.
     location = source.location if scheme_of(source.location) else str(Path(source.location).absolute())
+    if location.encode(errors="ignore").decode() != location:
+        raise DataError(f"{source.name!r}: Its name is not UTF-8, which polars needs. Rename it.")
     try:
         frame = source.format.scan(
             location,

@@ -78,7 +78,6 @@ class _Update:
         self.snapshot.check(place.part for place in new)
         earlier = {} if self.rules.row_is_episode else self._earlier_rows(old, new)
         into = self._tally(earlier | {place: place.rows(self.snapshot.scan) for place in new})
-        kept = replace(kept, table=kept.table.select(into.table.columns))
         total = exchanged(kept, self._tally(earlier), into) if earlier else added([kept, into])
         if total is None:
             raise Unsure("taking steps back would cost precision")

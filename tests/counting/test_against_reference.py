@@ -8,7 +8,7 @@ import pytest
 
 import rlpe_offline as rlpe
 from reference import assert_same, frame_of, labelled, naive_counts, random_case
-from rlpe_offline.counting import grouping, scattering
+from rlpe_offline.counting import batches, grouping, scattering
 from rlpe_offline.counting.describing import FATES
 from rlpe_offline.reading import rows
 
@@ -18,6 +18,7 @@ def tiny_batches(monkeypatch):
     monkeypatch.setattr(rows, "SAMPLE_ROWS", 5)
     monkeypatch.setattr(rows, "BATCH_CELLS", 200)
     monkeypatch.setattr(grouping, "_LONG_TABLE", 40)
+    monkeypatch.setattr(batches, "_PENDING_GROUPS", 20)
 
 
 def check(log, episodes, options, **reading):

@@ -126,3 +126,13 @@ def test_a_worker_killed_midway(cluster, logs, tmp_path):
 def test_a_scheduler_needs_shared_scratch(cluster, logs):
     with pytest.raises(rlpe.UsageError, match="--scratch"):
         rlpe.evaluate(logs, scheduler=cluster.scheduler_address)
+
+
+def test_a_few_episodes_that_go_on_later_need_no_scratch(tmp_path):
+    day = pl.DataFrame(
+        {"episode": np.arange(30_000) // 3, "step": np.arange(30_000) % 3, "state": "A", "reward": 1}
+    )
+    next_day = pl.DataFrame({"episode": [5, 7000], "step": 3, "state": "B", "reward": 1}).cast(day.schema)
+    result = rlpe.evaluate([day, next_day], memory="1MB", scratch=tmp_path / "absent")
+    assert result.summary["episodes"] == 10_000
+    assert result.transitions.filter(state="A", next_state="B")["n"].item() == 2
