@@ -74,17 +74,15 @@ def markov_rates(runs):
     def rate(world, runs, merge=1, **sampling):
         rng = np.random.default_rng(1)
         logs = (sampled(world, rng, **sampling).with_columns(pl.col("state") // merge) for _ in range(runs))
-        return share([alarm(markov.markov_test, opened(log)[0]) for log in logs])
+        return [alarm(markov.markov_test, opened(log, smoothing="none")[0]) for log in logs]
 
     def rows():
+        cells = []
         for name, world in SMALL.items():
-            yield (
-                name,
-                rate(world, runs, episodes=30),
-                rate(world, runs),
-                rate(world, runs, limit=CUT_AFTER[name]),
-                rate(world, runs // 4, merge=2),
-            )
+            null = [rate(world, runs, **how) for how in ({"episodes": 30}, {}, {"limit": CUT_AFTER[name]})]
+            cells.append([*null, rate(world, runs // 4, merge=2)])
+            yield name, *map(share, cells[-1])
+        yield "All three", *(share(column) for column in zip(*cells, strict=True))
 
     header = ("Model", "False alarms, 30 episodes", "300", "300, cut", "Merged states caught, 300")
     table(
@@ -94,6 +92,7 @@ def markov_rates(runs):
 
 def verdicts(runs):
     """The whole of check, on logs that fit their model."""
+    runs //= 2
 
     def endless(world, rng):
         return sampled(world, rng).with_columns(episode=0, step=pl.int_range(pl.len()), terminated=False)
