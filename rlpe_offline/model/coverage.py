@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from typing import TypeVar
+
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.model.intervals import Influence
 from rlpe_offline.model.logged import Codes, Floats, too_few
 from rlpe_offline.model.noise import quantile
-from rlpe_offline.model.tables import column, status_codes, status_column
+from rlpe_offline.model.tables import STATUSES, Statuses, column, status_codes, status_column
 
 MOST_UNSEEN_PAIRS = 1_000_000  # that a uniform policy lists
+_Number = TypeVar("_Number", bound=np.generic)
 
 
 def traffic(estimate: Estimate) -> Floats:
@@ -20,7 +24,7 @@ def traffic(estimate: Estimate) -> Floats:
     return visits / (visits.sum() or 1.0)
 
 
-def pair_statuses(estimate: Estimate) -> Codes:
+def pair_statuses(estimate: Estimate) -> Statuses:
     logged = estimate.logged
     never = np.zeros(len(logged.pair_n), bool)
     starved = too_few(logged.pair_n, estimate.options.min_count)
@@ -34,44 +38,71 @@ def unseen_pair_count(estimate: Estimate) -> int:
     return 0 if policy.absent is None else len(policy.absent)
 
 
-def coverage_table(estimate: Estimate, p: Floats, influence: Influence | None) -> pl.DataFrame:
-    """`p` is each row's smoothed probability. The pairs that matter most come first."""
-    logged, policy = estimate.logged, estimate.policy
+def coverage_table(estimate: Estimate, influence: Influence | None) -> pl.DataFrame:
+    """The pairs that matter most come first."""
+    logged = estimate.logged
     absent = _unseen_pairs(estimate)
-    holes = absent["state"].to_numpy().astype(np.intp)
-    state = np.concatenate([logged.pair_state, holes])
-    n = np.concatenate([logged.pair_n, np.zeros(len(holes))])
-    chance = np.concatenate([policy.chance, absent["probability"].to_numpy()])
+    holes = len(absent)
+    state = _then(logged.pair_state, absent["state"].to_numpy().astype(np.intp))
+    chance = _then(estimate.policy.chance, absent["probability"].to_numpy())
+    n = _then(logged.pair_n, np.zeros(holes))
     share = traffic(estimate)[state] * chance
-    needed = (estimate.options.min_count - n).clip(0)
-    blame = np.zeros(len(n))
+    needed, blame = estimate.options.min_count - n, None
     if influence is not None:
         variance, elsewhere = _variances(estimate, influence, state, chance)
-        blame = variance / (variance.sum() + elsewhere or 1.0)
-        needed = np.maximum(needed, _for_target(estimate, variance, n, influence) - n)
-    actions = logged.counts.actions.cast(absent["action"].dtype).gather(logged.pair_action)
-    table = pl.DataFrame(
+        if estimate.options.target_width is not None:
+            np.maximum(needed, _for_target(estimate, variance, n, influence) - n, out=needed)
+        blame = np.divide(variance, variance.sum() + elsewhere or 1.0, out=variance)
+    needed[logged.terminal[state]] = 0
+
+    # Each column is put in order as it is made, so that the table is never in memory twice.
+    order = _largest_first([share] if blame is None else [share, blame])
+    share, needed = share[order], np.ceil(needed - 1e-6).clip(0, 1e18)[order]
+    blame, n = None if blame is None else blame[order], n[order]
+    actions = pl.concat([logged.counts.actions.cast(absent["action"].dtype), absent["action"]], rechunk=True)
+    action = _then(logged.pair_action, len(logged.counts.actions) + np.arange(holes))
+    statuses = _then(pair_statuses(estimate), np.full(holes, STATUSES.index("unseen"), np.uint8))
+    return pl.DataFrame(
         [
-            logged.counts.states["state"].gather(state),
-            actions.alias("action").append(absent["action"]),
+            logged.counts.states["state"].gather(state[order]),
+            actions.alias("action").gather(action[order]),
             logged.shown(n),
-            status_column(np.concatenate([pair_statuses(estimate), np.full(len(holes), 2)])),
-            column("q", np.concatenate([estimate.q, np.zeros(len(holes))]), n == 0),
-            column("p_other", np.concatenate([_unlogged(estimate, p), np.ones(len(holes))])),
-            column("probability", chance),
-            column("traffic", share),
-            column("variance_share", blame, np.full(len(n), influence is None)),
-            pl.Series(
-                "needed", np.ceil(needed * ~logged.terminal[state] - 1e-6).clip(0, 1e18).astype(np.int64)
-            ),
+            status_column(statuses[order]),
+            column("q", _then(estimate.q, np.zeros(holes))[order], n == 0),
+            pl.Series("p_other", _then(_unlogged(estimate), np.ones(holes))[order]),
+            pl.Series("probability", chance[order]),
+            pl.Series("traffic", share),
+            pl.Series("variance_share", blame, pl.Float64).extend_constant(None, len(n) * (blame is None)),
+            pl.Series("needed", needed.astype(np.int64)),
         ]
     )
-    # Rounded, so that pairs that matter equally stay in the order of their labels.
-    return table[np.lexsort([-share.astype(np.float32), -blame.astype(np.float32)])]
 
 
-def _unlogged(estimate: Estimate, p: Floats) -> Floats:
-    return (1 - estimate.logged.by_pair(p)).clip(0, estimate.chain.hub.weight)
+def _then(of_pairs: NDArray[_Number], of_holes: NDArray[_Number]) -> NDArray[_Number]:
+    return np.concatenate([of_pairs, of_holes]) if len(of_holes) else of_pairs
+
+
+def _largest_first(keys: list[Floats]) -> Codes:
+    """By the last of these shares, then the one before. Rounded, so that ties stay in the order of labels.
+
+    Such floats sort as their bits do, and sorting bits with their places is far quicker than `np.lexsort`.
+    """
+    order = np.arange(len(keys[0]))
+    for key in keys:
+        packed = np.abs(key, dtype=np.float32).view(np.int32)[order].astype(np.intp)
+        packed *= -(2**32)
+        packed += np.arange(len(order))
+        packed.sort()
+        packed &= 2**32 - 1
+        order = order[packed]
+    return order
+
+
+def _unlogged(estimate: Estimate) -> Floats:
+    """Each pair's smoothed chance of the outcomes that it has not shown."""
+    logged, hub = estimate.logged, estimate.chain.hub
+    unlogged: Floats = hub.weight * (1 - logged.by_pair(hub.outcomes[0][logged.outcome])).clip(0)
+    return unlogged
 
 
 def _unseen_pairs(estimate: Estimate) -> pl.DataFrame:
@@ -101,7 +132,9 @@ def _variances(
     logged, policy = estimate.logged, estimate.policy
     pairs = len(logged.pair_state)
     variance = influence.states[state] ** 2 * chance
-    variance[:pairs] += logged.by_pair(influence.rows**2 + influence.rewards**2) + influence.pairs**2
+    variance[:pairs] += (
+        logged.by_pair(influence.rows**2) + logged.by_pair(influence.rewards**2) + influence.pairs**2
+    )
     # What missing actions add to the half-width is counted as the variance that would add as much.
     slack = influence.missing / quantile(estimate.options.confidence)
     holes = state[pairs:]

@@ -18,6 +18,7 @@ from rlpe_offline.model.policy import Policy, resolve_policy
 from rlpe_offline.model.strength import choose_beta
 from rlpe_offline.options import ModelOptions
 from rlpe_offline.reading.labels import as_typed, find_labels
+from rlpe_offline.solver import Solution
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ class Estimate:
     start: Floats | None  # where episodes start, as chances; None for loose steps
     raw: Matrix  # the policy's unsmoothed, undiscounted matrix
     loops: Loops
-    plain: Chain  # unsmoothed, but for the leaks of `loops`
+    plain: Solution  # the values unsmoothed, but for the leaks of `loops`
     chain: Chain
     beta: float
 
@@ -45,7 +46,7 @@ class Estimate:
         if self.loops.leak.any():
             unsmoothed = self.options.updated(smoothing="none")
             return _solved(self.logged, self.moves, unsmoothed, self.policy, self.start).values
-        return np.where(self.loops.settled, self.loops.value, self.plain.values)
+        return np.where(self.loops.settled, self.loops.value, self.plain.x)
 
     @cached_property
     def start_value(self) -> float | None:
@@ -72,7 +73,7 @@ class Estimate:
         """For each row, the discounted value of what follows its step."""
         return self.moves.following(self.options.gamma * self.chain.ahead)
 
-    @cached_property
+    @property
     def y(self) -> Floats:
         """For each row, its mean reward plus the discounted value of what follows."""
         return self.logged.rows.reward + self.following
@@ -112,13 +113,15 @@ def _solved(
         y = moves.following(options.gamma * plain.ahead)
         y += logged.rows.reward
         beta = choose_beta(logged, moves, smoothable(logged, loops) * policy.mix, y)
+        del y
         chain = solve_chain(
             moves, policy, raw, loops, pooled_hub(logged, moves, policy, loops, beta), options, plain
         )
     elif method == "laplace":
         hub = laplace_hub(plain.hub, loops, float(alpha or 1))
         chain = solve_chain(moves, policy, raw, loops, hub, options, plain)
-    return Estimate(logged, moves, options, policy, start, raw, loops, plain, chain, beta)
+    unsmoothed = Solution(plain.values, plain.error_bound)
+    return Estimate(logged, moves, options, policy, start, raw, loops, unsmoothed, chain, beta)
 
 
 def find_state(logged: Logged, label: Any, option: str) -> int:

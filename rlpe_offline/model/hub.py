@@ -23,18 +23,17 @@ class Hub:
     landing: Floats  # the chance that the hub's step goes on to each state
     reward: float  # of the hub's step
 
-    @cached_property
+    @property
     def row_shares(self) -> Floats:
         return self.logged.to_rows(self.pool) * self.logged.share
 
     @cached_property
     def outcomes(self) -> tuple[Floats, Floats]:
         """The hub's chance of each of `Logged.outcome`, and its reward for it."""
-        logged = self.logged
-        chance = totals(logged.outcome, self.row_shares, 2 * logged.size)
-        return chance, ratio(
-            totals(logged.outcome, self.row_shares * logged.rows.reward, len(chance)), chance
-        )
+        logged, shares = self.logged, self.row_shares
+        chance = totals(logged.outcome, shares, 2 * logged.size)
+        shares *= logged.rows.reward
+        return chance, ratio(totals(logged.outcome, shares, len(chance)), chance)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +62,7 @@ def laplace_hub(plain: Hub, loops: Loops, alpha: float) -> Hub:
     seen, rewards = plain.outcomes
     possible = np.concatenate([~(loops.endless | logged.only_an_ending), seen[logged.size :] > 0])
     possible[logged.somewhere] = False
-    added = alpha * possible.sum()
-    weight = np.where(smoothable(logged, loops), added / (logged.pair_n + added), 0.0)
+    weight = np.where(smoothable(logged, loops), alpha / (logged.pair_n / possible.sum() + alpha), 0.0)
     chance, rewards = possible / possible.sum(), np.where(seen > 0, rewards, plain.reward)
     return _EvenHub(
         logged, weight, plain.pool, chance[: logged.size], float(chance @ rewards), chance, rewards

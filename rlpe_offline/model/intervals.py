@@ -105,7 +105,7 @@ class Uncertainty:
     @cached_property
     def bias(self) -> Floats:
         """Laplace's rule is not fitted to the log, so all that it moves a value is in doubt."""
-        moved = self.estimate.chain.values - self.estimate.plain.values
+        moved = self.estimate.chain.values - self.estimate.plain.x
         return moved * self.estimate.options.smoothing.startswith("laplace")
 
     def spread_by(self, errors: Floats) -> Floats:

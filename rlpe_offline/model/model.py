@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -45,6 +45,7 @@ class Model:
 
 
 def fit(counts: Counts, options: ModelOptions = _DEFAULTS) -> Model:
-    model = Model(counts, options)
+    # In one piece, numpy shares the columns instead of keeping a copy.
+    model = Model(replace(counts, steps=counts.steps.rechunk()), options)
     _ = model.moves
     return model

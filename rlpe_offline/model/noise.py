@@ -15,7 +15,7 @@ from rlpe_offline.model.loops import pooled
 
 def quantile(confidence: float, freedom: float = math.inf) -> float:
     """Student's, by its series in 1/freedom: importing scipy.special takes longer than most runs."""
-    z = NormalDist().inv_cdf(0.5 + confidence / 2)
+    z = -NormalDist().inv_cdf((1 - confidence) / 2)
     series = (
         (z**3 + z) / 4,
         (5 * z**5 + 16 * z**3 + 3 * z) / 96,
@@ -66,17 +66,20 @@ def noise_of(estimate: Estimate) -> Noise:
     live, kept = ~estimate.loops.endless & ~logged.unseen, 1 - chain.jump
     imagined = kept * np.where(policy.given, policy.missing * usual, ratio(of_states, logged.n))
     borrowed = np.sqrt(ratio(chain.jump * kept.clip(0), logged.n)) * usual  # √β / (n + β)
-    size = widening * np.sqrt(rows.mass2) / logged.to_rows(logged.pair_mass)
-    own_size, hub_size = logged.to_rows(chain.taken) * size, logged.to_rows(chain.hub.pool) * size
+    size = np.sqrt(rows.mass2)
+    own_size = logged.to_rows(widening * chain.taken / logged.pair_mass) * size
+    hub_size = np.multiply(logged.to_rows(widening * chain.hub.pool / logged.pair_mass), size, out=size)
+    y -= chain.hub.pool @ estimate.logged_q
+    # The rows' arrays are the largest, so each is reused.
     own = Terms(
-        rows=own_size * gap,
-        rewards=own_size * spread,
+        rows=np.multiply(own_size, gap, out=gap),
+        rewards=np.multiply(own_size, spread, out=own_size),
         pairs=given * chain.taken / logged.pair_n * of_pairs,
         states=live * np.hypot(imagined, borrowed) + logged.unseen * usual / math.sqrt(1 + estimate.beta),
     )
     hub = Terms(
-        rows=hub_size * (y - chain.hub.pool @ estimate.logged_q),
-        rewards=hub_size * spread,
+        rows=np.multiply(hub_size, y, out=y),
+        rewards=np.multiply(hub_size, spread, out=spread),
         pairs=np.zeros(len(given)),
         states=np.zeros(logged.size),
     )
@@ -91,7 +94,7 @@ def _of_strength(estimate: Estimate) -> Floats:
     chain = estimate.chain
     states = int(np.count_nonzero(chain.jump * estimate.logged.n))
     doubted = math.sqrt(2 / max(states - 1, 2)) if estimate.beta else 0.0
-    return doubted * (chain.values - estimate.plain.values)
+    return doubted * (chain.values - estimate.plain.x)
 
 
 def _imagined(estimate: Estimate, gap: Floats, spread: Floats) -> tuple[Floats, Floats, Floats, Floats]:

@@ -74,6 +74,9 @@ def _from_table(logged: Logged, table: pl.DataFrame) -> Policy:
             f"None of the policy's states is in the log: it has {first!r}, and the log has labels such as "
             f"{labels[0]!r}.{did_you_mean(first, labels.head(10_000))} Write the states as the log does."
         )
+    _refuse_misspelt("state", coded["state"], coded["code"], labels)
+    _refuse_misspelt("action", known["action"], known["act"], actions)
+    _refuse_foreign_actions(known, actions)
     used = known.filter((pl.col("probability") > 0) & ~pl.Series(logged.terminal).gather(known["code"]))
     state, probability = used["code"].to_numpy().astype(np.intp), used["probability"].to_numpy()
     action = used["act"].fill_null(len(actions)).to_numpy()
@@ -95,6 +98,39 @@ def _from_table(logged: Logged, table: pl.DataFrame) -> Policy:
         absent=_absent(used.filter(~found), actions),
         notes=_notes(logged, coded, used, given),
     )
+
+
+def _refuse_misspelt(role: str, written: pl.Series, codes: pl.Series, labels: pl.Series) -> None:
+    """`Up` for the log's `up`, or 1.50 for 1.5, would quietly leave the logged policy in its place."""
+    strange = written.filter(codes.is_null()).unique(maintain_order=True)
+    if strange.is_empty():
+        return
+    text = pl.col("text")
+    number = text.cast(pl.Float64, strict=False)
+    loosely = pl.when(number.abs() < 2**53).then(number.cast(pl.String)).otherwise(text.str.to_lowercase())
+    meant = labels.cast(pl.String)
+    if role == "state":  # one that has its own row was not meant; an action is named again in each state
+        meant = meant.scatter(codes.drop_nulls().unique(), None)
+    theirs, ours = (side.to_frame("text").with_columns(key=loosely) for side in (strange, meant))
+    alike = theirs.join(ours, on="key", maintain_order="left_right")
+    if len(alike):
+        raise DataError(
+            f"The policy has the {role} {alike['text'][0]!r}, where the log has {alike['text_right'][0]!r}. "
+            f"Write it as the log does. If it is another {role}, give it a name that differs more."
+        )
+
+
+def _refuse_foreign_actions(known: pl.DataFrame, actions: pl.Series) -> None:
+    """One action may be new. Several with none in the log, or a list for each state, are another code."""
+    named = known.drop_nulls("action")
+    written = named["action"]
+    if named["act"].count() == 0 and (
+        written.n_unique() > 1 or written.str.contains("|", literal=True).any()
+    ):
+        raise DataError(
+            f"None of the policy's actions is in the log: it has {written[0]!r}, and the log has actions "
+            f"such as {actions.drop_nulls()[0]!r}. Name each action as the log does, with its probability."
+        )
 
 
 def _normalised(coded: pl.DataFrame) -> pl.DataFrame:

@@ -13,7 +13,7 @@ from rlpe_offline.reading.labels import as_typed, joined, trimmed
 from rlpe_offline.reading.tables import is_path, read_table
 
 SCHEMA = pl.Schema({"state": pl.String(), "action": pl.String(), "probability": pl.Float64()})
-_PROBABILITY = ("probability", "probabilities", "prob", "p")
+_PROBABILITY = ("probability", "probabilities", "prob", "p", "pi", "chance", "action_prob", "propensity")
 
 
 def policy_table(source: Any, parts: list[str]) -> pl.DataFrame:
@@ -27,25 +27,35 @@ def policy_table(source: Any, parts: list[str]) -> pl.DataFrame:
     frame = frame.filter(~pl.all_horizontal(pl.all().is_null()))
     if frame.is_empty():
         raise DataError("The policy is empty. Give it a row for each state: state, action and probability.")
-    columns = {name.strip().casefold(): frame[name] for name in frame.columns}
-    by_parts = bool(parts) and all(part.casefold() in columns for part in parts)
+    columns = _by_plain_name(frame)
+    # A part that shares its name with a column of the counts, such as state, has had `_part` added.
+    names = [name if name in columns else name.removesuffix("_part") for name in map(str.casefold, parts)]
+    by_parts = columns.keys() >= set(names) and not SCHEMA.keys() >= set(names)
     if "action" not in columns or not (by_parts or "state" in columns):
         state = f"`state` (or {', '.join(parts)})" if parts else "`state`"
         raise DataError(
             f"A policy needs the columns {state} and `action`, and may have `probability`. "
             f"This one has {', '.join(map(repr, frame.columns))}."
         )
-    written = next(
-        (columns[name] for name in _PROBABILITY if name in columns), pl.ones(len(frame), eager=True)
-    )
+    chances = [name for name in _PROBABILITY if name in columns and not (by_parts and name in names)]
+    written = columns[chances[0]] if chances else pl.ones(len(frame), eager=True)
     table = pl.DataFrame({"action": as_typed(columns["action"]), "probability": numbers(written)})
     if "state" in columns and not by_parts:
         state_label = trimmed(pl.lit(as_typed(columns["state"])))
     else:
-        state_label = joined([trimmed(pl.lit(as_typed(columns[part.casefold()]))) for part in parts])
+        state_label = joined([trimmed(pl.lit(as_typed(columns[name]))) for name in names])
     table = table.select(state=state_label, action=trimmed(pl.col("action")), probability="probability")
     _refuse_bad_cells(table, written)
     return table
+
+
+def _by_plain_name(frame: pl.DataFrame) -> dict[str, pl.Series]:
+    columns: dict[str, pl.Series] = {}
+    for column in frame:
+        first = columns.setdefault(column.name.strip().casefold(), column)
+        if first is not column:
+            raise DataError(f"The policy has both the columns {first.name!r} and {column.name!r}. Keep one.")
+    return columns
 
 
 def _from_mapping(policy: Mapping[Any, Any]) -> pl.DataFrame:

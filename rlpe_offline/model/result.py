@@ -53,7 +53,7 @@ class Result:
     def coverage(self) -> pl.DataFrame:
         """One row per (state, action) that was logged or that the policy needs, the weightiest first."""
         influence = self.uncertainty.influence if self.options.intervals else None
-        return coverage_table(self.estimate, self._smoothed_rows[0], influence)
+        return coverage_table(self.estimate, influence)
 
     @cached_property
     def summary(self) -> dict[str, Any]:

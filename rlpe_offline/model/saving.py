@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import io
 import json
 import math
 import os
 import zlib
+from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,23 +45,15 @@ def strict_json(data: Any) -> str:
 
 
 def save_result(result: Result, folder: Path) -> Path:
-    policy = result.options.policy
-    check_destination(folder, [*result.summary.get("sources", ()), *([policy] if is_path(policy) else [])])
+    policy, sources = result.options.policy, result.model.counts.account.get("sources", ())
+    check_destination(folder, [*sources, *([policy] if is_path(policy) else [])])
     atomic.write_files(folder, _files(result))
     return folder
 
 
 def _files(result: Result) -> Iterator[tuple[str, bytes]]:
-    """One at a time, so that each table is built while the one before it goes to the disk."""
-    counts, policy = result.model.counts, result.estimate.policy.table
-    model = (
-        counts.states,
-        counts.actions.to_frame("action"),
-        SCHEMA.to_frame() if policy is None else policy,
-    )
-    checksums = {}
-    for name, frame in zip(FILES, chain((getattr(result, table) for table in TABLES), model), strict=True):
-        content = _parquet(frame)
+    counts, checksums = result.model.counts, {}
+    for name, content in zip(FILES, _encoded(_frames(result)), strict=True):
         yield name, content
         checksums[name] = zlib.crc32(content)
     record = {
@@ -71,6 +65,33 @@ def _files(result: Result) -> Iterator[tuple[str, bytes]]:
         "log_notes": len(counts.account.get("notes", ())),
     }
     yield SUMMARY_FILE, f"{strict_json(result.summary | {'saved': record})}\n".encode()
+
+
+def _frames(result: Result) -> Iterator[pl.DataFrame]:
+    counts, policy = result.model.counts, result.estimate.policy.table
+    # The two long tables are built on a copy, so that their memory is free again for the others.
+    passing = copy.copy(result)
+    yield passing.transitions
+    yield passing.rewards
+    del passing
+    yield result.values
+    yield result.coverage
+    yield counts.states
+    yield counts.actions.to_frame("action")
+    yield SCHEMA.to_frame() if policy is None else policy
+    _ = result.summary  # while the last tables are being encoded
+
+
+def _encoded(frames: Iterable[pl.DataFrame]) -> Iterator[bytes]:
+    """Building a table keeps one core busy, so the others encode the tables before it."""
+    with ThreadPoolExecutor(1) as encoder:
+        waiting: deque[Future[bytes]] = deque()
+        for frame in frames:
+            waiting.append(encoder.submit(_parquet, frame))
+            del frame
+            while waiting and waiting[0].done():
+                yield waiting.popleft().result()
+        yield from (content.result() for content in waiting)
 
 
 def _parquet(frame: pl.DataFrame) -> bytes:

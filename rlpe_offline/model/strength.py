@@ -6,11 +6,10 @@ import math
 
 import numpy as np
 
-from rlpe_offline.model.logged import Floats, Logged, ratio
+from rlpe_offline.model.logged import Floats, Logged, ratio, totals
 from rlpe_offline.model.moves import Moves
 
 _MOST = 1000.0
-_SAMPLE = 20_000  # rows are plenty to fit one number
 
 
 def choose_beta(logged: Logged, moves: Moves, chance: Floats, y: Floats) -> float:
@@ -51,23 +50,25 @@ def _by_likelihood(logged: Logged, moves: Moves, scale: Floats, low: float, high
     """The β from `low` to `high` that best predicts each step's successor from all the other steps."""
     rows, total = logged.rows, scale @ logged.pair_mass
     arrivals = moves.arrivals(scale * logged.pair_mass)
-    at = np.arange(0, len(rows.ends), 1 + len(rows.ends) // _SAMPLE)
-    alike = np.where(
-        rows.ends[at], total - arrivals.sum(), arrivals[rows.next_state[at]]
-    )  # with its successor
-    pair = np.searchsorted(logged.offsets, at, side="right") - 1
-    keep = (scale[pair] > 0) & (logged.pair_n[pair] > 1.5) & (alike > 1.5)
-    at, pair = at[keep], pair[keep]
-    if not len(at):
+    repeated = (scale > 0) & (logged.pair_n > 1.5)
+    lengths = np.diff(logged.offsets)
+    pair, at = (
+        np.repeat(np.flatnonzero(repeated), lengths[repeated]),
+        np.flatnonzero(np.repeat(repeated, lengths)),
+    )
+    alike = np.append(arrivals, np.full(logged.size, total - arrivals.sum()))[logged.outcome[at]]
+    mass = rows.mass[at]
+    count, one = mass * scale[pair] * (alike > 1.5), rows.mass2[at] / mass
+    if not count.any():
         return high
-    count, one = rows.mass[at] * scale[pair], rows.mass2[at] / rows.mass[at]
-    others = logged.n[logged.pair_state[pair]] - 1
-    own = others * ratio((rows.mass[at] - one).clip(0), logged.pair_mass[pair] - one)
-    own /= (alike[keep] - 1) / (total - 1)
+    own = (logged.n[logged.pair_state] - 1)[pair] * ratio((mass - one).clip(0), logged.pair_mass[pair] - one)
+    own *= ratio(total - 1, alike - 1)
+    own, own_count = _binned(own, count)
+    others, others_count = _binned(logged.n - 1, logged.by_state(totals(pair, count, len(scale))))
 
     def rising(beta: float) -> bool:
         # The slope of Σ count × log((own + β) / (others + β)).
-        return bool(count @ (1 / (own + beta) - 1 / (others + beta)) > -1e-12)
+        return bool(own_count @ (1 / (own + beta)) >= others_count @ (1 / (others + beta)) * (1 - 1e-12))
 
     if rising(high):
         return high
@@ -75,3 +76,10 @@ def _by_likelihood(logged: Logged, moves: Moves, scale: Floats, low: float, high
         middle = math.sqrt(low * high)
         low, high = (middle, high) if rising(middle) else (low, middle)
     return low
+
+
+def _binned(numbers: Floats, counts: Floats) -> tuple[Floats, Floats]:
+    """Numbers within 1% of each other become their mean, so that a long log is as quick to search."""
+    leading_bits = (np.abs(numbers, dtype=np.float32).view(np.uint32) >> 16).astype(np.intp)
+    sums, sizes = np.bincount(leading_bits, counts * numbers), totals(leading_bits, counts, 0)
+    return sums[sizes > 0] / sizes[sizes > 0], sizes[sizes > 0]

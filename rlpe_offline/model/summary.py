@@ -116,8 +116,9 @@ def _notes(estimate: Estimate, uncertainty: Uncertainty | None) -> list[str]:
     ).any():
         notes.append(f"The value lies outside --value-range for {named(outside)}. Check the range.")
     if uncertainty and (smoothed := ~(logged.terminal | logged.unseen | loops.settled)).any():
-        width = uncertainty.noise.own.states[smoothed] + uncertainty.noise.own.pairs.max()
-        if width.max() <= 1e-9 * np.abs(estimate.values[smoothed]).max():
+        own = uncertainty.noise.own
+        surprise = max((own.states * logged.n)[smoothed].max(), (own.pairs * logged.pair_n).max())
+        if surprise <= 10 * estimate.chain.error_bound + 1e-13 * np.abs(estimate.values[smoothed]).max():
             notes.append(
                 "Every logged step has the same return, so the intervals have no width. "
                 "Name what else could happen with --value-range, such as 0:1."

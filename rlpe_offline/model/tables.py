@@ -2,34 +2,41 @@
 
 from __future__ import annotations
 
+from typing import TypeAlias
+
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.model.exposure import exposure
-from rlpe_offline.model.logged import Codes, Flags, Floats, Logged, ratio
+from rlpe_offline.model.logged import Flags, Floats, Logged
 
 STATUSES = ("ok", "starved", "unseen", "terminal", "endless")
+Statuses: TypeAlias = NDArray[np.uint8]  # positions in STATUSES
 
 
-def status_codes(starved: Flags, unseen: Flags, terminal: Flags, endless: Flags) -> Codes:
-    """Positions in STATUSES."""
-    return np.select([terminal, unseen, endless, starved], [3, 2, 4, 1], 0)
+def status_codes(starved: Flags, unseen: Flags, terminal: Flags, endless: Flags) -> Statuses:
+    codes = starved.astype(np.uint8)
+    codes[endless], codes[unseen], codes[terminal] = 4, 2, 3  # the later wins
+    return codes
 
 
-def state_statuses(estimate: Estimate) -> Codes:
+def state_statuses(estimate: Estimate) -> Statuses:
     logged = estimate.logged
     starved = logged.starved(estimate.options.min_count)
     return status_codes(starved, logged.unseen, logged.terminal, estimate.loops.endless)
 
 
-def status_column(codes: Codes) -> pl.Series:
+def status_column(codes: Statuses) -> pl.Series:
     return pl.Series("status", STATUSES).gather(codes)
 
 
 def column(name: str, numbers: Floats, unknown: Flags | None = None) -> pl.Series:
     series = pl.Series(name, numbers + 0.0)  # no negative zero
-    return series if unknown is None or not unknown.any() else series.scatter(np.flatnonzero(unknown), None)
+    if unknown is None or not unknown.any():
+        return series
+    return pl.select(pl.when(pl.Series(~unknown)).then(series)).to_series()
 
 
 def values_table(estimate: Estimate, intervals: tuple[Floats, Floats] | None) -> pl.DataFrame:
@@ -92,13 +99,19 @@ def transitions_table(logged: Logged, labels: pl.DataFrame, p: Floats) -> pl.Dat
 
 def rewards_table(estimate: Estimate, labels: pl.DataFrame, p: Floats, lent: Floats) -> pl.DataFrame:
     logged, rows = estimate.logged, estimate.logged.rows
-    pooled = estimate.chain.hub.outcomes[1][logged.outcome]
-    deviation = np.sqrt(ratio(rows.spread, rows.mass - rows.mass2 / rows.mass))
+    reward = estimate.chain.hub.outcomes[1][logged.outcome]
+    reward -= rows.reward
+    reward *= lent
+    reward /= p
+    reward += rows.reward
+    spread, mass, mass2 = pl.col("spread"), pl.col("mass"), pl.col("mass2")
+    freedom = mass - mass2 / mass
+    deviation = pl.when(freedom > 0).then((spread / freedom).sqrt()).otherwise(0.0)
     table = labels.hstack(
         [
             pl.Series("reward_raw", rows.reward),
-            pl.Series("reward", rows.reward + lent / p * (pooled - rows.reward)),
-            pl.select(reward_sd=pl.when(logged.steps["n"] > 1).then(pl.Series(deviation))).to_series(),
+            pl.Series("reward", reward),
+            logged.steps.select(reward_sd=pl.when(pl.col("n") > 1).then(deviation)).to_series(),
         ]
     )
     if logged.weighted:

@@ -32,6 +32,7 @@ _LOOSEST = 1e-3
 _REFINEMENTS = 12
 # Columns are solved together, up to this many numbers at a time, which bounds the work space.
 _BATCH = 2**21
+_FEWEST_TOGETHER = 5  # scipy multiplies fewer columns sooner one by one
 _REMEDY = "Discount with --gamma, such as --gamma 0.99, or count a fixed number of steps with --horizon."
 
 
@@ -46,7 +47,8 @@ class Solution:
 class System:
     """x = b + T x, where T = P + outer(jump, landing) is non-negative, with row sums of at most 1.
 
-    `like` is a system that has been solved. If its P has the same pattern, its ordering is reused.
+    `like` is a system that has been solved. Its episode lengths are tried as a proof for this one, and if its
+    P has the same pattern, its ordering is reused.
     """
 
     def __init__(
@@ -58,7 +60,7 @@ class System:
         self._checker = Checker(self._equations)
         self._layouts: list[Layout] = [known for known in like._layouts if known.fits(P)] if like else []
         self._method = FirstThatWorks(_methods(P, self._equations, self._layouts))
-        self._rough_lengths: Floats | None = None
+        self._rough_lengths: Floats | None = like._rough_lengths if like else None
 
     @cached_property
     def lengths(self) -> Floats:
@@ -78,7 +80,7 @@ class System:
             return Solution(np.zeros(b.shape), 0.0)
         columns = np.asarray(b, dtype=float).reshape(self._n, -1)
         x, bounds = np.empty(columns.shape), np.empty(columns.shape[1])
-        width = max(1, _BATCH // self._n)
+        width = _BATCH // self._n if _FEWEST_TOGETHER * self._n <= _BATCH else 1
         with np.errstate(all="ignore"):  # whatever overflows fails its check
             sizes = largest(columns)
             _require_finite(2 * sizes)
@@ -128,6 +130,10 @@ class System:
         if by_discount <= 10_000:
             return by_discount
         ones = np.ones((self._n, 1))
+        if self._rough_lengths is not None:
+            check = self._checker.check(ones, self._rough_lengths)
+            if check.slack[0] <= 0.5:
+                return min(by_discount, self._checker.longest(self._rough_lengths, check))
         lengths, residual = np.zeros_like(ones), ones
         for _ in range(_REFINEMENTS):
             lengths += self._approximate(residual, Goal(absolute=0.4), transposed=False)

@@ -1,8 +1,10 @@
+import numpy as np
 import pytest
 from pytest import approx
 
 from model.tiny_logs import END, by_state, counts_of
 from rlpe_offline.model import fit
+from rlpe_offline.model.coverage import _largest_first
 
 # A is well logged, but a quarter of its steps lead to B, which is not.
 STEPS = (
@@ -73,3 +75,8 @@ def test_a_target_width_that_cannot_be_reached_is_explained(options, cause):
     summary = solve(target_width=0.1, **options).summary
     assert summary["more_episodes"] is None
     assert cause in summary["notes"][-1]
+
+
+def test_shares_sort_largest_first_with_ties_in_their_own_order():
+    keys = list(np.random.default_rng(0).choice([0.0, -0.0, 1e-30, 0.25, 0.3, 1.0], (2, 500)))
+    assert _largest_first(keys).tolist() == np.lexsort([-key for key in keys]).tolist()

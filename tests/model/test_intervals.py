@@ -138,3 +138,11 @@ def test_intervals_hold_the_truth_about_as_often_as_they_claim(options):
     rng = np.random.default_rng(2)
     results = [fit(counts_of_episodes(coin_flips(rng, 40))).solve(**options) for _ in range(80)]
     assert 70 <= sum(result.start_low <= truth <= result.start_high for result in results) < 80
+
+
+@pytest.mark.parametrize("policy", [None, "uniform"])
+@pytest.mark.parametrize("spread", [0, 1])
+def test_rewards_near_a_billion_are_called_alike_only_if_they_are(spread, policy):
+    steps = [("A", "go", 1e9 + spread * sign, END) for sign in (1, -1)] * 50
+    result = fit(counts_of(steps, {"A": 100})).solve(policy=policy)
+    assert any("no width" in note for note in result.summary["notes"]) == (spread == 0)

@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 
 from model.tiny_logs import END, by_state, counts_of
-from rlpe_offline import DataError, UsageError
+from rlpe_offline import DataError, UsageError, evaluate
 from rlpe_offline.model import coverage, fit
 
 STEPS = [("A", "left", 0, "B")] * 30 + [("A", "right", 4, END)] * 90 + [("B", "left", 8, END)] * 40
@@ -119,3 +119,46 @@ def test_a_list_is_no_policy():
 def test_a_log_without_actions_has_no_other_policy():
     with pytest.raises(DataError, match="--action"):
         solve("uniform", [("A", None, 1, END)])
+
+
+@pytest.mark.parametrize(
+    ("policy", "message"),
+    [
+        ({"A": "Left", "B": "left"}, "action 'Left', where the log has 'left'"),
+        ({"A": "Right", "B": "left"}, "action 'Right', where the log has 'right'"),
+        ({"a": "left", "B": "left"}, "state 'a', where the log has 'A'"),
+        ({"A": 0, "B": 1}, "None of the policy's actions"),
+        ({"A": [0.5, 0.5], "B": [0.5, 0.5]}, "None of the policy's actions"),
+        (pl.DataFrame({"state": ["A"], "action": ["left"], "Action": ["right"]}), "both the columns"),
+        (pl.DataFrame({"state": ["A"], "action": ["left"], "action_prob": [0.6]}), "sum to 0.6"),
+    ],
+)
+def test_a_slip_in_a_policy_never_gives_the_logged_value(policy, message):
+    with pytest.raises(DataError, match=message):
+        solve(policy)
+
+
+def test_a_number_spelt_another_way_is_not_taken_for_a_new_action():
+    steps = [("A", 1.5, 1, END), ("A", 2.25, 3, END)]
+    assert solve({"A": "1.5"}, steps).start_value == 1
+    with pytest.raises(DataError, match=r"'1\.50', where the log has '1\.5'"):
+        solve({"A": "1.50"}, steps)
+
+
+@pytest.mark.parametrize("part", ["state", "terminal", "p"])
+def test_a_policy_may_name_the_parts_of_a_state_as_the_log_does(part):
+    log = pl.DataFrame({"zone": "z", part: [0, 0, 2, 2], "action": list("xyxy"), "reward": [1, 3, 5, 9]})
+    policy = pl.DataFrame({"zone": "z", part: [0, 2], "action": ["x", "y"]})
+    result = evaluate(log, state=["zone", part], one_step=True, policy=policy, smoothing="none")
+    assert result.values["value"].to_list() == [1, 9]
+
+
+def test_long_ids_that_round_alike_are_different_states():
+    steps = [(2**60, "x", 1, END), (2**60, "y", 3, END), (2**60 + 1, "x", 0, END)]
+    assert solve({2**60: "y", 2**60 + 2: "y"}, steps).start_value == 3
+
+
+def test_parts_named_like_a_policys_own_columns_do_not_confuse_a_mapping():
+    log = pl.DataFrame({"state": "z", "action": "old", "move": ["x", "y"], "reward": [1, 3]})
+    options = {"state": ["state", "action"], "action": "move", "one_step": True}
+    assert evaluate(log, policy={("z", "old"): "y"}, **options).start_value == approx(3)

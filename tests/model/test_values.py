@@ -7,7 +7,7 @@ from pytest import approx
 
 from model.naive import naive_values
 from model.tiny_logs import CUT, END, by_state, counts_of, counts_of_episodes, lecture, random_steps
-from rlpe_offline import DataError, UsageError
+from rlpe_offline import DataError, UsageError, evaluate
 from rlpe_offline.model import fit
 
 SEEDS = range(25)
@@ -204,3 +204,19 @@ def test_a_result_shows_itself_briefly_and_escapes_labels():
     assert repr(result) == "Result(start_value=inf, gamma=1, steps=1, states=1, starved=0, unseen=0)"
     assert "<script>" not in result._repr_html_()
     assert result._repr_html_().count("&lt;script&gt;") == 2
+
+
+def test_a_long_log_gives_the_same_values_however_its_states_are_named():
+    rng, size = np.random.default_rng(0), 3000
+    state = rng.integers(size, size=50_000)
+    after = np.where(rng.random(len(state)) < 0.5, (state + 1) % size, rng.integers(size, size=len(state)))
+    reward, results = rng.normal(size=len(state)), []
+    for names in (np.arange(size), rng.permutation(size)):
+        log = pl.DataFrame({"state": names[state], "next_state": names[after], "reward": reward})
+        results.append(evaluate(log, gamma=0.5, intervals=False).values["value"].to_numpy()[names])
+    assert results[0] == approx(results[1], abs=1e-8)
+
+
+def test_the_largest_laplace_count_leaves_only_the_hub():
+    counts = counts_of([("A", None, 1, END), ("B", None, 3, END)])
+    assert by_state(fit(counts).solve(smoothing="laplace:1e308", gamma=0)) == approx({"A": 2, "B": 2})
