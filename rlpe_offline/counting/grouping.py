@@ -47,16 +47,18 @@ def _portions(table: pl.DataFrame, states: int) -> Iterator[pl.DataFrame]:
 
 def _pooled(table: pl.DataFrame, names: Sequence[str], key: list[tuple[Codes, int]]) -> pl.DataFrame:
     order, ordered = stable_order(*packed(key))
-    heads = np.flatnonzero(changes(ordered))
+    begins = changes(ordered)
+    heads, group = np.flatnonzero(begins), np.cumsum(begins, out=ordered)
+    group -= 1
     sizes, examples = np.diff(heads, append=len(order)), order[heads]
     groups = {name: table[name].to_numpy().take(examples) for name in names} | {"n": sizes}
     terms = {name: table[name].to_numpy().take(order) for name in _MEASURES if name in table.columns}
     pivots = terms["reward"][heads] if "reward" in terms else None
     if pivots is not None:
         # Measured from one reward of the same group, rewards near 1e9 keep their variance.
-        terms["reward"] -= np.repeat(pivots, sizes)
+        terms["reward"] -= pivots.take(group)
         _weigh(terms)
-    groups |= _sums(ordered, heads, terms)
+    groups |= _sums(group, terms)
     if pivots is not None:
         _to_moments(groups, pivots)
     result = pl.DataFrame(groups)
@@ -72,12 +74,12 @@ def _weigh(terms: Arrays) -> None:
     terms["spread"] = squares + terms["spread"] if "spread" in terms else squares
 
 
-def _sums(key: Codes, heads: Codes, terms: Arrays) -> Arrays:
+def _sums(group: Codes, terms: Arrays) -> Arrays:
     if "n" not in terms:
-        # Single steps are only added up run by run here, at a quarter of the cost. They reach the
+        # Single steps are only added up here, at a fraction of the cost. They reach the
         # group-by below as weighted rows.
-        return {name: np.add.reduceat(term, heads) for name, term in terms.items()}
-    rows = pl.LazyFrame({"key": key, **terms}).set_sorted("key")
+        return {name: np.bincount(group, term) for name, term in terms.items()}
+    rows = pl.LazyFrame({"key": group, **terms}).set_sorted("key")
     # The streaming engine adds in an order that differs from run to run.
     sums = rows.group_by("key", maintain_order=True).sum().collect(engine="in-memory")
     return {name: sums[name].to_numpy() for name in terms}

@@ -1,8 +1,10 @@
 """Turns a batch of selected cells into typed rows, and deals with those that cannot be typed."""
 
+import operator
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import reduce
 
 import polars as pl
 
@@ -47,8 +49,8 @@ class Parser:
         audit = _Audit(self, rows)
         if FAULT in rows.columns and rows[FAULT].count():
             audit.reject(FAULT, rows[FAULT].is_not_null(), "")
-        rows = rows.with_columns(audit.read(column) for column in rows.columns if _reader(column))
-        rows, rejects = audit.settled(rows.drop(FAULT, strict=False))
+        rows = pl.DataFrame([audit.read(column) for column in rows.columns if column != FAULT])
+        rows, rejects = audit.settled(rows)
         if "reward" in rows.columns:
             tally.update(empty_rewards=audit.empty_rewards, rewards=rows.height - audit.empty_rewards)
         if "path" in rows.columns or "wide:0" in rows.columns:
@@ -61,7 +63,7 @@ class Parser:
             rejects += more
         # An episode's id says where a fault is; rows without one need their number.
         spent = [LINE, ROW] if "episode:0" in rows.columns else [LINE]
-        return Batch(rows.drop(spent, strict=False), tally, rejects)
+        return Batch(rows[[column for column in rows.columns if column not in spent]], tally, rejects)
 
 
 def _kept(rows: pl.DataFrame) -> pl.DataFrame:
@@ -80,12 +82,11 @@ class _Audit:
     rows: pl.DataFrame
     faults: list[pl.DataFrame] = field(default_factory=list)
     empty_rewards: int = 0
-    no_episode: pl.Series | None = None  # every part of the id so far is empty
+    empty_ids: list[pl.Series] = field(default_factory=list)
 
     def read(self, column: str) -> pl.Series:
         reader = _reader(column)
-        assert reader
-        return reader(self, column).alias(column)
+        return reader(self, column).alias(column) if reader else self.rows[column]
 
     def reject(self, column: str, bad: pl.Series, cause: str) -> None:
         if KEEP in self.rows.columns:
@@ -120,9 +121,9 @@ class _Audit:
         return values.alias(column)
 
     def reward(self, column: str) -> pl.Series:
-        values = self.number(column).rechunk()
-        amounts = values.to_numpy()  # an empty cell is NaN here, which fails both tests
-        if not -LARGEST_REWARD <= amounts.min(initial=0) <= amounts.max(initial=0) <= LARGEST_REWARD:
+        values = self.number(column)
+        pieces = (piece.to_numpy() for piece in values.get_chunks())  # an empty cell is NaN, which fails too
+        if not all(-LARGEST_REWARD <= x.min(initial=0) <= x.max(initial=0) <= LARGEST_REWARD for x in pieces):
             values = values.fill_nan(None)
             self.reject(column, values.abs() > LARGEST_REWARD, "is infinite, or beyond 1e100")
             self.empty_rewards = cells.is_missing(self.rows[column]).sum()  # type: ignore[assignment]
@@ -167,14 +168,17 @@ class _Audit:
     def episode(self, column: str) -> pl.Series:
         ids = self.rows[column]
         if ids.dtype == pl.String:
-            ids = _tidy_ids(ids)
+            ids = _trimmed_ids(ids)
             if column in self.parser.numbered_ids and ids.cast(pl.Int64, strict=False).has_nulls():
-                ids = ids.set(cells.is_missing(ids) | (ids == "#N/A"), None)
+                ids = ids.set(cells.is_missing(ids) | (ids == "#N/A"), None).str.replace(
+                    r"^(-?\d+)\.0$", "${1}"
+                )
         elif ids.dtype.is_float():
             ids = ids.fill_nan(None)
-        self.no_episode = ids.is_null() if self.no_episode is None else self.no_episode & ids.is_null()
-        if column == key_columns(self.rows.columns, "episode")[-1]:
-            self.reject(column, self.no_episode, "names no episode")
+        if ids.has_nulls():
+            self.empty_ids.append(ids.is_null())
+        if len(self.empty_ids) == len(key_columns(self.rows.columns, "episode")):  # every part may be empty
+            self.reject(column, reduce(operator.and_, self.empty_ids), "names no episode")
         return ids
 
     def settled(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, list[pl.DataFrame]]:
@@ -199,11 +203,11 @@ def _reader(column: str) -> Callable[[_Audit, str], pl.Series] | None:
     return getattr(_Audit, role) if role in ("reward", "propensity", "order", "episode") else None
 
 
-def _tidy_ids(ids: pl.Series) -> pl.Series:
+def _trimmed_ids(ids: pl.Series) -> pl.Series:
     lengths = ids.str.len_bytes()
-    if (lengths == 0).any() or (ids.str.strip_chars().str.len_bytes() != lengths).any():
-        ids = pl.select(trimmed(pl.lit(ids))).to_series()
-    return ids.str.replace(r"^(-?\d+)\.0$", "${1}") if ids.str.ends_with(".0").any() else ids
+    if lengths.min() and (ids.str.strip_chars().str.len_bytes() == lengths).all():
+        return ids
+    return pl.select(trimmed(pl.lit(ids))).to_series()
 
 
 def _message(

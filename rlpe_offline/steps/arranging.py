@@ -23,8 +23,8 @@ def begins(rows: pl.DataFrame, ids: list[str]) -> Mask:
     """True where the id differs from the row before."""
     first = np.zeros(rows.height, bool)
     for column in ids:
-        values = rows[column].rechunk()
-        first[1:] |= values[1:].ne_missing(values[:-1]).to_numpy()
+        values = rows[column]
+        first |= values.ne_missing(values.shift()).to_numpy()
     first[:1] = True
     return first
 

@@ -1,5 +1,6 @@
 """Small integer codes for labels, and sorting by them. Two labels share a code only if they are equal."""
 
+import math
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
@@ -61,7 +62,8 @@ def as_text(frame: pl.DataFrame) -> pl.DataFrame:
 def packed(columns: Iterable[tuple[Codes, int]]) -> tuple[Codes, int]:
     """One key that sorts as the columns do, and its bound. Each column comes with its own bound."""
     (first, size), *others = columns
-    key: Codes = first.astype(np.int64)
+    narrow = size * math.prod(bound for _, bound in others) < 2**31
+    key: Codes = first.astype(np.int32 if narrow else np.int64)
     for codes, bound in others:
         if size * bound >= 2**63:
             dense, examples = densified(key, size)
@@ -77,7 +79,7 @@ def stable_order(key: Codes, size: int) -> tuple[Codes, Codes]:
     bits = len(key).bit_length()
     if size << bits >= 2**63:
         order = np.argsort(key, kind="stable")
-        return order, key[order]
+        return order, key[order].astype(np.int64)
     # Sorting plain integers is several times quicker than any argsort.
     both = np.left_shift(key, bits, dtype=np.int64)
     both |= np.arange(len(key))
