@@ -41,7 +41,8 @@ def _by_variance(logged: Logged, scale: Floats, y: Floats) -> float:
     gap = y - logged.to_rows(mean[logged.pair_state])
     gap *= gap
     gap *= logged.rows.mass
-    within = scale @ (logged.by_pair(gap) + logged.by_pair(logged.rows.spread)) / (total - states)
+    gap += logged.rows.spread
+    within = scale @ logged.by_pair(gap) / (total - states)
     between = (n @ (mean - n @ mean / total) ** 2 - (states - 1) * within) / (total - n @ n / total)
     return float(within / between) if between > 0 else math.inf
 
@@ -50,21 +51,22 @@ def _by_likelihood(logged: Logged, moves: Moves, scale: Floats, low: float, high
     """The β from `low` to `high` that best predicts each step's successor from all the other steps."""
     rows, total = logged.rows, scale @ logged.pair_mass
     arrivals = moves.arrivals(scale * logged.pair_mass)
-    repeated = (scale > 0) & (logged.pair_n > 1.5)
-    lengths = np.diff(logged.offsets)
-    pair, at = (
-        np.repeat(np.flatnonzero(repeated), lengths[repeated]),
-        np.flatnonzero(np.repeat(repeated, lengths)),
-    )
-    alike = np.append(arrivals, np.full(logged.size, total - arrivals.sum()))[logged.outcome[at]]
-    mass = rows.mass[at]
-    count, one = mass * scale[pair] * (alike > 1.5), rows.mass2[at] / mass
+    alike = np.append(arrivals, np.full(logged.size, total - arrivals.sum()))  # steps, for each outcome
+    count = logged.to_rows(scale * (logged.pair_n > 1.5))
+    count *= rows.mass
+    count *= (alike > 1.5)[logged.outcome]
     if not count.any():
         return high
-    own = (logged.n[logged.pair_state] - 1)[pair] * ratio((mass - one).clip(0), logged.pair_mass[pair] - one)
-    own *= ratio(total - 1, alike - 1)
-    own, own_count = _binned(own, count)
-    others, others_count = _binned(logged.n - 1, logged.by_state(totals(pair, count, len(scale))))
+    others, others_count = _binned(logged.n - 1, logged.by_state(logged.by_pair(count)))
+    # Most rows of a sparse log hold a single step, which its pair's other steps do not foresee.
+    repeated = (logged.steps["n"] > 1).to_numpy()
+    at = np.flatnonzero(repeated)
+    pair = np.repeat(np.arange(len(scale), dtype=np.int32), np.diff(logged.offsets))[at]
+    mass = rows.mass[at]
+    one = rows.mass2[at] / mass
+    own = (logged.n[logged.pair_state[pair]] - 1) * ratio((mass - one).clip(0), logged.pair_mass[pair] - one)
+    own *= ratio(total - 1, alike[logged.outcome[at]] - 1)
+    own, own_count = _binned(np.append(own, 0.0), np.append(count[at], count.sum(where=~repeated)))
 
     def rising(beta: float) -> bool:
         # The slope of Σ count × log((own + β) / (others + β)).
