@@ -14,7 +14,7 @@ from polars.testing import assert_frame_equal
 
 from rlpe_offline.options import LogOptions
 from rlpe_offline.reading.plugin import Format
-from rlpe_offline.reading.roles import header_merit
+from rlpe_offline.reading.roles import wanted_by
 
 __all__ = ["check_format"]
 
@@ -81,7 +81,7 @@ def _scan(format: Format, source: Path, options: Mapping[str, Any], folder: str)
     return format.scan(
         str(source),
         options,
-        wanted=lambda names: header_merit(names, LogOptions()),
+        wanted=wanted_by(LogOptions()),
         scratch=lambda: Path(mkdtemp(dir=folder)),
     )
 

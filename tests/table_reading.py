@@ -4,7 +4,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
 from rlpe_offline.options import LogOptions
-from rlpe_offline.reading.roles import header_merit
+from rlpe_offline.reading.roles import wanted_by
 from rlpe_offline.reading.sources import find_sources
 
 
@@ -15,9 +15,7 @@ def read(log, *, format=None, **options):
             return Path(mkdtemp(dir=folder))
 
         [source] = find_sources([log], format, scratch)
-        frame = source.format.scan(
-            source.location, options, wanted=lambda names: header_merit(names, LogOptions()), scratch=scratch
-        )
+        frame = source.format.scan(source.location, options, wanted=wanted_by(LogOptions()), scratch=scratch)
         return frame.collect()
 
 

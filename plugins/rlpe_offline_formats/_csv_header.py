@@ -4,7 +4,7 @@ import csv
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from rlpe_offline import DataError
 from rlpe_offline_formats._csv_rows import LONGEST_ROW, too_long
 
 HEADER_WITHIN_LINES = 100
+_BEYOND_DOUBT = 7  # the merit of a full first line that names two columns in use
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,10 @@ def find_header(
         separator = max(separators, key=lambda mark: len(cells(first, mark)) == len(given))
         names, number = [name.strip() for name in given], 0
     else:
-        names, separator, number = max(candidates(), key=merit)
+        found = candidates()
+        first_line = next(found)
+        beyond_doubt = merit(first_line)[0] >= _BEYOND_DOUBT
+        names, separator, number = first_line if beyond_doubt else max(chain([first_line], found), key=merit)
     if not any(names):
         raise DataError("The file has no header. Name its columns with -O header=a,b,c.")
     rows = [row for line in lines[number : number + 10] if any(row := cells(line, separator))]

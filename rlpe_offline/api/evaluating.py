@@ -1,17 +1,22 @@
 """The main job, whole or stage by stage."""
 
+from __future__ import annotations
+
 import os
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from rlpe_offline import model
 from rlpe_offline.api.loading import log_and_model_options
 from rlpe_offline.config import with_config
 from rlpe_offline.counting.batches import progress
 from rlpe_offline.counting.counts import Counts
-from rlpe_offline.model import Model, Result
 from rlpe_offline.options import ModelOptions, refuse_unknown
+
+if TYPE_CHECKING:
+    from rlpe_offline.model import Model, Result
 
 
 def evaluate(log: Any = None, **options: Any) -> Result:
@@ -21,10 +26,15 @@ def evaluate(log: Any = None, **options: Any) -> Result:
 
 def fit(log: Any = None, **options: Any) -> Model:
     """Count a log, or take its `Counts`, and make the model that `solve` works on."""
-    if isinstance(log, Counts):
-        return model.fit(log, ModelOptions().updated(**options))
-    loaded, model_options = log_and_model_options(log, options)
-    counts = loaded.counts
+    with ThreadPoolExecutor(1) as beside:
+        beside.submit(import_module, "rlpe_offline.model")  # scipy loads while the log is read
+        if isinstance(log, Counts):
+            counts, model_options = log, ModelOptions().updated(**options)
+        else:
+            loaded, model_options = log_and_model_options(log, options)
+            counts = loaded.counts
+    from rlpe_offline import model
+
     progress.info("Solving for %s states", f"{counts.states.height:,}")
     return model.fit(counts, model_options)
 
@@ -36,8 +46,8 @@ def coverage(log: Any = None, **options: Any) -> pl.DataFrame:
 
 def solve(folder: str | os.PathLike[str], **options: Any) -> Result:
     """Values from a saved result, for other model options, without the log."""
+    from rlpe_offline.model import read_model
+
     refuse_unknown(options, ["config", *ModelOptions.names()])
     given = with_config(options)
-    return model.read_model(folder).solve(
-        **{name: given[name] for name in ModelOptions.names() if name in given}
-    )
+    return read_model(folder).solve(**{name: given[name] for name in ModelOptions.names() if name in given})

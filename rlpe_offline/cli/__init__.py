@@ -8,14 +8,12 @@ import signal
 import sys
 from typing import NoReturn
 
+from rlpe_offline.cli.tuning import tune
+
 
 def main() -> NoReturn:
     """Settings of the whole process belong here, where the library is not anyone's guest."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin while polars works
-    os.environ.setdefault(
-        "POLARS_CSV_CHUNK_SIZE", str(2**22)
-    )  # several wait at once, and fresh pages are slow
-    gc.set_threshold(1_000_000)  # imports make many objects and no garbage
+    tune()
     for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):
         if signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:  # nohup's choice stands
             signal.signal(getattr(signal, name), _stop)

@@ -96,7 +96,7 @@ def solve(
 def _check_output(out: str | None, json: bool, csv: bool) -> None:
     showing.check_form(json, csv)
     if out is not None:
-        from rlpe_offline.model import check_destination
+        from rlpe_offline.store.result_folder import check_destination
 
         check_destination(out)
 

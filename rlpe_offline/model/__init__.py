@@ -4,13 +4,12 @@ from rlpe_offline.model.matrices import Matrices
 from rlpe_offline.model.model import Model, fit
 from rlpe_offline.model.reopening import read_model, read_result
 from rlpe_offline.model.result import Result
-from rlpe_offline.model.saving import check_destination, strict_json
+from rlpe_offline.model.saving import strict_json
 
 __all__ = [
     "Matrices",
     "Model",
     "Result",
-    "check_destination",
     "fit",
     "read_model",
     "read_result",

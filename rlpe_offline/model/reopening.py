@@ -14,9 +14,16 @@ from rlpe_offline.counting.counts import Counts
 from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.model.model import Model
 from rlpe_offline.model.result import Result
-from rlpe_offline.model.saving import ACTIONS_FILE, FILES, STATES_FILE, SUMMARY_FILE, TABLES, read_summary
-from rlpe_offline.model.summary import POLICY_FILE
 from rlpe_offline.options import ModelOptions
+from rlpe_offline.store.result_folder import (
+    ACTIONS_FILE,
+    FILES,
+    POLICY_FILE,
+    STATES_FILE,
+    SUMMARY_FILE,
+    TABLES,
+    read_summary,
+)
 
 _REMEDY = "Restore it, or run `rlpe evaluate` with --out in a new folder."
 

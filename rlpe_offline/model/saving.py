@@ -1,4 +1,4 @@
-"""A result's folder: what is in it, and writing it."""
+"""Writes a result to its folder."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import copy
 import io
 import json
 import math
-import os
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -17,18 +16,12 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from rlpe_offline import atomic
-from rlpe_offline.errors import DataError
 from rlpe_offline.model.policy_table import SCHEMA
-from rlpe_offline.model.summary import POLICY_FILE
 from rlpe_offline.reading.tables import is_path
+from rlpe_offline.store.result_folder import FILES, FORMAT, SUMMARY_FILE, VERSION, check_destination
 
 if TYPE_CHECKING:
     from rlpe_offline.model.result import Result
-
-FORMAT, VERSION = "rlpe-result", 1
-SUMMARY_FILE, STATES_FILE, ACTIONS_FILE = "summary.json", "model-states.parquet", "model-actions.parquet"
-TABLES = ("transitions", "rewards", "values", "coverage")
-FILES = (*(f"{table}.parquet" for table in TABLES), STATES_FILE, ACTIONS_FILE, POLICY_FILE)
 
 
 def strict_json(data: Any) -> str:
@@ -98,50 +91,3 @@ def _parquet(frame: pl.DataFrame) -> bytes:
     buffer = io.BytesIO()
     frame.write_parquet(buffer, compression="snappy", statistics=False)
     return buffer.getvalue()
-
-
-def read_summary(folder: Path) -> dict[str, Any]:
-    """summary.json as it was written, if it is ours and of a version that we know."""
-    path = atomic.current(folder, SUMMARY_FILE)
-    try:
-        summary: dict[str, Any] = json.loads(path.read_bytes())
-        ours, newer = summary["saved"]["format"] == FORMAT, summary["saved"]["version"] > VERSION
-    except OSError as error:
-        raise DataError(
-            f"{folder} holds no saved result: cannot read {SUMMARY_FILE} ({error.strerror}). "
-            "Name a folder that `rlpe evaluate --out` wrote."
-        ) from None
-    except (ValueError, KeyError, TypeError):
-        ours = newer = False
-    if not ours:
-        raise DataError(
-            f"{path} is damaged, or is not from rlpe. Run `rlpe evaluate` with --out in a new folder."
-        )
-    if newer:
-        raise DataError(
-            f"{folder} holds a result of format version {summary['saved']['version']}, and this rlpe knows "
-            f"version {VERSION}. Upgrade rlpe-offline."
-        )
-    return summary
-
-
-def check_destination(folder: str | os.PathLike[str], inputs: Iterable[str | os.PathLike[str]] = ()) -> None:
-    """Refuse a folder where saving would fail, or would replace an input or a file that is not ours."""
-    folder = Path(folder)
-    atomic.check_folder(folder)
-    present = [name for name in (SUMMARY_FILE, *FILES) if os.path.lexists(atomic.current(folder, name))]
-    if not present:
-        return
-    written = read_summary(folder)["saved"].get("crc32", {}) if SUMMARY_FILE in present else {}
-    read = {os.path.realpath(path) for path in inputs}
-    for name in present:
-        path = atomic.current(folder, name)
-        if os.path.realpath(path) in read:
-            raise DataError(f"Saving would replace the input {path}. Choose another folder for --out.")
-        if name != SUMMARY_FILE and not (
-            path.is_file() and zlib.crc32(atomic.read(path)) == written.get(name)
-        ):
-            raise DataError(
-                f"Saving would replace {path}, which is not as rlpe wrote it. "
-                "Move it away, or choose another folder for --out."
-            )

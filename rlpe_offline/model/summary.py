@@ -16,8 +16,7 @@ from rlpe_offline.model.tables import STATUSES, state_statuses
 from rlpe_offline.reading.labels import as_typed
 from rlpe_offline.reading.secrets import masked
 from rlpe_offline.reading.tables import is_path
-
-POLICY_FILE = "model-policy.parquet"
+from rlpe_offline.store.result_folder import POLICY_FILE
 
 
 def summarise(estimate: Estimate, uncertainty: Uncertainty | None) -> dict[str, Any]:

@@ -61,11 +61,14 @@ def as_typed(labels: Iterable[Any] | pl.Series) -> pl.Series:
 
 
 def _text(label: Any) -> str | None:
-    if isinstance(label, tuple | list | pl.Series):
+    if isinstance(label, tuple | list | pl.Series) or getattr(label, "ndim", 0):
         return str(pl.select(joined([pl.lit(_text(part), pl.String) for part in label])).item())
     if label is None or isinstance(label, str):
         return label
-    return str(pl.Series([label]).cast(pl.String).item())
+    cell = pl.Series([label])
+    if cell.dtype == pl.Object or cell.dtype.is_nested():
+        return str(label)
+    return str((cell.dt.to_string("polars") if cell.dtype == pl.Duration else cell.cast(pl.String)).item())
 
 
 def find_labels(labels: pl.Series, wanted: Iterable[Any] | pl.Series) -> pl.Series:

@@ -1,7 +1,7 @@
 """Which column plays which role: the user's choice, else the format's hint, else a usual name."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from rlpe_offline.errors import DataError, UsageError, did_you_mean
@@ -71,8 +71,8 @@ def chosen_roles(options: LogOptions) -> Roles:
     }
 
 
-def header_merit(names: Sequence[str], options: LogOptions) -> int:
-    """How many of these names a run with these options could use."""
+def wanted_by(options: LogOptions) -> Callable[[Sequence[str]], int]:
+    """Tells how many of a header's names a run with these options could use."""
     asked = [column for columns in chosen_roles(options).values() for column in columns]
     words = (options.layout.wide or "").split(":")
     for column in asked if options.shaping.where is None else [*asked, options.shaping.where]:
@@ -81,7 +81,8 @@ def header_merit(names: Sequence[str], options: LogOptions) -> int:
             if isinstance(column, str)
             else column.meta.root_names()
         )
-    return len((_KNOWN | set(map(folded, words))) & set(map(folded, names)) - {""})
+    usable = _KNOWN | set(map(folded, words)) - {""}
+    return lambda names: len(usable.intersection(map(folded, names)))
 
 
 def find_roles(columns: Sequence[str], options: LogOptions) -> Roles:

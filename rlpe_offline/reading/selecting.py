@@ -15,7 +15,7 @@ from rlpe_offline.reading.selection import Selection
 from rlpe_offline.reading.tables import POLARS_FAILURES, Table, unreadable
 from rlpe_offline.reading.unifying import unified
 
-_TABLES_AT_ONCE = 256
+_TABLES_AT_ONCE = 24  # the time of polars' streaming union grows with the square of this
 
 
 def select(tables: Sequence[Table], options: LogOptions, style: NumberStyle, extra: Roles) -> list[Selection]:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
@@ -14,7 +13,7 @@ import rlpe_offline_samples
 from rlpe_offline.errors import DataError, RlpeError, UsageError, did_you_mean
 from rlpe_offline.options import LogOptions
 from rlpe_offline.reading.frames import lazy_frame
-from rlpe_offline.reading.roles import header_merit
+from rlpe_offline.reading.roles import wanted_by
 from rlpe_offline.reading.secrets import scheme_of
 from rlpe_offline.reading.sources import Source, find_sources
 
@@ -102,7 +101,7 @@ def open_source(source: Source, options: LogOptions, scratch: Scratch) -> Table:
         frame = source.format.scan(
             location,
             given,
-            wanted=partial(header_merit, options=options),
+            wanted=wanted_by(options),
             scratch=scratch,
             step_limit=options.endings.step_limit,
         )

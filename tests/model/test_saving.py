@@ -10,7 +10,8 @@ from pytest import approx
 
 from model.tiny_logs import END, by_state, counts_of, lecture, random_steps
 from rlpe_offline import DataError
-from rlpe_offline.model import check_destination, fit, read_model, read_result
+from rlpe_offline.model import fit, read_model, read_result
+from rlpe_offline.store.result_folder import check_destination
 
 TABLES = ("values", "transitions", "rewards", "coverage")
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "result-v1"
