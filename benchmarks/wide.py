@@ -88,7 +88,7 @@ def both_ways(command, log, keywords):
                 for name, value in keywords.items()
             }
             function = "write_report" if command == "report" else command
-            call = f"import rlpe_offline as r; x = r.{function}({str(log)!r}, **{given!r}); getattr(x, 'values', 0)"
+            call = f"import rlpe_offline as r; getattr(r.{function}({str(log)!r}, **{given!r}), 'values', 0)"
             costs.append(
                 run([*RLPE, command, log, *flags(given)] if through_cli else [sys.executable, "-c", call])
             )

@@ -11,10 +11,12 @@ duckdb.execute(
     f"""
     CREATE TABLE counts AS
     SELECT state, action, next_state, count(*) AS n, avg(reward) AS reward, var_pop(reward) AS variance
-    FROM (SELECT state, action, reward, lead(state) OVER (PARTITION BY {episode} ORDER BY {order}) AS next_state
+    FROM (SELECT state, action, reward,
+                 lead(state) OVER (PARTITION BY {episode} ORDER BY {order}) AS next_state
           FROM '{log}')
     GROUP BY ALL;
-    CREATE TABLE states AS SELECT state, row_number() OVER () - 1 AS code FROM (SELECT DISTINCT state FROM counts)
+    CREATE TABLE states AS
+    SELECT state, row_number() OVER () - 1 AS code FROM (SELECT DISTINCT state FROM counts)
     """
 )
 steps = duckdb.sql(

@@ -78,7 +78,7 @@ def scan(
 
 
 def hints(source: str, **options: Any) -> dict[str, Any]:
-    """Semicolons are the mark of a place where 1.234 may be over a thousand. A comma in a cell leaves it open."""
+    """Where semicolons are used, 1.234 may be over a thousand. A comma in a cell leaves it open."""
     with Path(source).open("rb") as file:
         head = file.read(4096)
         usual = max(b";,\t|", key=head.count)

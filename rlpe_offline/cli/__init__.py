@@ -1,7 +1,6 @@
 """The `rlpe` command. It parses, calls the public API and prints."""
 
 import atexit
-import gc
 import io
 import os
 import signal

@@ -42,7 +42,7 @@ def account_of(settled: Settled, rows: Rows, rules: Rules) -> dict[str, Any]:
     if tally["unfolded"]:
         account["assumptions"].insert(
             0,
-            f"Each of {tally['unfolded']:,} rows is a whole episode, and is unfolded into a row for each state.",
+            f"Each of {tally['unfolded']:,} rows is an episode, unfolded into a row for each state.",
         )
     if rules.rewards.reward_on == "enter" and rules.has("reward"):
         account["first_row_reward"] = tally["first_rewards"] / (with_weights(steps.starts)["mass"].sum() or 1)
@@ -108,7 +108,8 @@ def _endings(rows: Rows, rules: Rules, loose: bool) -> list[str]:
             else "each last row ended its episode"
         )
         said.append(
-            f"{'Otherwise nothing' if endings.step_limit else 'Nothing'} marks endings, so the log is taken as complete: {end}."
+            f"Nothing{' else' * bool(endings.step_limit)} marks endings, so the log is taken as complete: "
+            f"{end}."
         )
     return said
 

@@ -141,7 +141,8 @@ def check_typed(states: pl.DataFrame, typed: Iterable[Any], flag: str) -> list[s
             raise DataError(f"{flag} {text}: A state here has {states.width} parts, as in {labels[0]!r}.")
         if (near := nearest(text, others, cutoff=0.5)) and _is_misspelling(text, near):
             raise DataError(
-                f"{flag} {text}: The log has no such state. Did you mean {near!r}? If not, list it in --states."
+                f"{flag} {text}: The log has no such state. Did you mean {near!r}? "
+                "If not, list it in --states."
             )
         notes.append(f"{flag} {text}: No step of this log reaches that state.{did_you_mean(text, others)}")
     return notes

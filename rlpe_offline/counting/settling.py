@@ -116,7 +116,7 @@ def _raise_problems(steps: Steps, rules: Rules, loose: bool) -> None:
     )
     if tally["empty_rewards"] and not tally["rewards"] and not derived:
         raise DataError(
-            f"{rules.sources[0]}: Every reward is empty. Name another column with --reward, or supply one with "
+            f"{rules.sources[0]}: Every reward is empty. Name another column with --reward, or pass "
             "--reward-for STATE=X, --step-reward X or --elapsed-reward UNIT."
         )
 

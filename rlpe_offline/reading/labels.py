@@ -61,7 +61,7 @@ def as_typed(labels: Iterable[Any] | pl.Series) -> pl.Series:
 
 
 def _text(label: Any) -> str | None:
-    if isinstance(label, tuple | list | pl.Series) or getattr(label, "ndim", 0):
+    if isinstance(label, tuple | list | pl.Series) or getattr(label, "ndim", 0) > 0:
         return str(pl.select(joined([pl.lit(_text(part), pl.String) for part in label])).item())
     if label is None or isinstance(label, str):
         return label

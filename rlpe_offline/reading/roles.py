@@ -167,7 +167,8 @@ def _check_layout(roles: Roles, columns: Sequence[str], options: LogOptions) -> 
         raise UsageError(f"{layouts[0]} makes each row an episode, so it does not go with {clashes[0]}.")
     if "state" not in roles and not _has_episodes(roles):
         raise DataError(
-            f"No column has a usual name for the state. Name it with --state, --path or --wide. {_known(columns)}"
+            f"No column has a usual name for the state. Name it with --state, --path or --wide. "
+            f"{_known(columns)}"
         )
 
 

@@ -56,7 +56,7 @@ class Rows:
 
     @property
     def chunk_rows(self) -> int:
-        """Rows are read and parsed in smaller portions than they are counted in, since several wait at once."""
+        """Rows are read in smaller portions than they are counted in, since several wait at once."""
         return max(1, self.batch_rows // _CHUNKS_A_BATCH)
 
     def raw_batches(self) -> Iterator[pl.DataFrame]:

@@ -98,7 +98,7 @@ def _check_scope(rows: pl.DataFrame, collides: Mask, rules: Rules, account: Acco
         index = int(collides.argmax())
         cause = "with the same order values" if rules.orders else "and no column gives their order"
         account.problems["scope"] = (
-            f"{rules.place(rows, index)}: {rules.sources[rows[SOURCE][index - 1]]} has rows under this id too, "
+            f"{rules.place(rows, index)}: {rules.sources[rows[SOURCE][index - 1]]} has this id too, "
             f"{cause}. Pass --episode-scope file if ids start anew in each file, or --episode-scope all if "
             "they are one episode."
         )

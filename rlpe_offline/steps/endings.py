@@ -87,7 +87,7 @@ def _note_endings(account: Account, lengths: Codes, ended: Mask, reached: Mask, 
 
 def _unsettled(place: str) -> str:
     return (
-        f"{place}: It reaches no terminal state, and nothing says whether it is over. Pass --finished true if "
+        f"{place}: It reaches no terminal state, and may or may not be over. Pass --finished true if "
         "such episodes are (a shopper who left), --finished false if they go on (a patient who is alive), "
         "or --finished COLUMN."
     )

@@ -135,8 +135,8 @@ def _check_episodes(rules: Rules) -> None:
     )
     if rules.undelimited and not any(delimiters):
         raise DataError(
-            f"{rules.sources[0]}: Nothing says where one episode ends and the next begins. Name a column with "
-            "--episode, --terminated or --next-state, or pass --one-step if each row stands alone. "
+            f"{rules.sources[0]}: Nothing says where one episode ends and the next begins. Use "
+            "--episode, --terminated or --next-state, or --one-step if each row stands alone. "
             "If all rows are one episode, pass --episode 1."
         )
     if rules.rewards.reward_on == "enter" and (rules.has("next_state") or rules.one_step):

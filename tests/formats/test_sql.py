@@ -128,7 +128,7 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
 
 
 def test_rows_in_no_fixed_order_are_not_paired(port):
-    query = "SELECT * FROM (VALUES (1, 'B', 2, 2), (1, 'A', 1, 1) ORDER BY 2 DESC) AS v (episode, state, reward, at)"
+    query = "SELECT * FROM (VALUES (1,'B',2,2), (1,'A',1,1) ORDER BY 3) v(episode, state, reward, at)"
     with pytest.raises(DataError, match="no fixed order"):
         values_of(url_at(port), format_options={"query": query})
     assert values_of(url_at(port), format_options={"query": query}, order="at") == {"A": 3, "B": 2}
