@@ -21,7 +21,7 @@ def npz_tables(arrays: Mapping[str, Stored], limit: int | None) -> Iterator[pl.D
         or (indices.shape[0] and indices.dtype.kind not in "iu")
     ):
         raise DataError("`indices` must list where each episode but the first starts. Save it again.")
-    stops = np.append(indices[:] if indices.shape[0] else [], count).astype(np.int64)
+    stops = np.append(np.asarray(indices[:] if indices.shape[0] else [], np.int64), np.int64(count))
     check_rows("terminal", arrays["terminal"].shape, len(stops))
     ends = Boundaries(stops, flags("terminal", arrays["terminal"][:]))
     if (ends.lengths <= 0).any():

@@ -71,12 +71,12 @@ def _by_episode(
         if are_distinct(ids):
             return rows, first, ids
     rows = rows.rechunk()
-    codes, labels = encode(rows.select(columns))
+    codes, labels = encode(rows.select(pl.col(columns).to_physical()))
     last_row = np.empty(labels.height, np.int32)  # unlike a code, it is the same in every run
     last_row[codes] = np.arange(rows.height, dtype=np.int32)
     order, ordered = stable_order(last_row.take(codes), rows.height)
     first = changes(ordered)
-    return rows[order], first, labels[codes[ordered[first]]]
+    return rows[order], first, rows.select(columns)[ordered[first]]
 
 
 def _by_order(rows: pl.DataFrame, orders: list[str], first: Mask) -> tuple[pl.DataFrame, Mask]:

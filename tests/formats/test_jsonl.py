@@ -69,7 +69,7 @@ def test_keys_that_look_like_patterns_or_paths_stay_apart(log):
 
 def test_bad_lines_are_faults_with_their_line_numbers(log):
     path = log(
-        '{"a": 1}', '{"a": 2}', "", "oops", "null", '{"a": 3}{"a": 4}', "[" * 5000, '{"a": 5}', '{"a":'
+        '{"a": 1}', '{"a": 2}', "", "oops", "null", '{"a": 3}{"a": 4}', "[" * 500_000, '{"a": 5}', '{"a":'
     )
     assert read(path).select("__line__", "a", "__fault__").rows() == [
         (1, 1, None),

@@ -169,7 +169,7 @@ def test_duckdb_and_pandas_read_exactly_the_rows_that_count(day, ingest, store):
     ingest(day([4, 5]), replace=True)
     ingest(day([4, 5, 6]))
     query = "SELECT count(*), sum(reward::INT) FROM read_parquet(?)"
-    assert duckdb.execute(query, [str(store / "*.parquet")]).fetchone() == (8, 18)
+    assert duckdb.connect().execute(query, [str(store / "*.parquet")]).fetchone() == (8, 18)
     assert sorted(pd.read_parquet(store)["episode"].unique()) == ["3", "4", "5", "6"]
 
 
