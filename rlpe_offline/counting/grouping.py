@@ -14,7 +14,7 @@ from rlpe_offline.steps.codes import NONE, Codes, changes, encode, looked_up, pa
 from rlpe_offline.steps.pairing import Arrays, Steps
 
 KEY = ("state", "action", "next_state", "ends")
-_LONG_TABLE, _PORTIONS = 1_500_000, 8
+_LONG_TABLE, _PORTIONS, _MANY_GROUPS = 1_500_000, 8, 100_000
 _MEASURES = ("n", "mass", "mass2", "reward", "spread", "arrival")
 
 
@@ -58,7 +58,7 @@ def _pooled(table: pl.DataFrame, names: Sequence[str], key: list[tuple[Codes, in
         # Measured from one reward of the same group, rewards near 1e9 keep their variance.
         terms["reward"] -= pivots.take(group)
         _weigh(terms)
-    groups |= _sums(group, terms)
+    groups |= _sums(group, heads, terms)
     if pivots is not None:
         _to_moments(groups, pivots)
     result = pl.DataFrame(groups)
@@ -74,11 +74,13 @@ def _weigh(terms: Arrays) -> None:
     terms["spread"] = squares + terms["spread"] if "spread" in terms else squares
 
 
-def _sums(group: Codes, terms: Arrays) -> Arrays:
+def _sums(group: Codes, heads: Codes, terms: Arrays) -> Arrays:
+    # A group-by pays for each group. So a batch's single steps, which reach it later as weighted rows, and
+    # tables with very many groups are just added up run by run.
     if "n" not in terms:
-        # Single steps are only added up here, at a fraction of the cost. They reach the
-        # group-by below as weighted rows.
         return {name: np.bincount(group, term) for name, term in terms.items()}
+    if len(heads) > _MANY_GROUPS:
+        return {name: np.add.reduceat(term, heads) for name, term in terms.items()}
     rows = pl.LazyFrame({"key": group, **terms}).set_sorted("key")
     # The streaming engine adds in an order that differs from run to run.
     sums = rows.group_by("key", maintain_order=True).sum().collect(engine="in-memory")
