@@ -11,9 +11,9 @@ _ENVIRONMENT = {
     "POLARS_CSV_CHUNK_SIZE": str(2**22),
     "POLARS_DEFAULT_DISTRIBUTOR_BUFFER_SIZE": "1",
     "POLARS_DEFAULT_LINEARIZER_BUFFER_SIZE": "1",
-    "_RJEM_MALLOC_CONF": "narenas:1",
+    "_RJEM_MALLOC_CONF": "narenas:1,oversize_threshold:0",
 }
-_GLIBC = {-1: 2**28, -3: 2**25 - 1, -8: 1}  # M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX
+_GLIBC = {-1: 2**28, -4: 0, -8: 1}  # M_TRIM_THRESHOLD, M_MMAP_MAX and M_ARENA_MAX
 
 
 def tune() -> None:

@@ -49,7 +49,7 @@ def _cleaned_part(part: pl.Series, steps: Steps, rules: Rules) -> pl.Series:
 def sorted_labels(labels: pl.DataFrame) -> tuple[Codes, pl.DataFrame]:
     """Numbers that are written as text sort as numbers."""
     codes, distinct = encode(labels)
-    used = np.unique(codes)
+    used = np.flatnonzero(np.bincount(codes))
     keys = []
     for part in distinct[used]:
         as_number = part.cast(pl.Float64, strict=False) if part.dtype == pl.String else None

@@ -119,5 +119,9 @@ def flags(cells: pl.Series) -> pl.Series:
         return (cells == 1).set((cells != 0) & (cells != 1), None)
     text = cells.cast(pl.String)
     written = text.unique().drop_nulls()
-    meaning = trimmed(pl.lit(written)).str.to_lowercase().replace_strict(_FLAGS, default=None)
-    return text.replace_strict(written, pl.select(meaning).to_series(), default=None, return_dtype=pl.Boolean)
+    meaning = pl.select(
+        trimmed(pl.lit(written)).str.to_lowercase().replace_strict(_FLAGS, default=None)
+    ).to_series()
+    if meaning.null_count() == 0 and meaning.sum() == 1:  # the usual case, at a fraction of the cost
+        return text == written.filter(meaning).item()
+    return text.replace_strict(written, meaning, default=None, return_dtype=pl.Boolean)

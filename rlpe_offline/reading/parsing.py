@@ -168,11 +168,11 @@ class _Audit:
     def episode(self, column: str) -> pl.Series:
         ids = self.rows[column]
         if ids.dtype == pl.String:
-            ids = _trimmed_ids(ids)
-            if column in self.parser.numbered_ids and ids.cast(pl.Int64, strict=False).has_nulls():
-                ids = ids.set(cells.is_missing(ids) | (ids == "#N/A"), None).str.replace(
-                    r"^(-?\d+)\.0$", "${1}"
-                )
+            if column not in self.parser.numbered_ids:
+                ids = _trimmed_ids(ids)
+            elif ids.cast(pl.Int64, strict=False).has_nulls():
+                ids = _trimmed_ids(ids).str.replace(r"^(-?\d+)\.0$", "${1}")
+                ids = ids.set(cells.is_missing(ids) | (ids == "#N/A"), None)
         elif ids.dtype.is_float():
             ids = ids.fill_nan(None)
         if ids.has_nulls():

@@ -67,7 +67,7 @@ def _by_episode(
 ) -> tuple[pl.DataFrame, Mask, pl.DataFrame]:
     if not mixed:
         first = begins(rows, columns)
-        ids = rows.select(columns).filter(pl.Series(first))
+        ids = rows.select(columns).rechunk()[np.flatnonzero(first)]
         if are_distinct(ids):
             return rows, first, ids
     rows = rows.rechunk()

@@ -76,16 +76,17 @@ def packed(columns: Iterable[tuple[Codes, int]]) -> tuple[Codes, int]:
 
 def stable_order(key: Codes, size: int) -> tuple[Codes, Codes]:
     """The positions that sort `key`, ties in their own order; and the sorted key."""
-    bits = len(key).bit_length()
-    if size << bits >= 2**63:
+    bits = (len(key) - 1).bit_length()
+    if size << bits > 2**64 or size >= 2**63:
         order = np.argsort(key, kind="stable")
         return order, key[order].astype(np.int64)
     # Sorting plain integers is several times quicker than any argsort.
     both = np.left_shift(key, bits, dtype=np.int64)
     both |= np.arange(len(key))
-    both.sort()
+    unsigned = both.view(np.uint64)
+    unsigned.sort()
     order = both & (2**bits - 1)
-    both >>= bits
+    unsigned >>= np.uint64(bits)
     return order, both
 
 
