@@ -1,10 +1,9 @@
 """How often check and compare are right, on logs simulated from models whose values are known.
 
-python benchmarks/checks.py [markov] [drift] [verdict] [cuts] [compare] [speed] [--runs N]
+python benchmarks/checks.py [markov] [drift] [verdict] [cuts] [compare] [--runs N]
 """
 
 import argparse
-import time
 from dataclasses import replace
 from functools import partial
 
@@ -232,34 +231,6 @@ def comparisons(runs):
     table(f"95% intervals on differences, from {EPISODES} episodes: {runs} logs a row", header, rows())
 
 
-def speed(steps):
-    def seconds(call, log, **options):
-        began = time.perf_counter()
-        assert call(log, **options).summary
-        return time.perf_counter() - began
-
-    def rows():
-        rng = np.random.default_rng(5)
-        small = sampled(SMALL["Garnet"], rng)
-        large = sampled(WORLDS["Clickstream"](), rng, steps // 5, limit=20).head(steps)
-        single = large.with_columns(episode=0, step=pl.int_range(pl.len()), terminated=False)
-        for name, log in {"Small": small, "Large": large, "One episode": single}.items():
-            log = log.with_columns(arm=pl.col("episode") % 3)
-            calls = [
-                (rlpe.evaluate, {}),
-                (rlpe.check, {}),
-                (rlpe.compare, {"policy": "uniform"}),
-                (rlpe.compare, {"by": "arm"}) if name != "One episode" else None,
-                (rlpe.explain, {}),
-            ]
-            times = (f"{seconds(call[0], log, gamma=0.99, **call[1]):.2f}" if call else "" for call in calls)
-            yield name, f"{log.height:,}", *times
-
-    rlpe.check("sample:grid")  # imports are not timed
-    header = ("Log", "Steps", "evaluate", "check", "compare --policy", "compare --by", "explain")
-    table("Seconds, from a frame in memory", header, rows())
-
-
 if __name__ == "__main__":
     parts = {
         "markov": markov_rates,
@@ -269,9 +240,8 @@ if __name__ == "__main__":
         "compare": comparisons,
     }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", default=[*parts, "speed"], help=f"{', '.join(parts)} or speed")
+    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--runs", type=int, default=100, help="logs for each figure")
-    parser.add_argument("--steps", type=int, default=5_000_000, help="of the large logs")
     arguments = parser.parse_args()
     for part in arguments.parts:
-        speed(arguments.steps) if part == "speed" else parts[part](arguments.runs)
+        parts[part](arguments.runs)

@@ -55,16 +55,16 @@ def main():
         store, out = Path(name, "store"), Path(name)
         large = files[: len(sizes)]
         first = run([*RLPE, "ingest", *large, "--to", store]).seconds
-        cold = evaluate([store], out / "store", options)
+        cold = evaluate([store], out / "result", options)
         rounds = []
         for file in files[len(sizes) :]:
             ingest = run([*RLPE, "ingest", file, "--to", store]).seconds
-            again = evaluate([store], out / "store", options)
+            again = evaluate([store], out / "result", options)
             # The large files alone are the fastest full run, since each episode's rows lie together.
             rounds.append((ingest, again, evaluate(large, out / "files", options)))
         if not asked.no_check:
             evaluate(files, out / "files", options)
-            tables = (pl.read_parquet(out / which / "values.parquet") for which in ("store", "files"))
+            tables = (pl.read_parquet(out / which / "values.parquet") for which in ("result", "files"))
             assert_frame_equal(*tables, rel_tol=1e-7)
         least = run([*RLPE, "evaluate", "sample:lecture", *options]).seconds
     ingest, again, full = map(statistics.median, zip(*rounds, strict=True))

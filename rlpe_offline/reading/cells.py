@@ -123,5 +123,5 @@ def flags(cells: pl.Series) -> pl.Series:
         trimmed(pl.lit(written)).str.to_lowercase().replace_strict(_FLAGS, default=None)
     ).to_series()
     if meaning.null_count() == 0 and meaning.sum() == 1:  # the usual case, at a fraction of the cost
-        return text == written.filter(meaning).item()
+        return text == str(written.filter(meaning).item())
     return text.replace_strict(written, meaning, default=None, return_dtype=pl.Boolean)
