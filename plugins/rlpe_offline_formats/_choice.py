@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from difflib import get_close_matches
 
-from rlpe_offline import DataError
+from rlpe_offline import DataError, UsageError
 
 Wanted = Callable[[Sequence[str]], int]
 
@@ -32,6 +32,11 @@ def chosen(names: Collection[str], asked: object, option: str, merit: Callable[[
     if len(rivals) > 1:
         raise DataError(f"The log could be {_listed(rivals, 'or')}. Choose with -O {option}=NAME.")
     return rivals[0]
+
+
+def refuse_both(table: str | None, query: str | None) -> None:
+    if table is not None and query is not None:
+        raise UsageError("Give -O table or -O query, not both.")
 
 
 def _named(asked: str, names: Collection[str], option: str) -> str:

@@ -13,7 +13,7 @@ from rlpe_offline import DataError, UsageError
 from rlpe_offline_formats import sqlite
 from rlpe_offline_formats._batches import fetched, gathered
 from rlpe_offline_formats._cells import distinct
-from rlpe_offline_formats._choice import Wanted, anything, chosen
+from rlpe_offline_formats._choice import Wanted, anything, chosen, refuse_both
 
 name = "sql"
 extensions = ()
@@ -38,8 +38,7 @@ def scan(
 ) -> pl.LazyFrame:
     import sqlalchemy as sa
 
-    if table is not None and query is not None:
-        raise UsageError("Give -O table or -O query, not both.")
+    refuse_both(table, query)
     url = _parsed(source)
     if url.get_backend_name() == "sqlite":
         return sqlite.scan(url.database or "", scratch=scratch, wanted=wanted, table=table, query=query)

@@ -12,7 +12,7 @@ import polars as pl
 from rlpe_offline import DataError, UsageError
 from rlpe_offline_formats._batches import fetched, gathered
 from rlpe_offline_formats._cells import distinct
-from rlpe_offline_formats._choice import Wanted, anything, chosen
+from rlpe_offline_formats._choice import Wanted, anything, chosen, refuse_both
 from rlpe_offline_formats._sniff import head
 
 name = "sqlite"
@@ -36,8 +36,7 @@ def scan(
     table: str | None = None,
     query: str | None = None,
 ) -> pl.LazyFrame:
-    if table is not None and query is not None:
-        raise UsageError("Give -O table or -O query, not both.")
+    refuse_both(table, query)
     try:
         with closing(sqlite3.connect(f"{Path(source).resolve().as_uri()}?mode=ro", uri=True)) as database:
             database.set_authorizer(_no_other_files)

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.counting.log import Log
-from rlpe_offline.reading.picking import ROW
+from rlpe_offline.reading.picking import ROW, numbered
 from rlpe_offline.reading.rows import Rows
 from rlpe_offline.reading.tables import POLARS_FAILURES, Table, table_of, unreadable
 from rlpe_offline.steps.arranging import are_distinct, begins
@@ -67,7 +67,7 @@ def whole_episodes(head: Log, heights: list[int], rows: Rows, rules: Rules) -> L
 
 def _kept(table: Table, mask: pl.Series) -> Table:
     """Rows keep their numbers, for messages."""
-    frame = table.frame if ROW in table.schema else table.frame.with_row_index(ROW, offset=1)
+    frame = numbered(table)
     return table_of(table.name, frame.filter(mask), table.hints)
 
 

@@ -9,7 +9,6 @@ from rlpe_offline.options import LogOptions, Resources
 from rlpe_offline.reading.labels import as_typed
 from rlpe_offline.reading.rows import Rows
 from rlpe_offline.reading.secrets import masked
-from rlpe_offline.steps.endings import has_signs_of_endings
 from rlpe_offline.steps.pairing import Steps
 from rlpe_offline.steps.rules import Rules
 
@@ -101,7 +100,7 @@ def _endings(rows: Rows, rules: Rules, loose: bool) -> list[str]:
         said.append(
             f"{others} were cut where {_column(rows, 'truncated')} is true; any other last row ended."
         )
-    elif not has_signs_of_endings(rules):
+    elif not rules.marks_endings:
         end = (
             "a next state that is empty or never left is the end"
             if rules.has("next_state")

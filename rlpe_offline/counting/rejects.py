@@ -7,7 +7,7 @@ import polars as pl
 
 from rlpe_offline import atomic
 from rlpe_offline.errors import DataError
-from rlpe_offline.reading.picking import ROW
+from rlpe_offline.reading.picking import ROW, numbered
 from rlpe_offline.reading.tables import RESERVED, Table
 from rlpe_offline.spreadsheet import safe_csv
 
@@ -23,7 +23,7 @@ def write_rejects(rejects: list[pl.DataFrame], tables: Sequence[Table], path: Pa
     pieces = [pl.DataFrame(schema=dict.fromkeys(_OURS, pl.String))]
     for (source,), found in pl.concat(rejects).group_by("source", maintain_order=True) if rejects else ():
         table = tables[int(source)]
-        frame = table.frame if ROW in table.schema else table.frame.with_row_index(ROW, offset=1)
+        frame = numbered(table)
         cells = frame.filter(pl.col(ROW).is_in(found["row"].implode())).drop(*RESERVED, *_OURS, strict=False)
         plain = cells.select(~pl.selectors.nested() & ~pl.selectors.binary()).collect().cast({ROW: pl.Int64})
         found = found.with_columns(source=pl.lit(table.name)).select(pl.all().name.prefix("bad_"))

@@ -111,10 +111,7 @@ def _raise_problems(steps: Steps, rules: Rules, loose: bool) -> None:
             if tally[cause]
         ]
         raise DataError(f"{rules.sources[0]}: No row gives a step ({', '.join(causes)}). See `rlpe inspect`.")
-    derived = "arrival" in steps.table.columns and (
-        rules.rewards.reward_for or rules.elapsed_unit or rules.rewards.step_reward is not None
-    )
-    if tally["empty_rewards"] and not tally["rewards"] and not derived:
+    if tally["empty_rewards"] and not tally["rewards"] and not rules.derives_rewards:
         raise DataError(
             f"{rules.sources[0]}: Every reward is empty. Name another column with --reward, or pass "
             "--reward-for STATE=X, --step-reward X or --elapsed-reward UNIT."

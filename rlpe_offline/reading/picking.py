@@ -12,7 +12,7 @@ from rlpe_offline.options import Column, flag_name
 from rlpe_offline.reading.expressions import Computed, Typist
 from rlpe_offline.reading.labels import joined
 from rlpe_offline.reading.roles import Roles, column_named
-from rlpe_offline.reading.tables import FAULT, LINE, START
+from rlpe_offline.reading.tables import FAULT, LINE, START, Table
 
 MOST_PARTS = 4096
 SOURCE, ROW, KEEP = "__source__", "__row__", "__keep__"
@@ -25,6 +25,11 @@ class _Cell:
     name: str  # as the user knows it
     value: pl.Expr
     dtype: Any
+
+
+def numbered(table: Table) -> pl.LazyFrame:
+    """With each row's number in its source. A table that is only some of a source's rows brings its own."""
+    return table.frame if ROW in table.schema else table.frame.with_row_index(ROW, offset=1)
 
 
 def picked(typist: Typist, roles: Roles, where: Column | None) -> tuple[pl.LazyFrame, dict[str, str]]:

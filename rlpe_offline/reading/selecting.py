@@ -9,7 +9,7 @@ from rlpe_offline.errors import DataError
 from rlpe_offline.options import LogOptions
 from rlpe_offline.reading.cells import NumberStyle
 from rlpe_offline.reading.expressions import Typist
-from rlpe_offline.reading.picking import ROW, SOURCE, picked
+from rlpe_offline.reading.picking import SOURCE, numbered, picked
 from rlpe_offline.reading.roles import Roles, find_roles
 from rlpe_offline.reading.selection import Selection
 from rlpe_offline.reading.tables import POLARS_FAILURES, Table, unreadable
@@ -27,7 +27,7 @@ def select(tables: Sequence[Table], options: LogOptions, style: NumberStyle, ext
             roles = {
                 r: named for r, named in (find_roles(members[0].columns, options) | extra).items() if named
             }
-            frame = pl.concat([_numbered(table, index, len(tables)) for index, table in group])
+            frame = pl.concat([_with_place(table, index, len(tables)) for index, table in group])
             typist = Typist(frame, members[0].schema, style, options.reading.time_format)
             frame, names = picked(typist, roles, options.shaping.where)
             selections.append(Selection(members, frame, roles, names))
@@ -58,6 +58,6 @@ def _groups(tables: Sequence[Table]) -> Iterator[list[tuple[int, Table]]]:
     return (list(group) for _, group in groupby(enumerate(tables), likeness))
 
 
-def _numbered(table: Table, index: int, count: int) -> pl.LazyFrame:
-    frame = table.frame if ROW in table.schema else table.frame.with_row_index(ROW, offset=1)
+def _with_place(table: Table, index: int, count: int) -> pl.LazyFrame:
+    frame = numbered(table)
     return frame.with_columns(pl.lit(index, pl.UInt32).alias(SOURCE)) if count > 1 else frame

@@ -29,17 +29,13 @@ def outcomes_of(walk: Walk, rules: Rules, account: Account) -> Outcomes:
         next_state[lasts] = NONE
     else:
         next_state = np.where(walk.at_terminal, NONE, walk.given_next)
-        if not has_signs_of_endings(rules):
+        if not rules.marks_endings:
             ends[:] = ENDS_IF_NEVER_LEFT
             before_gap = ~walk.last & (following(walk.state, NONE) == NONE)
             ends[next_state == NONE] = ENDS
             ends[before_gap] = GOES_ON
     ends[lasts], still_open = _last_rows(walk, lasts, next_state[lasts] == NONE, rules, account)
     return Outcomes(next_state, ends, lasts[still_open])
-
-
-def has_signs_of_endings(rules: Rules) -> bool:
-    return bool(rules.endings.terminal) or rules.endings.finished is not None or rules.flagged
 
 
 def _last_rows(

@@ -56,6 +56,16 @@ class Rules:
         return self.has("terminated") or self.has("truncated")
 
     @property
+    def marks_endings(self) -> bool:
+        return bool(self.endings.terminal) or self.endings.finished is not None or self.flagged
+
+    @property
+    def derives_rewards(self) -> bool:
+        """Whether options supply rewards, beside any column."""
+        rewards = self.rewards
+        return bool(rewards.reward_for or rewards.step_reward is not None or rewards.elapsed_reward)
+
+    @property
     def row_limit(self) -> int | None:
         """The rows of an episode that hit --step-limit. Rewards on entering need one row more than steps."""
         return self.endings.step_limit and self.endings.step_limit + (self.rewards.reward_on == "enter")
@@ -141,8 +151,7 @@ def _check_episodes(rules: Rules) -> None:
         )
     if rules.rewards.reward_on == "enter" and (rules.has("next_state") or rules.one_step):
         raise UsageError("Each row here is a whole step, with its own reward: leave out --reward-on enter.")
-    marked = rules.flagged or rules.endings.terminal or rules.endings.finished is not None
-    if rules.elapsed_unit and rules.has("next_state") and not marked:
+    if rules.elapsed_unit and rules.has("next_state") and not rules.marks_endings:
         raise DataError(
             f"{rules.sources[0]}: The time that an episode's last step took is not logged. Pass --finished "
             "true if that step ends the episode, or --finished false to leave it out."
@@ -164,9 +173,7 @@ def _check_row_order(rows: Rows, rules: Rules) -> None:
 
 
 def check_rewards(rules: Rules) -> None:
-    rewards = rules.rewards
-    derived = rewards.reward_for or rewards.step_reward is not None or rewards.elapsed_reward
-    if not (derived or rules.has("reward") or rules.has("conversions")):
+    if not (rules.derives_rewards or rules.has("reward") or rules.has("conversions")):
         raise DataError(
             f"{rules.sources[0]}: The log has no reward. Name its column with --reward, or supply one with "
             "--reward-for STATE=X, --step-reward X or --elapsed-reward UNIT."

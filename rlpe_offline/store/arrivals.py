@@ -1,7 +1,6 @@
 """A file, query or frame on its way into a store: what it is known by, and its copy as parts."""
 
 import hashlib
-import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -11,6 +10,7 @@ from typing import Any
 
 import polars as pl
 
+from rlpe_offline.counting.batches import progress
 from rlpe_offline.errors import DataError
 from rlpe_offline.options import LogOptions
 from rlpe_offline.reading.secrets import scheme_of
@@ -26,8 +26,6 @@ from rlpe_offline.reading.tables import (
 from rlpe_offline.store.changing import Change, unwritable
 from rlpe_offline.store.manifest import Entry, Original, digest
 from rlpe_offline.store.remembering import plain_hints
-
-progress = logging.getLogger("rlpe_offline.progress")
 
 HEAD_ROWS = 32
 _PIPES = ("standard input", "/dev/stdin", "/dev/fd/", "/proc/self/fd/")

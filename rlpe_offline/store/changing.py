@@ -4,7 +4,6 @@ New parts are written in a work folder, synced, and moved in. Then the manifest 
 commit. Whatever the manifest does not list is left over, from this writer or a killed one, and goes.
 """
 
-import logging
 import os
 import re
 import shutil
@@ -19,12 +18,11 @@ from filelock import FileLock, Timeout
 from msgspec.structs import replace
 
 from rlpe_offline import atomic
+from rlpe_offline.counting.batches import progress
 from rlpe_offline.errors import DataError
 from rlpe_offline.store import parts
 from rlpe_offline.store.layout import CACHE, LOCK, MANIFEST, PART_NAME, WORK, is_store, part_name
 from rlpe_offline.store.manifest import Manifest, Part, read_manifest, write_manifest
-
-progress = logging.getLogger("rlpe_offline.progress")
 
 _UNFINISHED_MANIFEST = re.compile(r"\.rlpe-[0-9a-f]{32}\.tmp")
 _LEFT_BY_SYSTEMS = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}

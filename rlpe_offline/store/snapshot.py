@@ -1,7 +1,6 @@
 """A store as it was at one moment, and the checks that its parts are what was written."""
 
 import json
-import logging
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -11,13 +10,12 @@ from typing import IO, TypeVar
 
 import polars as pl
 
+from rlpe_offline.counting.batches import progress
 from rlpe_offline.errors import DataError
 from rlpe_offline.reading.tables import POLARS_FAILURES, Table, table_of
 from rlpe_offline.store import parts
 from rlpe_offline.store.cache import Cache
 from rlpe_offline.store.manifest import Manifest, Part, read_manifest
-
-progress = logging.getLogger("rlpe_offline.progress")
 
 T = TypeVar("T")
 
