@@ -1,7 +1,9 @@
 """Rows from the lines of a dsjson log."""
 
+import gc
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import msgspec
 import polars as pl
@@ -39,10 +41,24 @@ def event_tables(path: str) -> Iterator[pl.DataFrame]:
     features: set[str] = set()
     for lines in in_groups((line, len(line[1])) for line in numbered_lines(path, MAX_LINE_BYTES)):
         try:
-            yield _table(lines, features)
+            with _collector_paused():
+                table = _table(lines, features)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, DataError) as error:
             cause = error if isinstance(error, DataError) else f"A context is not valid JSON ({error})."
             raise DataError(f"Lines {lines[0][0]:,} to {lines[-1][0]:,}: {cause}") from None
+        yield table
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Decoded JSON has no cycles, and searching it for them takes a third of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _table(lines: Iterable[tuple[int, bytes]], features: set[str]) -> pl.DataFrame:

@@ -7,6 +7,7 @@ from typing import IO
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
 
 import numpy as np
+from isal import isal_zlib
 from numpy.lib import format as npy
 
 from rlpe_offline import DataError
@@ -14,11 +15,14 @@ from rlpe_offline_formats._arrays import Values, check_whole
 
 MAX_ARRAYS = 2048
 _DEFLATE_LIMIT = 1032
+_KEPT_BYTES = 2**18  # a small array is read once, however often it is looked at
 
 
 class Member:
     def __init__(self, stream: IO[bytes], entry: ZipInfo) -> None:
         self.name, self._stream = entry.filename.removesuffix(".npy"), stream
+        if entry.compress_type == ZIP_DEFLATED:  # zipfile has no setting for a quicker inflater
+            vars(stream)["_decompressor"] = isal_zlib.decompressobj(-isal_zlib.MAX_WBITS)
         read_header = (
             npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
         )
@@ -37,7 +41,7 @@ class Member:
         return self.dtype.hasobject
 
     def __getitem__(self, rows: slice) -> Values:
-        if self._by_columns or self._whole is not None:
+        if self._by_columns or self._size <= _KEPT_BYTES or self._whole is not None:
             return self.read()[rows]
         start, stop, _ = rows.indices(self.shape[0])
         row_size = self._size // self.shape[0]

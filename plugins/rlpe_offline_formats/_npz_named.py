@@ -1,6 +1,5 @@
 """Which arrays of an npz file hold steps, what their names say, and how many of their rows were written."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,16 +23,18 @@ _USUAL_NAMES = {
     "done": "done|terminal",  # may be set at a time limit too
     "truncated": "truncated|truncation|timeout",
 }
+_ROLE_OF = {
+    name + plural: role
+    for role, names in _USUAL_NAMES.items()
+    for name in names.split("|")
+    for plural in ("", "s")
+}
 
 
 def roles_of(members: Mapping[str, Member]) -> dict[str, str]:
     """For each role, the first array that has one of its usual names."""
-    return {
-        role: name
-        for role, pattern in _USUAL_NAMES.items()
-        for name in reversed(list(members))
-        if re.fullmatch(f"({pattern})s?", name, re.IGNORECASE)
-    }
+    found = {_ROLE_OF.get(name.lower()): name for name in reversed(list(members))}
+    return {role: found[role] for role in _USUAL_NAMES if role in found}
 
 
 @dataclass(frozen=True)

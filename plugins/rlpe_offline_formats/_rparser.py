@@ -1,4 +1,4 @@
-"""The rdata package's parser, with a faster way through character vectors. Importing it loads pandas."""
+"""The rdata package's parser, with a faster way through character vectors."""
 
 import struct
 from typing import Any

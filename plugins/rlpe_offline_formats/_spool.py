@@ -21,8 +21,8 @@ def spooled(tables: Iterable[pl.DataFrame], scratch: Path) -> pl.LazyFrame:
     shapes: dict[str, object] = {}
     room, folder = _room(), None
     for table in tables:
-        for name, dtype in table.schema.items():
-            if shapes.setdefault(name, _shape(dtype)) != _shape(dtype):
+        for name, shape in zip(table.columns, map(_shape, table.dtypes), strict=True):
+            if shapes.setdefault(name, shape) != shape:
                 raise changes_shape(name)
         room -= table.estimated_size()
         if room >= 0:

@@ -3,7 +3,9 @@
 Options: object (its name in the file; `results$log` for a member of a list).
 """
 
+import sys
 from collections.abc import Iterator
+from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +33,7 @@ def recognises(source: str) -> bool:
 
 
 def scan(source: str, *, wanted: Wanted = anything, object: str | None = None) -> pl.LazyFrame:
+    _defer_package("rdata")  # its converters load pandas and xarray, and only its parser is needed
     from rlpe_offline_formats._rparser import parsed
 
     data = Path(source).read_bytes()
@@ -46,6 +49,21 @@ def scan(source: str, *, wanted: Wanted = anything, object: str | None = None) -
     return pl.LazyFrame(
         {name: column for name, column in zip(names, columns, strict=True) if column is not None}
     )
+
+
+def _defer_package(package: str) -> None:
+    """Its modules can be imported at once, and its `__init__` runs when something asks for a name in it."""
+    if package in sys.modules or not (spec := find_spec(package)):
+        return
+    module = module_from_spec(spec)
+
+    def on_first_use(attribute: str) -> Any:
+        del vars(module)["__getattr__"]
+        spec.loader.exec_module(module)  # type: ignore[union-attr]
+        return getattr(module, attribute)
+
+    vars(module)["__getattr__"] = on_first_use
+    sys.modules[package] = module
 
 
 def _tables(members: dict[str, Any], depth: int) -> Iterator[tuple[str, Any]]:

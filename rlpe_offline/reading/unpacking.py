@@ -89,7 +89,7 @@ def _decompressing(path: Path, packing: str) -> Any:
         import pyarrow as pa
 
         return pa.input_stream(str(path), compression="zstd")
-    return import_module(packing).open(path, "rb")
+    return import_module("isal.igzip" if packing == "gzip" else packing).open(path, "rb")
 
 
 def _zip_members(path: Path) -> Iterator[tuple[str, IO[bytes]]]:

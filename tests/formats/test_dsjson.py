@@ -1,3 +1,4 @@
+import gc
 import json
 from pathlib import Path
 
@@ -121,3 +122,9 @@ def test_a_log_written_by_vowpal_wabbit_is_read(tmp_path):
         (line["c"]["FromUrl"][0], line["c"]["_multi"][line["a"][0] - 1]["_tag"], -line["_label_cost"])
         for line in lines
     ]
+
+
+def test_the_garbage_collector_runs_again_after_a_refusal(tmp_path):
+    with pytest.raises(DataError, match="several slots"):
+        events(tmp_path, {"_outcomes": [1]})
+    assert gc.isenabled()

@@ -1,5 +1,6 @@
 import datetime as dt
 import gzip
+import subprocess
 import sys
 from pathlib import Path
 
@@ -60,3 +61,15 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "rdata.parser", None)
     with pytest.raises(DataError, match=r'pip install "\.\[r\]"'):
         read(FILES / "visits.rds")
+
+
+def test_pandas_is_not_loaded_and_the_rdata_package_still_works_afterwards():
+    script = """
+import sys
+from rlpe_offline_formats import rdata as plugin
+print(plugin.scan(sys.argv[1]).collect().height, "pandas" in sys.modules)
+import rdata
+print(rdata.read_rds(sys.argv[1])["episode"].tolist(), "pandas" in sys.modules)
+"""
+    command = [sys.executable, "-c", script, FILES / "visits.rds"]
+    assert subprocess.check_output(command, text=True).splitlines() == ["3 False", "[1, 2, 3] True"]
