@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from rlpe_offline import DataError
 
 LONGEST_ROW = 16 * 2**20
-_BLOCK = 2**19
+_BLOCK = 2**21
 _SMALLEST_SHARE = 2**25
 _NEWLINE = ord("\n")
 
@@ -92,9 +92,22 @@ def _cells_in_rows(
         if inside[-1]:
             return None
         is_end, is_separator = is_end & ~inside, is_separator & ~inside
-    ends = np.flatnonzero(is_end)
-    first_bytes.update([block[0]], np.flatnonzero(np.bincount(text[ends[:-1] + 1])).tolist())
+    ends = _places(is_end)
+    first_bytes.update([block[0]], np.flatnonzero(np.bincount(text[1:].take(ends[:-1]))).tolist())
     return np.diff(_count_before(is_separator, ends), prepend=0) + 1
+
+
+def _places(marks: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """`flatnonzero`, eight marks at a time where no two are that close."""
+    bits = np.packbits(marks, bitorder="little")
+    places = np.flatnonzero(bits != 0)
+    marked = bits.take(places)
+    below = marked - 1
+    if (marked & below).any():
+        return np.flatnonzero(marks)
+    places <<= 3
+    places += np.bitwise_count(below)
+    return places
 
 
 def _count_before(marks: NDArray[np.bool_], places: NDArray[np.intp]) -> NDArray[np.int64]:
@@ -102,8 +115,9 @@ def _count_before(marks: NDArray[np.bool_], places: NDArray[np.intp]) -> NDArray
     bits = np.packbits(marks, bitorder="little")
     words = np.append(bits, np.zeros(-len(bits) % 8, np.uint8)).view("<u8")
     through = np.cumsum(np.bitwise_count(words), dtype=np.int64)
-    later = np.bitwise_count(words[places >> 6] >> (places & 63).astype(np.uint64))
-    before: NDArray[np.int64] = through[places >> 6] - later
+    word = places >> 6
+    later = np.bitwise_count(words.take(word) >> (places & 63).view(np.uint64))
+    before: NDArray[np.int64] = through.take(word) - later
     return before
 
 

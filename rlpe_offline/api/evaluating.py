@@ -26,12 +26,13 @@ def evaluate(log: Any = None, **options: Any) -> Result:
 
 def fit(log: Any = None, **options: Any) -> Model:
     """Count a log, or take its `Counts`, and make the model that `solve` works on."""
-    with ThreadPoolExecutor(1) as beside:
-        beside.submit(import_module, "rlpe_offline.model")  # scipy loads while the log is read
-        if isinstance(log, Counts):
-            counts, model_options = log, ModelOptions().updated(**options)
-        else:
-            loaded, model_options = log_and_model_options(log, options)
+    if isinstance(log, Counts):
+        counts, model_options = log, ModelOptions().updated(**options)
+    else:
+        loaded, model_options = log_and_model_options(log, options)
+        _ = loaded.counting_plan  # an import beside it would only hold it up: both need the interpreter
+        with ThreadPoolExecutor(1) as beside:
+            beside.submit(import_module, "rlpe_offline.model")  # scipy loads while the log is read
             counts = loaded.counts
     from rlpe_offline import model
 

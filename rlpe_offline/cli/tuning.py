@@ -19,6 +19,7 @@ _GLIBC = {-1: 2**28, -4: 0, -8: 1}  # M_TRIM_THRESHOLD, M_MMAP_MAX and M_ARENA_M
 def tune() -> None:
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
+    sys.setswitchinterval(0.0002)  # threads need the interpreter often and briefly, also during an import
     gc.set_threshold(1_000_000)  # imports make many objects and no garbage
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         for parameter, setting in _GLIBC.items():

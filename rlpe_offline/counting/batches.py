@@ -1,4 +1,4 @@
-"""Counts one batch of whole episodes, and adds batches up. Every way of reading a log comes through here."""
+"""Gathers rows into batches, and pairs their steps. Every way of reading a log comes through here."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from rlpe_offline.counting.grouping import added, compacted, grouped
+from rlpe_offline.counting.grouping import grouped, slimmed, with_starts_grouped
 from rlpe_offline.reading.parsing import Batch, Parser
 from rlpe_offline.reading.selection import key_columns
 from rlpe_offline.steps.account import Account
@@ -15,8 +15,6 @@ from rlpe_offline.steps.pairing import Steps, steps_of
 from rlpe_offline.steps.rules import Rules
 
 progress = logging.getLogger("rlpe_offline.progress")
-
-_PENDING_GROUPS = 2_000_000
 
 
 def placed(chunks: Iterable[Batch], parser: Parser) -> Iterator[Batch]:
@@ -64,22 +62,20 @@ def gathered(chunks: Iterable[Batch], size: int) -> Iterator[Batch]:
         yield joined(held)
 
 
-def counted(batch: Batch, rules: Rules, *, mixed: bool = False) -> tuple[Steps, pl.DataFrame | None]:
-    """The grouped steps, and the ids of the episodes if they have any."""
+def id_hashes(batch: Batch, rules: Rules) -> pl.Series:
+    rows = batch.rows
+    return rows[rules.ids[0]].hash() if len(rules.ids) == 1 else rows.select(rules.ids).hash_rows()
+
+
+def paired(batch: Batch, rules: Rules, *, mixed: bool = False) -> tuple[Steps, pl.DataFrame | None]:
+    """The single steps, and the ids of the episodes if they have any."""
     account = Account(batch.tally, rejects=batch.rejects)
     episodes = arranged(batch.rows, rules, account, mixed=mixed)
-    steps = grouped(steps_of(episodes, rules, account))
-    return compacted(steps) if steps.states.height > steps.table.height else steps, episodes.ids
+    return slimmed(with_starts_grouped(steps_of(episodes, rules, account))), episodes.ids
 
 
-def total(parts: Iterable[Steps]) -> Steps:
-    """Adds up as it goes, but seldom enough that no group is added more than a few times."""
-    pending: list[Steps] = []
-    for part in parts:
-        pending.append(part)
-        if sum(later.table.height for later in pending[1:]) > max(_PENDING_GROUPS, pending[0].table.height):
-            pending = [added(pending)]
-    return added(pending)
+def counted(batch: Batch, rules: Rules) -> Steps:
+    return grouped(paired(batch, rules)[0])
 
 
 def reported(batches: Iterable[Batch], doing: str) -> Iterator[Batch]:

@@ -12,9 +12,11 @@ from tempfile import mkdtemp
 import numpy as np
 import polars as pl
 
-from rlpe_offline.counting.batches import placed, total
-from rlpe_offline.counting.scattering import Scattered, bucket_loads, count_load, scatter, with_account
+from rlpe_offline.counting.batches import placed
+from rlpe_offline.counting.grouping import grouped
+from rlpe_offline.counting.scattering import Scattered, bucket_loads, pair_load, scatter, with_account
 from rlpe_offline.counting.streaming import count_in_one_pass
+from rlpe_offline.counting.totalling import total
 from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.options import Resources
 from rlpe_offline.reading.parsing import Batch, Parser
@@ -61,7 +63,7 @@ def count_on(executor: Executor, rows: Rows, rules: Rules, scratch: Callable[[],
         scattered.pieces += part.pieces
         scattered.account.add(part.account)
     loads = list(bucket_loads(scattered, rows.batch_rows))
-    return with_account(executor.map(partial(count_load, rules=rules), loads), scattered)
+    return with_account(executor.map(partial(_count_load, rules=rules), loads), scattered)
 
 
 def _shares(rows: Rows) -> Iterator[Selection]:
@@ -84,6 +86,10 @@ def _count_share(
     share: Selection, read: Callable[[Selection], Iterator[Batch]], rules: Rules, memory: int
 ) -> Steps:
     return count_in_one_pass(read(share), rules, 1, memory)
+
+
+def _count_load(parts: list[pl.DataFrame | Path], rules: Rules) -> Steps:
+    return grouped(pair_load(parts, rules))
 
 
 def _scatter_share(

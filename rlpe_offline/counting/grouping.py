@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from rlpe_offline.counting.moments import MEASURES, moments_of, terms_of
 from rlpe_offline.counting.workers import mapped
 from rlpe_offline.steps.account import Account
 from rlpe_offline.steps.codes import NONE, Codes, changes, encode, looked_up, packed, stable_order
@@ -15,25 +15,42 @@ from rlpe_offline.steps.pairing import Arrays, Steps
 
 KEY = ("state", "action", "next_state", "ends")
 _LONG_TABLE, _PORTIONS, _MANY_GROUPS = 1_500_000, 8, 100_000
-_MEASURES = ("n", "mass", "mass2", "reward", "spread", "arrival")
 
 
 def grouped(steps: Steps) -> Steps:
     """Sorted by key. Sums run in row order, so the same rows give the same bits."""
     states, actions = steps.states.height, steps.actions.height
+    if _is_grouped(steps):
+        return with_starts_grouped(steps)
 
-    def pooled(table: pl.DataFrame) -> pl.DataFrame:
-        key = [
-            (table["state"].to_numpy(), states),
-            (table["action"].to_numpy(), actions),
-            (table["next_state"].to_numpy() + 1, states + 1),
-            (table["ends"].to_numpy(), 3),
-        ]
-        return _pooled(table, KEY, key)
+    def pooled(portion: pl.DataFrame) -> pl.DataFrame:
+        return _pooled(portion, KEY, *key_of(portion, states, actions), among=steps.table.height)
 
     table = pl.concat(mapped(pooled, _portions(steps.table, states)), rechunk=True)
-    starts = _pooled(steps.starts, KEY[:1], [(steps.starts["state"].to_numpy() + 1, states + 1)])
-    return replace(steps, table=table, starts=starts)
+    return with_starts_grouped(replace(steps, table=table))
+
+
+def _is_grouped(steps: Steps) -> bool:
+    table = steps.table
+    if "spread" not in table.columns or not table["state"].is_sorted() or (table["n"] == 0).any():
+        return False
+    key, _ = key_of(table, steps.states.height, steps.actions.height)
+    return bool((key[1:] > key[:-1]).all())
+
+
+def with_starts_grouped(steps: Steps) -> Steps:
+    starts, key = steps.starts, steps.starts["state"].to_numpy() + 1
+    return replace(steps, starts=_pooled(starts, KEY[:1], key, steps.states.height + 1, among=starts.height))
+
+
+def key_of(table: pl.DataFrame, states: int, actions: int) -> tuple[Codes, int]:
+    """One integer for each row's group, and its bound."""
+    state, action, next_state, ends = (table[name].to_numpy() for name in KEY)
+    return packed([(state, states), (action, actions), (next_state + 1, states + 1), (ends, 3)])
+
+
+def measures_of(table: pl.DataFrame) -> Arrays:
+    return {name: table[name].to_numpy() for name in MEASURES if name in table.columns}
 
 
 def _portions(table: pl.DataFrame, states: int) -> Iterator[pl.DataFrame]:
@@ -45,56 +62,32 @@ def _portions(table: pl.DataFrame, states: int) -> Iterator[pl.DataFrame]:
         yield table.filter((table["state"] >= low) & (table["state"] < high))
 
 
-def _pooled(table: pl.DataFrame, names: Sequence[str], key: list[tuple[Codes, int]]) -> pl.DataFrame:
-    order, ordered = stable_order(*packed(key))
+def _pooled(table: pl.DataFrame, names: Sequence[str], key: Codes, size: int, among: int) -> pl.DataFrame:
+    """`among` is the height of the whole table. It chooses how to add, since a portion's depends on codes."""
+    order, ordered = stable_order(key, size)
     begins = changes(ordered)
     heads, group = np.flatnonzero(begins), np.cumsum(begins, out=ordered)
     group -= 1
-    sizes, examples = np.diff(heads, append=len(order)), order[heads]
-    groups = {name: table[name].to_numpy().take(examples) for name in names} | {"n": sizes}
-    terms = {name: table[name].to_numpy().take(order) for name in _MEASURES if name in table.columns}
-    pivots = terms["reward"][heads] if "reward" in terms else None
-    if pivots is not None:
-        # Measured from one reward of the same group, rewards near 1e9 keep their variance.
-        terms["reward"] -= pivots.take(group)
-        _weigh(terms)
-    groups |= _sums(group, heads, terms)
-    if pivots is not None:
-        _to_moments(groups, pivots)
-    result = pl.DataFrame(groups)
-    return result if groups["n"].all() else result.filter(pl.col("n") != 0)  # its steps were all taken back
+    sizes, examples = {"n": np.diff(heads, append=len(order))}, order[heads]
+    rows = {name: values.take(order) for name, values in measures_of(table).items()}
+    pivots = rows["reward"][heads] if "reward" in rows else None
+    sums = sizes | _sums(group, heads, rows if pivots is None else terms_of(rows, pivots.take(group)), among)
+    measures = sums if pivots is None else moments_of(sums, pivots)
+    result = pl.DataFrame({name: table[name].to_numpy().take(examples) for name in names} | measures)
+    return result if measures["n"].all() else result.filter(pl.col("n") != 0)  # its steps were all taken back
 
 
-def _weigh(terms: Arrays) -> None:
-    """Makes each row's terms such that they add up."""
-    mass, offset = terms.get("mass", terms.get("n")), terms["reward"]
-    if mass is not None:
-        terms |= {name: mass * terms[name] for name in ("reward", "arrival") if name in terms}
-    squares = terms["reward"] * offset
-    terms["spread"] = squares + terms["spread"] if "spread" in terms else squares
-
-
-def _sums(group: Codes, heads: Codes, terms: Arrays) -> Arrays:
+def _sums(group: Codes, heads: Codes, terms: Arrays, among: int) -> Arrays:
     # A group-by pays for each group. So a batch's single steps, which reach it later as weighted rows, and
     # tables with very many groups are just added up run by run.
     if "n" not in terms:
         return {name: np.bincount(group, term) for name, term in terms.items()}
-    if len(heads) > _MANY_GROUPS:
+    if among > _MANY_GROUPS:
         return {name: np.add.reduceat(term, heads) for name, term in terms.items()}
     rows = pl.LazyFrame({"key": group, **terms}).set_sorted("key")
     # The streaming engine adds in an order that differs from run to run.
     sums = rows.group_by("key", maintain_order=True).sum().collect(engine="in-memory")
     return {name: sums[name].to_numpy() for name in terms}
-
-
-def _to_moments(groups: Arrays, pivots: NDArray[np.float64]) -> None:
-    mass = groups.get("mass", groups["n"])
-    mass = np.where(groups["n"] == 0, 1, mass)
-    offset = groups["reward"] / mass
-    groups["spread"] = (groups["spread"] - groups["reward"] * offset).clip(0)
-    groups["reward"] = pivots + offset
-    if "arrival" in groups:
-        groups["arrival"] = groups["arrival"] / mass
 
 
 def recoded(steps: Steps, states: tuple[Codes, pl.DataFrame], actions: tuple[Codes, pl.DataFrame]) -> Steps:
@@ -114,6 +107,11 @@ def recoded(steps: Steps, states: tuple[Codes, pl.DataFrame], actions: tuple[Cod
     return Steps(states[1], actions[1], moved(steps.table), moved(steps.starts), breaks, steps.account)
 
 
+def slimmed(steps: Steps) -> Steps:
+    """Its labels take little more room than its rows."""
+    return compacted(steps) if steps.states.height > steps.table.height + steps.starts.height else steps
+
+
 def compacted(steps: Steps) -> Steps:
     """Without the labels that nothing refers to."""
 
@@ -129,21 +127,30 @@ def compacted(steps: Steps) -> Steps:
 
 
 def added(parts: Sequence[Steps]) -> Steps:
-    """The grouped steps of all the parts together. Each part must be grouped."""
+    """The grouped steps of all the parts together."""
     if len(parts) == 1:
-        return parts[0]
-    states, actions = _united([part.states for part in parts]), _united([part.actions for part in parts])
+        return grouped(parts[0])
+    states, actions = united([part.states for part in parts]), united([part.actions for part in parts])
     parts = [recoded(*both) for both in zip(parts, states, actions, strict=True)]
     account = Account()
     for part in parts:
         account.add(part.account)
-    table = pl.concat(part.table.select(parts[0].table.columns) for part in parts)
-    starts = pl.concat(part.starts for part in parts)
+    table, starts = _stacked([part.table for part in parts]), _stacked([part.starts for part in parts])
     breaks = np.unique(np.concatenate([part.breaks for part in parts]))
     return grouped(Steps(parts[0].states, parts[0].actions, table, starts, breaks, account))
 
 
-def _united(vocabularies: list[pl.DataFrame]) -> list[tuple[Codes, pl.DataFrame]]:
+def _stacked(tables: list[pl.DataFrame]) -> pl.DataFrame:
+    """Beside groups, a single step is a group of one."""
+    names = list(dict.fromkeys(name for table in tables for name in table.columns))
+    implied = {"n": pl.lit(1, pl.Int64).alias("n"), "spread": pl.lit(0.0).alias("spread")}
+    return pl.concat(
+        table.select(name if name in table.columns else implied[name] for name in names) for table in tables
+    )
+
+
+def united(vocabularies: list[pl.DataFrame]) -> list[tuple[Codes, pl.DataFrame]]:
+    """For each, the codes of its labels among all the labels."""
     codes, labels = encode(pl.concat(vocabularies, how="vertical_relaxed"))
     bounds = np.cumsum([vocabulary.height for vocabulary in vocabularies])[:-1]
     return [(own, labels) for own in np.split(codes, bounds)]

@@ -49,8 +49,12 @@ class Log:
         return with_numeric_parts(rows, list(edges)), rules_for(rows, edges)
 
     @cached_property
+    def counting_plan(self) -> tuple[Rows, Rules]:
+        return self._checked_plan({"propensity": ()})
+
+    @cached_property
     def counts(self) -> Counts:
-        rows, rules = self._checked_plan({"propensity": ()})
+        rows, rules = self.counting_plan
         return self._finished(self.tally(rows, rules), rows, rules)[0]
 
     def trajectories(self, by: Column | None = None) -> Trajectories:
@@ -65,7 +69,7 @@ class Log:
         if self.options.reading.bad_rows:
             check_rejects_file(Path(self.options.reading.bad_rows))
         if not rows.is_small and rows.options.shaping.bins != 0:
-            check_discrete(counted(rows.parser.parse(rows.sample), rules)[0], rules)
+            check_discrete(counted(rows.parser.parse(rows.sample), rules), rules)
         return rows, rules
 
     def _finished(self, steps: Steps, rows: Rows, rules: Rules) -> tuple[Counts, Settled]:

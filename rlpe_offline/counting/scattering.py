@@ -9,14 +9,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rlpe_offline.counting.batches import counted, gathered, joined, progress, reported, total
+from rlpe_offline.counting.batches import gathered, id_hashes, joined, paired, progress, reported
+from rlpe_offline.counting.totalling import total
 from rlpe_offline.counting.workers import mapped
 from rlpe_offline.errors import DataError
 from rlpe_offline.reading.parsing import Batch
 from rlpe_offline.steps.account import Account
-from rlpe_offline.steps.codes import as_text, categorical
 from rlpe_offline.steps.pairing import Steps
 from rlpe_offline.steps.rules import Rules
+from rlpe_offline.steps.vocabulary import Vocabularies, as_text, coded, vocabularies_for
 
 BUCKETS = 256
 _HELD_SHARE = 4  # of the memory allowed, rows may take one part in this many before they are written out
@@ -42,19 +43,9 @@ class Scattered:
     account: Account = field(default_factory=Account)
 
 
-def by_bucket(
-    batch: Batch, rules: Rules, vocabularies: dict[str, pl.Categories]
-) -> tuple[Batch, NDArray[np.int64]]:
-    """Text that has a vocabulary is held as codes, which take a fraction of the room."""
-    rows = batch.rows
-    ids = rows[rules.ids[0]].hash() if len(rules.ids) == 1 else rows.select(rules.ids).hash_rows()
-    bucket = (ids.to_numpy() >> 56).astype(np.uint8)
-    coded = [
-        categorical(column, shared)
-        for column in rows.select(pl.col(pl.String))
-        if (shared := vocabularies.get(column.name.removeprefix("next_"))) is not None
-    ]
-    rows = rows.with_columns(coded).rechunk()[np.argsort(bucket, kind="stable")]
+def by_bucket(batch: Batch, rules: Rules, vocabularies: Vocabularies) -> tuple[Batch, NDArray[np.int64]]:
+    bucket = (id_hashes(batch, rules).to_numpy() >> 56).astype(np.uint8)
+    rows = coded(batch.rows, vocabularies).rechunk()[np.argsort(bucket, kind="stable")]
     return replace(batch, rows=rows), np.bincount(bucket, minlength=BUCKETS)
 
 
@@ -63,7 +54,7 @@ def scatter(
 ) -> Scattered:
     result, size = Scattered(pl.DataFrame()), 0
     held: list[Piece] = []
-    vocabularies = {} if on_disk else {column: pl.Categories.random() for column in rules.columns}
+    vocabularies = vocabularies_for([] if on_disk else rules.ids)
     sort = partial(by_bucket, rules=rules, vocabularies=vocabularies)
     for batch, sizes in mapped(sort, reported(batches, "Sorting by episode")):
         result.empty = as_text(batch.rows.clear())
@@ -115,12 +106,12 @@ def bucket_loads(scattered: Scattered, batch_rows: int) -> Iterator[list[pl.Data
         yield [part for piece in scattered.pieces for part in piece.only(buckets)] or [scattered.empty]
 
 
-def count_load(parts: list[pl.DataFrame | Path], rules: Rules) -> Steps:
-    return counted(Batch(_read(parts)), rules, mixed=True)[0]
+def pair_load(parts: list[pl.DataFrame | Path], rules: Rules) -> Steps:
+    return paired(Batch(_read(parts)), rules, mixed=True)[0]
 
 
-def with_account(counted_loads: Iterable[Steps], scattered: Scattered) -> Steps:
-    steps = total(counted_loads)
+def with_account(loads: Iterable[Steps], scattered: Scattered) -> Steps:
+    steps = total(loads)
     steps.account.add(scattered.account)
     return steps
 
@@ -130,5 +121,5 @@ def count_by_buckets(
 ) -> Steps:
     scattered = scatter(gathered(batches, batch_rows // 2), rules, memory, scratch)
     return with_account(
-        mapped(partial(count_load, rules=rules), bucket_loads(scattered, batch_rows)), scattered
+        mapped(partial(pair_load, rules=rules), bucket_loads(scattered, batch_rows)), scattered
     )

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from rlpe_offline.counting.batches import counted, joined
+from rlpe_offline.counting.batches import counted, id_hashes, joined
 from rlpe_offline.counting.grouping import added
 from rlpe_offline.counting.streaming import Interleaved, count_in_one_pass
 from rlpe_offline.counting.workers import mapped
@@ -28,7 +28,7 @@ def find_strays(rows: Rows, rules: Rules) -> pl.Series:
     ids_only = (replace(selection, frame=selection.frame.select(needed)) for selection in rows.selections)
     chunks = (chunk for selection in ids_only for chunk in batches_of(selection, rows.batch_rows))
     runs, height = [np.zeros(0, np.uint64)], 0
-    for hashes in mapped(lambda chunk: _hashes(parser.parse(chunk), rules).to_numpy(), chunks):
+    for hashes in mapped(lambda chunk: id_hashes(parser.parse(chunk), rules).to_numpy(), chunks):
         runs.append(hashes[changes(hashes)])
         height += len(hashes)
         if sum(map(len, runs)) > rows.options.resources.memory // 64:
@@ -47,15 +47,11 @@ def count_with_strays(chunks: Iterable[Batch], strays: pl.Series, rows: Rows, ru
 
     def others() -> Iterator[Batch]:
         for chunk in chunks:
-            stray = _hashes(chunk, rules).is_in(strays.implode())
+            stray = id_hashes(chunk, rules).is_in(strays.implode())
             aside.append(Batch(chunk.rows.filter(stray)))
             if sum(batch.rows.height for batch in aside) > 2 * _MOST_BATCHES * rows.batch_rows:
                 raise Interleaved
             yield replace(chunk, rows=chunk.rows.filter(~stray))
 
     steps = count_in_one_pass(others(), rules, rows.batch_rows, rows.options.resources.memory)
-    return added([steps, counted(joined(aside), rules)[0]])
-
-
-def _hashes(batch: Batch, rules: Rules) -> pl.Series:
-    return batch.rows.select(rules.ids).hash_rows()
+    return added([steps, counted(joined(aside), rules)])

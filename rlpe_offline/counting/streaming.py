@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rlpe_offline.counting.batches import counted, gathered, joined, reported, total
+from rlpe_offline.counting.batches import gathered, joined, paired, reported
+from rlpe_offline.counting.totalling import total
 from rlpe_offline.counting.workers import mapped
 from rlpe_offline.reading.parsing import Batch
 from rlpe_offline.steps.account import Account
@@ -20,6 +21,7 @@ from rlpe_offline.steps.rules import Rules
 from rlpe_offline.steps.walk import walk_of
 
 _TAIL_ROWS = 4096
+_RANGES = np.arange(1, 16, dtype=np.uint64) << 60  # hashes are compared range by range, to need little room
 
 
 class Interleaved(Exception):
@@ -27,11 +29,15 @@ class Interleaved(Exception):
 
 
 def count_in_one_pass(chunks: Iterable[Batch], rules: Rules, batch_rows: int, memory: int) -> Steps:
-    seen = _SeenIds(most=memory // 64)
-    batches = _whole_episodes(reported(chunks, "Counting"), rules, batch_rows)
+    return count_batches(_whole_episodes(chunks, rules, batch_rows), rules, memory)
+
+
+def count_batches(batches: Iterable[Batch], rules: Rules, memory: int, *, mixed: bool = False) -> Steps:
+    """Each batch is taken to hold whole episodes."""
+    seen = _SeenIds(most=memory // 24)
 
     def parts() -> Iterator[Steps]:
-        for steps, ids in mapped(partial(counted, rules=rules), batches):
+        for steps, ids in mapped(partial(paired, rules=rules, mixed=mixed), reported(batches, "Counting")):
             if ids is not None and ids.height:
                 seen.add(ids)
             yield steps
@@ -94,7 +100,7 @@ class _SeenIds:
             self.ascending and ids.width == 1 and (self.highest is None or column.min() > self.highest)
         )
         self.highest = column.max()
-        self.hashes.append(ids.hash_rows().to_numpy())
+        self.hashes.append(np.sort(ids.hash_rows().to_numpy()))
         if sum(map(len, self.hashes)) > self.most:
             self.hashes, self.forgotten = [], True
         if self.forgotten or len(self.hashes).bit_count() == 1:
@@ -105,7 +111,8 @@ class _SeenIds:
             return
         if self.forgotten:
             raise Interleaved
-        hashes = np.concatenate(self.hashes)
-        hashes.sort()
-        if (hashes[1:] == hashes[:-1]).any():
-            raise Interleaved
+        for pieces in zip(*(np.split(own, own.searchsorted(_RANGES)) for own in self.hashes), strict=True):
+            hashes = np.concatenate(pieces)
+            hashes.sort()
+            if (hashes[1:] == hashes[:-1]).any():
+                raise Interleaved

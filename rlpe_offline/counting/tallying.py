@@ -3,11 +3,15 @@
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
+from itertools import chain, islice
 
-from rlpe_offline.counting.batches import counted, joined, placed
+import polars as pl
+
+from rlpe_offline.counting.batches import counted, gathered, joined, placed
+from rlpe_offline.counting.overlapping import TRIAL_CHUNKS, are_soon_over, with_their_later_rows
 from rlpe_offline.counting.scattering import count_by_buckets
 from rlpe_offline.counting.strays import count_with_strays, find_strays
-from rlpe_offline.counting.streaming import Interleaved, count_in_one_pass
+from rlpe_offline.counting.streaming import Interleaved, count_batches, count_in_one_pass
 from rlpe_offline.counting.workers import mapped
 from rlpe_offline.errors import DataError
 from rlpe_offline.reading.parsing import Batch
@@ -16,10 +20,18 @@ from rlpe_offline.reading.tables import Scratch
 from rlpe_offline.steps.arranging import are_distinct, begins
 from rlpe_offline.steps.pairing import Steps
 from rlpe_offline.steps.rules import Rules
+from rlpe_offline.steps.vocabulary import coded, vocabularies_for
 
 
 def parsed_batches(rows: Rows) -> Iterator[Batch]:
-    return placed(mapped(rows.parser.parse, rows.raw_batches()), rows.parser)
+    labels = [column for column in rows.columns if column.startswith(("state:", "next_state:", "action"))]
+    vocabularies = vocabularies_for([] if rows.is_small else labels)
+
+    def parsed(cells: pl.DataFrame) -> Batch:
+        batch = rows.parser.parse(cells)
+        return replace(batch, rows=coded(batch.rows, vocabularies))
+
+    return placed(mapped(parsed, rows.raw_batches()), rows.parser)
 
 
 def tallied(rows: Rows, rules: Rules) -> Steps:
@@ -31,15 +43,30 @@ def tallied(rows: Rows, rules: Rules) -> Steps:
 
             with executor_for(resources) as executor:
                 return count_on(executor, rows, rules, scratch)
-        if not _looks_interleaved(rows, rules):
-            with suppress(Interleaved):
-                steps = count_in_one_pass(parsed_batches(rows), rules, rows.batch_rows, resources.memory)
-                if steps.account.tally["out_of_order"]:
-                    return counted(in_time_order(joined(list(parsed_batches(rows))), rules), rules)[0]
-                return steps
-            with suppress(Interleaved):
-                return count_with_strays(parsed_batches(rows), find_strays(rows, rules), rows, rules)
+        with suppress(Interleaved):
+            if _looks_interleaved(rows, rules):
+                return _count_interleaved(rows, rules, scratch)
+            return _count_contiguous(rows, rules)
         return count_by_buckets(parsed_batches(rows), rules, rows.batch_rows, resources.memory, scratch)
+
+
+def _count_contiguous(rows: Rows, rules: Rules) -> Steps:
+    with suppress(Interleaved):
+        steps = count_in_one_pass(parsed_batches(rows), rules, rows.batch_rows, rows.options.resources.memory)
+        if steps.account.tally["out_of_order"]:
+            return counted(in_time_order(joined(list(parsed_batches(rows))), rules), rules)
+        return steps
+    return count_with_strays(parsed_batches(rows), find_strays(rows, rules), rows, rules)
+
+
+def _count_interleaved(rows: Rows, rules: Rules, scratch: Scratch) -> Steps:
+    memory, chunks = rows.options.resources.memory, gathered(parsed_batches(rows), rows.chunk_rows)
+    first = list(islice(chunks, TRIAL_CHUNKS))
+    soon_over = are_soon_over(first, rules)
+    chunks = chain((first.pop(0) for _ in range(len(first))), chunks)
+    if soon_over:
+        return count_batches(with_their_later_rows(chunks, rules, rows.batch_rows), rules, memory, mixed=True)
+    return count_by_buckets(chunks, rules, rows.batch_rows, memory, scratch)
 
 
 def _looks_interleaved(rows: Rows, rules: Rules) -> bool:

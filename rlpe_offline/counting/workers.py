@@ -29,3 +29,15 @@ def mapped(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def each_beside(function: Callable[[A], object], items: Iterable[A]) -> None:
+    """One item at a time and in order, on another thread, while this one fetches the next."""
+    with ThreadPoolExecutor(1) as pool:
+        running: Future[object] | None = None
+        for item in items:
+            if running:
+                running.result()
+            running = pool.submit(function, item)
+        if running:
+            running.result()

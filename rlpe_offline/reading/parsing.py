@@ -151,7 +151,7 @@ class _Audit:
     def flag(self, column: str) -> pl.Series:
         values = cells.flags(self.rows[column])
         self._unread(column, values, "is not a flag such as true, false, 1 or 0")
-        return values.fill_null(False)
+        return values.fill_null(False) if values.has_nulls() else values
 
     def order(self, column: str) -> pl.Series:
         style = self.parser.orders[column]
@@ -204,8 +204,9 @@ def _reader(column: str) -> Callable[[_Audit, str], pl.Series] | None:
 
 
 def _trimmed_ids(ids: pl.Series) -> pl.Series:
-    lengths = ids.str.len_bytes()
-    if lengths.min() and (ids.str.strip_chars().str.len_bytes() == lengths).all():
+    """Ids that begin and end with a visible ASCII character, as nearly all do, are left as they are."""
+    edges = (ids.cast(pl.Binary).bin.get(end, null_on_oob=True).to_numpy() for end in (0, -1))
+    if all(ord("!") <= edge.min(initial=126) and edge.max(initial=0) <= ord("~") for edge in edges):
         return ids
     return pl.select(trimmed(pl.lit(ids))).to_series()
 

@@ -8,8 +8,18 @@ import polars as pl
 from rlpe_offline.reading.layouts import FIRST
 from rlpe_offline.reading.picking import SOURCE
 from rlpe_offline.steps.account import Account
-from rlpe_offline.steps.codes import Codes, Mask, changes, encode, stable_argsort, stable_order
+from rlpe_offline.steps.codes import (
+    Codes,
+    Mask,
+    changes,
+    densified,
+    encode,
+    packed,
+    stable_argsort,
+    stable_order,
+)
 from rlpe_offline.steps.rules import Rules
+from rlpe_offline.steps.vocabulary import as_text, coded, vocabularies_for
 
 
 @dataclass(frozen=True)
@@ -52,7 +62,7 @@ def arranged(rows: pl.DataFrame, rules: Rules, account: Account, *, mixed: bool 
         return Arranged(rows, rows[FIRST].to_numpy())
     if not rules.ids:
         return Arranged(rows, begins(rows, [SOURCE] if rules.scope == "file" and rules.has(SOURCE) else []))
-    rows, first, ids = _by_episode(rows, rules.ids, mixed)
+    rows, first, ids = _by_episode(rows, rules, mixed)
     tied = ~first
     if rules.orders:
         rows, tied = _by_order(rows, rules.orders, first)
@@ -62,21 +72,44 @@ def arranged(rows: pl.DataFrame, rules: Rules, account: Account, *, mixed: bool 
     return Arranged(rows, first, ids)
 
 
-def _by_episode(
-    rows: pl.DataFrame, columns: list[str], mixed: bool
-) -> tuple[pl.DataFrame, Mask, pl.DataFrame]:
+def _by_episode(rows: pl.DataFrame, rules: Rules, mixed: bool) -> tuple[pl.DataFrame, Mask, pl.DataFrame]:
     if not mixed:
-        first = begins(rows, columns)
-        ids = rows.select(columns).rechunk()[np.flatnonzero(first)]
-        if are_distinct(ids):
+        first = begins(rows, rules.ids)
+        if are_distinct(ids := _ids_at(first, rows, rules)):
             return rows, first, ids
-    rows = rows.rechunk()
-    codes, labels = encode(rows.select(pl.col(columns).to_physical()))
-    last_row = np.empty(labels.height, np.int32)  # unlike a code, it is the same in every run
-    last_row[codes] = np.arange(rows.height, dtype=np.int32)
-    order, ordered = stable_order(last_row.take(codes), rows.height)
-    first = changes(ordered)
-    return rows[order], first, rows.select(columns)[ordered[first]]
+    rows = coded(rows, vocabularies_for(rules.ids))
+    episode, count = _episode_numbers(rows.select(pl.col(rules.ids).to_physical()))
+    ticks = _narrow_ticks(rows, rules.orders, room=2**63 // (count * rows.height + 1))
+    order, _ = stable_order(*packed([(episode, count), *ticks]))
+    rows, first = rows.rechunk()[order], changes(episode.take(order))
+    return rows, first, as_text(_ids_at(first, rows, rules))
+
+
+def _ids_at(first: Mask, rows: pl.DataFrame, rules: Rules) -> pl.DataFrame:
+    return pl.DataFrame([rows[column].filter(pl.Series(first)) for column in rules.ids])
+
+
+def _episode_numbers(ids: pl.DataFrame) -> tuple[Codes, int]:
+    """In the order of their last rows, which unlike a code is the same in every run."""
+    codes, labels = encode(ids)
+    last_row = np.full(labels.height, ids.height)
+    last_row[codes] = np.arange(ids.height)
+    numbers, used = densified(last_row, ids.height + 1)
+    return numbers.take(codes), len(used)
+
+
+def _narrow_ticks(rows: pl.DataFrame, orders: list[str], room: int) -> list[tuple[Codes, int]]:
+    """The order from 0 and its bound, if one sort has room for it beside the episode."""
+    if (
+        len(orders) != 1
+        or not rows.height
+        or rows.schema[orders[0]].is_float()
+        or rows[orders[0]].has_nulls()
+    ):
+        return []
+    ticks = rows[orders[0]].to_numpy()
+    low, high = int(ticks.min()), int(ticks.max())
+    return [(ticks - low, high - low + 1)] if high - low < room else []
 
 
 def _by_order(rows: pl.DataFrame, orders: list[str], first: Mask) -> tuple[pl.DataFrame, Mask]:

@@ -8,6 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from rlpe_offline.steps.vocabulary import Vocabulary, as_text
+
 Codes: TypeAlias = NDArray[np.signedinteger[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 
@@ -27,7 +29,7 @@ def encode(parts: pl.DataFrame) -> tuple[Codes, pl.DataFrame]:
 
 def _encode_column(column: pl.Series) -> tuple[Codes, pl.Series]:
     if column.dtype == pl.String:
-        column = categorical(column, pl.Categories.random())  # the default ones are shared by the process
+        column = Vocabulary().coded(column)
     values: Any = column.to_physical()
     low, high = values.min(), values.max()
     if (
@@ -48,15 +50,6 @@ def _encode_column(column: pl.Series) -> tuple[Codes, pl.Series]:
     if codes.has_nulls():
         codes, labels = codes.cast(pl.Int64).fill_null(len(labels)), labels.extend_constant(None, 1)
     return codes.cast(pl.Int32, wrap_numerical=True).to_numpy(), labels.alias(column.name)
-
-
-def categorical(text: pl.Series, categories: pl.Categories) -> pl.Series:
-    return text.cast(pl.Categorical(categories))
-
-
-def as_text(frame: pl.DataFrame) -> pl.DataFrame:
-    coded = {name: pl.String for name, dtype in frame.schema.items() if isinstance(dtype, pl.Categorical)}
-    return frame.cast(coded) if coded else frame  # type: ignore[arg-type]
 
 
 def packed(columns: Iterable[tuple[Codes, int]]) -> tuple[Codes, int]:

@@ -11,6 +11,7 @@ import polars as pl
 from rlpe_offline.reading.bins import binned
 from rlpe_offline.reading.labels import as_typed, common_type, label_text, spelling, trimmed
 from rlpe_offline.reading.parsing import BAD
+from rlpe_offline.reading.picking import KEEP
 from rlpe_offline.reading.selection import key_columns
 from rlpe_offline.steps.codes import NONE, Codes, Mask, encode, following, looked_up
 from rlpe_offline.steps.rules import Rules
@@ -37,9 +38,12 @@ class Walk:
         return looked_up(self.terminal, codes, False) if self.terminal.any() else np.zeros(len(codes), bool)
 
     def flag(self, column: str) -> Mask:
-        return (
-            self.rows[column].to_numpy() if column in self.rows.columns else np.zeros(len(self.first), bool)
-        )
+        return self._flags[column] if column in self._flags else np.zeros(len(self.first), bool)
+
+    @cached_property
+    def _flags(self) -> dict[str, Mask]:
+        names = ("terminated", "truncated", "finished", BAD, KEEP)
+        return {name: self.rows[name].to_numpy() for name in names if name in self.rows.columns}
 
     @cached_property
     def chains(self) -> Mask:

@@ -8,7 +8,7 @@ import pytest
 
 import rlpe_offline as rlpe
 from reference import assert_same, frame_of, labelled, naive_counts, random_case
-from rlpe_offline.counting import batches, grouping, scattering
+from rlpe_offline.counting import grouping, scattering, totalling
 from rlpe_offline.counting.describing import FATES
 from rlpe_offline.reading import rows
 
@@ -19,7 +19,8 @@ def tiny_batches(monkeypatch):
     monkeypatch.setattr(rows, "BATCH_CELLS", 200)
     monkeypatch.setattr(grouping, "_LONG_TABLE", 40)
     monkeypatch.setattr(grouping, "_MANY_GROUPS", 20)
-    monkeypatch.setattr(batches, "_PENDING_GROUPS", 20)
+    monkeypatch.setattr(totalling, "_FIRST_ROWS", 20)
+    monkeypatch.setattr(totalling, "_PENDING_ROWS", 20)
 
 
 def check(log, episodes, options, **reading):
@@ -37,7 +38,7 @@ def test_rules(seed):
 
 
 @pytest.mark.parametrize("seed", range(16))
-@pytest.mark.parametrize("order", ["contiguous", "newest first", "one stray row", "shuffled"])
+@pytest.mark.parametrize("order", ["contiguous", "newest first", "one stray row", "overlapping", "shuffled"])
 def test_batches_and_row_order_change_nothing(seed, order, tiny_batches):
     episodes, options = random_case(seed)
     frame = frame_of(episodes)
@@ -45,6 +46,7 @@ def test_batches_and_row_order_change_nothing(seed, order, tiny_batches):
         "contiguous": frame,
         "newest first": frame.reverse(),
         "one stray row": pl.concat([frame[1:], frame[:1]]),
+        "overlapping": frame.sort(pl.col("episode") * 6 + pl.col("step"), maintain_order=True),
         "shuffled": frame.sample(fraction=1, shuffle=True, seed=seed),
     }[order]
     assert check(frame, episodes, options)["read"] == frame.height

@@ -136,3 +136,37 @@ def test_a_few_episodes_that_go_on_later_need_no_scratch(tmp_path):
     result = rlpe.evaluate([day, next_day], memory="1MB", scratch=tmp_path / "absent")
     assert result.summary["episodes"] == 10_000
     assert result.transitions.filter(state="A", next_state="B")["n"].item() == 2
+
+
+def sessions(ids):
+    """Sorted by time, with some dozens under way at once."""
+    random, row = np.random.default_rng(0), np.arange(60_000)
+    frame = pl.DataFrame(
+        {
+            "episode": row // 12,
+            "step": row // 12 * 10 + row % 12 * 40,
+            "state": random.integers(9, size=len(row)).astype(str),
+            "reward": random.normal(size=len(row)),
+        }
+    )
+    return frame.cast({"episode": ids}).sort("step", maintain_order=True)
+
+
+def assert_counts_as_if_contiguous(log, **resources):
+    found = rlpe.load(log, memory="4MB", **resources).counts
+    usual = rlpe.load(log.sort("episode", "step")).counts
+    assert_frame_equal(found.steps, usual.steps, rel_tol=1e-9)
+    assert found.episodes == usual.episodes == 5000
+
+
+@pytest.mark.parametrize("ids", [pl.Int64, pl.String])
+def test_sessions_that_are_soon_over_need_no_scratch(tmp_path, ids):
+    assert_counts_as_if_contiguous(sessions(ids), scratch=tmp_path / "absent")
+
+
+@pytest.mark.parametrize("ids", [pl.Int64, pl.String])
+@pytest.mark.parametrize("late", [[59_000], [22_000], range(21_000, 50_000, 100)], ids=len)
+def test_a_session_that_comes_back_or_goes_on_stays_whole(tmp_path, ids, late):
+    log = sessions(ids)
+    log = log.with_columns(log["episode"].clone().scatter(list(late), log["episode"][20_000]))
+    assert_counts_as_if_contiguous(log, scratch=tmp_path)
