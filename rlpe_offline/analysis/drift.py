@@ -61,7 +61,7 @@ def _changes_in_frequency(walks: Walks, block: Codes, sides: Floats) -> Floats:
     line[rows] = np.arange(len(rows))
     cells = totals(line[walks.row] * blocks + block, walks.mass, (len(rows) + 1) * blocks)
     cells = cells.reshape(-1, blocks)[:-1] / walks.mass.mean()
-    pair, shown = walks.row_pair[rows], ~walks.row_hidden[rows]
+    pair, shown = walks.logged.pair[rows], ~walks.row_hidden[rows]
     course, everything = 2 * pair + walks.row_stops[rows], np.ones(len(rows), bool)
 
     def entropy(groups: Codes, counted: Flags) -> Floats:

@@ -83,7 +83,7 @@ def _sample(walks: Walks) -> tuple[Codes, bool]:
     known = walks.linked | walks.column("first")  # after a gap, the previous state is not
     if thinned := bool(wanted.sum() > MOST_STEPS):
         wanted = _within_budget(wanted)
-    chance = (wanted / sizes)[walks.row_pair]
+    chance = (wanted / sizes)[walks.logged.pair]
     if walks.repeats:
         return np.repeat(
             np.arange(walks.size), seeded().binomial(walks.n * known, chance[walks.row])
@@ -111,7 +111,7 @@ def _questions(walks: Walks, at: Codes) -> _Questions:
     steps = pl.DataFrame(
         {
             "state": walks.state[at],
-            "pair": walks.row_pair[row],
+            "pair": walks.logged.pair[row],
             "past": np.where(walks.linked[at], walks.state[at - 1], -1),
         }
     ).with_row_index("step")

@@ -104,7 +104,7 @@ def _episodes(walks: Walks, returns: Returns, estimate: Estimate) -> _Episodes:
 
 def _ratios(walks: Walks, estimate: Estimate, at: Codes) -> tuple[Floats, str]:
     """Each action's chance under the policy over its chance as logged, and where the latter comes from."""
-    logged, policy, pair = walks.logged, estimate.policy, walks.row_pair[walks.row[at]]
+    logged, policy, pair = walks.logged, estimate.policy, walks.logged.pair[walks.row[at]]
     ratios = (policy.mix / logged.frequency)[pair]
     if "propensity" not in walks.trajectories.steps.columns or np.isnan(walks.column("propensity")).all():
         return ratios, "the logged frequencies"
@@ -148,7 +148,7 @@ def _doubly_robust(
         estimate.q, posinf=0, neginf=0
     )  # the policy never takes a pair that has no finite value
     surprise = returns.discount(lag) * (
-        walks.reward[at] + returns.gamma * ahead - q[walks.row_pair[walks.row[at]]]
+        walks.reward[at] + returns.gamma * ahead - q[walks.logged.pair[walks.row[at]]]
     )
 
     # An episode that is over keeps its last weight, and surprises no more.

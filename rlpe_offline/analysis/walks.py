@@ -40,10 +40,6 @@ class Walks:
         return densified(*packed(key))[0]
 
     @cached_property
-    def row_pair(self) -> Codes:
-        return np.repeat(np.arange(len(self.logged.pair_state)), np.diff(self.logged.offsets))
-
-    @cached_property
     def row_stops(self) -> Flags:
         """For each row, whether its step ends the episode or enters a terminal."""
         rows = self.logged.rows

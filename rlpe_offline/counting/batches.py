@@ -8,6 +8,7 @@ import polars as pl
 
 from rlpe_offline.counting.grouping import grouped, slimmed, with_starts_grouped
 from rlpe_offline.reading.parsing import Batch, Parser
+from rlpe_offline.reading.rows import runs_of
 from rlpe_offline.reading.selection import key_columns
 from rlpe_offline.steps.account import Account
 from rlpe_offline.steps.arranging import arranged
@@ -52,14 +53,7 @@ def joined(batches: list[Batch]) -> Batch:
 
 def gathered(chunks: Iterable[Batch], size: int) -> Iterator[Batch]:
     """Joins neighbours until they have `size` rows."""
-    held: list[Batch] = []
-    for chunk in chunks:
-        held.append(chunk)
-        if sum(batch.rows.height for batch in held) >= size:
-            yield joined(held)
-            held = []
-    if held:
-        yield joined(held)
+    return map(joined, runs_of(chunks, lambda chunk: chunk.rows.height, size))
 
 
 def id_hashes(batch: Batch, rules: Rules) -> pl.Series:

@@ -61,7 +61,7 @@ class Logged:
         state, action = steps["state"].to_numpy(), steps["action"].to_numpy()
         changes = (state[1:] != state[:-1]) | (action[1:] != action[:-1])
         self.offsets: Codes = np.flatnonzero(np.concatenate([[True], changes, [True]]))
-        self._rows_in_pair = np.diff(self.offsets)
+        self.pair: Codes = np.concatenate([[0], np.cumsum(changes)])  # of each row
         self.pair_state: Codes = state[self.offsets[:-1]].astype(np.intp)
         self.pair_action: Codes = action[self.offsets[:-1]].astype(np.intp)
 
@@ -76,13 +76,13 @@ class Logged:
         self.pair_reward = self.by_pair(self.share * self.rows.reward)
 
     def by_pair(self, of_rows: Floats) -> Floats:
-        return np.add.reduceat(of_rows, self.offsets[:-1])
+        return totals(self.pair, of_rows, len(self.pair_state))
 
     def by_state(self, of_pairs: Floats | Flags) -> Floats:
         return totals(self.pair_state, of_pairs, self.size)
 
     def to_rows(self, of_pairs: Floats) -> Floats:
-        return np.repeat(of_pairs, self._rows_in_pair)
+        return of_pairs.take(self.pair)
 
     @cached_property
     def weighted(self) -> bool:
@@ -103,7 +103,7 @@ class Logged:
     @cached_property
     def pair_ends(self) -> Flags:
         """Whether the pair ever ended an episode."""
-        return np.logical_or.reduceat(self.rows.ends, self.offsets[:-1])
+        return np.bincount(self.pair[self.rows.ends], minlength=len(self.pair_state)) > 0
 
     @cached_property
     def only_an_ending(self) -> Flags:

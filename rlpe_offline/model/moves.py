@@ -33,7 +33,7 @@ class Moves:
     def _share_cuts(self, chance: Floats, open_share: Floats) -> None:
         logged, cut_rows = self._logged, self._cut_rows
         self._open_share = open_share
-        self._cut_pairs = cut_pairs = np.searchsorted(logged.offsets, cut_rows, side="right") - 1
+        self._cut_pairs = cut_pairs = logged.pair[cut_rows]
         self._pair_open = pair_open = logged.by_pair(open_share)
         state_open = logged.by_state(pair_open * logged.pair_mass)[logged.pair_state]
         pair_cut = np.zeros(len(pair_open))

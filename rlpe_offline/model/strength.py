@@ -61,7 +61,7 @@ def _by_likelihood(logged: Logged, moves: Moves, scale: Floats, low: float, high
     # Most rows of a sparse log hold a single step, which its pair's other steps do not foresee.
     repeated = (logged.steps["n"] > 1).to_numpy()
     at = np.flatnonzero(repeated)
-    pair = np.repeat(np.arange(len(scale), dtype=np.int32), np.diff(logged.offsets))[at]
+    pair = logged.pair[at]
     mass = rows.mass[at]
     one = rows.mass2[at] / mass
     own = (logged.n[logged.pair_state[pair]] - 1) * ratio((mass - one).clip(0), logged.pair_mass[pair] - one)

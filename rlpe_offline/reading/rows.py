@@ -1,8 +1,9 @@
 """A log as a stream of typed rows: the tables, their roles, and all that a first look at them settles."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import polars as pl
 
@@ -15,11 +16,14 @@ from rlpe_offline.reading.parsing import Parser
 from rlpe_offline.reading.roles import Roles, folded
 from rlpe_offline.reading.selecting import blame, select
 from rlpe_offline.reading.selection import Selection, key_columns
-from rlpe_offline.reading.tables import POLARS_FAILURES, Table
+from rlpe_offline.reading.tables import LINE, POLARS_FAILURES, Table
+
+T = TypeVar("T")
 
 SAMPLE_ROWS = 10_000
 BATCH_CELLS = 8_000_000
 _CHUNKS_A_BATCH = 4
+_SHORT_BYTES = 2**22
 _ABOUT_CELLS = ("notes", "foreign_numbers", "commas_in_cells")  # hints that are no options
 _HARMLESS_TO_DROP = ("states", "propensity", "episode_scope")
 
@@ -63,15 +67,37 @@ class Rows:
         if self.is_small:
             yield from self.sample.iter_slices(self.chunk_rows)
             return
-        for selection in self.selections:
-            yield from batches_of(selection, self.chunk_rows)
+        chunks = (chunk for selection in self.selections for chunk in batches_of(selection, self.chunk_rows))
+        for run in runs_of(chunks, len, self.chunk_rows // 2):  # the ends of files, and small files
+            yield run[0] if len(run) == 1 else pl.concat(run, rechunk=True)
+
+
+def runs_of(items: Iterable[T], height: Callable[[T], int], size: int) -> Iterator[list[T]]:
+    """Neighbours that have `size` rows together, and then the rest."""
+    run, rows = [], 0
+    for item in items:
+        run.append(item)
+        rows += height(item)
+        if rows >= size:
+            yield run
+            run, rows = [], 0
+    if run:
+        yield run
 
 
 def batches_of(selection: Selection, size: int) -> Iterator[pl.DataFrame]:
     try:
-        yield from selection.frame.collect_batches(chunk_size=size)
+        if _is_short_text(selection):  # streaming costs a millisecond a file
+            yield from selection.frame.collect(engine="in-memory").iter_slices(size)
+        else:
+            yield from selection.frame.collect_batches(chunk_size=size)
     except POLARS_FAILURES as error:
         raise blame(selection.tables, error) from error
+
+
+def _is_short_text(selection: Selection) -> bool:
+    """Only of text do the bytes bound the rows."""
+    return sum(table.size if LINE in table.schema else math.inf for table in selection.tables) < _SHORT_BYTES
 
 
 def rows_of(tables: Sequence[Table], options: LogOptions, extra: Roles | None = None) -> Rows:

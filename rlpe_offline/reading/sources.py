@@ -1,6 +1,7 @@
 """Turns what the user named (files, globs, folders, archives, pipes, URLs) into local sources."""
 
 import glob
+import math
 import os
 import stat
 from collections.abc import Iterator, Sequence
@@ -29,6 +30,8 @@ class Source:
     format: Format
     keys: dict[str, str] = field(default_factory=dict, compare=False)
     """Columns that the path gives, as in `date=2024-01-01/part.parquet`."""
+    size: float = field(default=math.inf, compare=False)
+    """The bytes of the file, if it is one."""
 
 
 def find_sources(
@@ -130,7 +133,7 @@ class _Finder:
                 format = self.format or _format_of(item.path, head)
             else:
                 format, item = None, self._unpack(item, packing, size)
-        yield from [self._source(item, format)] if format else self._visit(item)
+        yield from [self._source(item, format, size)] if format else self._visit(item)
 
     def _is_a_format_itself(self, path: Path, packing: str) -> bool:
         """Workbooks and npz files are zip archives too."""
@@ -147,9 +150,9 @@ class _Finder:
             item.name, unpacker.unpack(item.path, packing, self.scratch()), unpacker, item.nesting + 1
         )
 
-    def _source(self, item: _Item, format: Format) -> Source:
+    def _source(self, item: _Item, format: Format, size: float = math.inf) -> Source:
         self.met += 1
-        return Source(item.name, str(item.path), format, hive_keys(item.name))
+        return Source(item.name, str(item.path), format, hive_keys(item.name), size)
 
 
 def _format_of(path: Path, head: bytes) -> Format:

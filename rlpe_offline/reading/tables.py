@@ -1,5 +1,6 @@
 """Opens what the user gave (files, samples or frames) as lazy tables."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -29,6 +30,7 @@ class Table:
     frame: pl.LazyFrame
     schema: pl.Schema
     hints: dict[str, Any] = field(default_factory=dict)  # log options that the format suggests
+    size: float = math.inf  # the bytes of its file, if it is one
 
     @property
     def columns(self) -> list[str]:
@@ -41,6 +43,7 @@ class Scratch:
     def __init__(self, parent: Any = None) -> None:
         self._parent = parent
         self._root: TemporaryDirectory[str] | None = None
+        self._offered: Path | None = None
 
     def __call__(self) -> Path:
         try:
@@ -49,10 +52,16 @@ class Scratch:
         except OSError as error:
             raise DataError(f"No scratch folder can be made: {error}. Name one with --scratch.") from None
 
+    def for_plugin(self) -> Path:
+        """Most sources need none, so a folder that was left empty is offered again."""
+        if self._offered is None or any(self._offered.iterdir()):
+            self._offered = self()
+        return self._offered
+
     def close(self) -> None:
         if self._root:
             self._root.cleanup()
-        self._root = None
+        self._root = self._offered = None
 
     __del__ = close
 
@@ -102,7 +111,7 @@ def open_source(source: Source, options: LogOptions, scratch: Scratch) -> Table:
             location,
             given,
             wanted=wanted_by(options),
-            scratch=scratch,
+            scratch=scratch.for_plugin,
             step_limit=options.endings.step_limit,
         )
         hints = source.format.hints(location, given)
@@ -112,7 +121,8 @@ def open_source(source: Source, options: LogOptions, scratch: Scratch) -> Table:
     table = table_of(source.name, frame, hints)
     keys = {key: pl.lit(value or None, pl.String) for key, value in source.keys.items()}
     keys = {key: value for key, value in keys.items() if key not in table.schema}
-    return table_of(source.name, frame.with_columns(**keys), hints) if keys else table
+    table = table_of(source.name, frame.with_columns(**keys), hints) if keys else table
+    return replace(table, size=source.size)
 
 
 def table_of(name: str, frame: pl.LazyFrame, hints: dict[str, Any] | None = None) -> Table:

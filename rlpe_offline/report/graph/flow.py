@@ -80,7 +80,7 @@ def _chances(estimate: Estimate) -> tuple[Matrix, Floats]:
     """From state to state, and to an ending. A step that ends in a terminal state counts as a move there."""
     logged, rows = estimate.logged, estimate.logged.rows
     ending = np.flatnonzero(rows.ends)
-    pair = np.searchsorted(logged.offsets, ending, side="right") - 1
+    pair = logged.pair[ending]
     source, target = logged.pair_state[pair], rows.next_state[ending]
     chance = estimate.policy.mix[pair] * logged.share[ending] * ~logged.terminal[source]
     named = logged.terminal[target]
