@@ -94,13 +94,14 @@ def recoded(steps: Steps, states: tuple[Codes, pl.DataFrame], actions: tuple[Cod
     """Each pair is the new code of every old one, and the new labels."""
 
     maps = {"state": states[0], "next_state": states[0], "action": actions[0]}
-    maps = {name: new for name, new in maps.items() if (new != np.arange(len(new))).any()}
+    maps = {name: new.astype(np.int32) for name, new in maps.items() if (new != np.arange(len(new))).any()}
 
     def moved(table: pl.DataFrame) -> pl.DataFrame:
-        return table.with_columns(
-            pl.Series(name, looked_up(new.astype(np.int32), table[name].to_numpy(), NONE))
-            for name, new in maps.items()
-            if name in table.columns
+        return pl.DataFrame(
+            {
+                old.name: looked_up(maps[old.name], old.to_numpy(), NONE) if old.name in maps else old
+                for old in table
+            }
         )
 
     breaks = states[0][steps.breaks]

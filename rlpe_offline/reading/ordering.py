@@ -19,6 +19,8 @@ class OrderStyle:
     def read(self, cells: pl.Series, style: NumberStyle) -> pl.Series:
         if self.time:
             return self.time.read(cells.cast(pl.String)).to_physical()
+        if cells.dtype == pl.Int64:
+            return cells
         if cells.dtype == pl.String:  # whole numbers stay whole: a float cannot hold epoch nanoseconds
             whole = cells.cast(pl.Int64, strict=False)
             if whole.null_count() == cells.null_count():

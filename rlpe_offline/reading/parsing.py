@@ -63,7 +63,7 @@ class Parser:
             rejects += more
         # An episode's id says where a fault is; rows without one need their number.
         spent = [LINE, ROW] if "episode:0" in rows.columns else [LINE]
-        return Batch(rows[[column for column in rows.columns if column not in spent]], tally, rejects)
+        return Batch(pl.DataFrame([column for column in rows if column.name not in spent]), tally, rejects)
 
 
 def _kept(rows: pl.DataFrame) -> pl.DataFrame:

@@ -34,7 +34,10 @@ def begins(rows: pl.DataFrame, ids: list[str]) -> Mask:
     first = np.zeros(rows.height, bool)
     for column in ids:
         values = rows[column]
-        first |= values.ne_missing(values.shift()).to_numpy()
+        if values.dtype == pl.Int64 and not values.has_nulls():  # numpy does it in a third of the time
+            first |= changes(values.to_numpy())
+        else:
+            first |= values.ne_missing(values.shift()).to_numpy()
     first[:1] = True
     return first
 

@@ -30,7 +30,7 @@ def encode(parts: pl.DataFrame) -> tuple[Codes, pl.DataFrame]:
 def _encode_column(column: pl.Series) -> tuple[Codes, pl.Series]:
     if column.dtype == pl.String:
         column = Vocabulary().coded(column)
-    values: Any = column.to_physical()
+    values: Any = column if column.dtype.is_numeric() else column.to_physical()
     low, high = values.min(), values.max()
     if (
         isinstance(low, int)

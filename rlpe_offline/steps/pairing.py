@@ -74,7 +74,7 @@ def steps_of(episodes: Arranged, rules: Rules, account: Account, carry: list[str
 
 def _actions(walk: Walk) -> tuple[Codes, pl.DataFrame]:
     if "action" in walk.rows.columns:
-        return label_codes(walk.rows.select("action"))
+        return label_codes(walk.rows["action"].to_frame())
     return np.zeros(len(walk.state), np.int32), pl.DataFrame({"action": [None]}, {"action": pl.String})
 
 

@@ -68,14 +68,14 @@ class Walk:
 def walk_of(rows: pl.DataFrame, first: Mask, rules: Rules) -> Walk:
     rows = binned(rows, rules.edges)
     own, ahead = key_columns(rows.columns, "state"), key_columns(rows.columns, "next_state")
-    parts = rows.select(own)
+    parts = pl.DataFrame([rows[column] for column in own])
     if ahead:
         types = {a: common_type({rows.schema[a], rows.schema[b]}) for a, b in zip(own, ahead, strict=True)}
         others = rows.select(ahead).rename(dict(zip(ahead, own, strict=True)))
         parts = pl.concat([parts.cast(types), others.cast(types)])  # type: ignore[arg-type]
     codes, labels = label_codes(parts)
-    empty = labels.select(pl.all_horizontal(pl.all().is_null())).to_series().to_numpy()
-    if empty.any():
+    if all(part.has_nulls() for part in labels):
+        empty = labels.select(pl.all_horizontal(pl.all().is_null())).to_series().to_numpy()
         codes = np.where(empty[codes], NONE, codes)
     state = codes[: rows.height]
     terminal = matching(labels, rules.endings.terminal)
