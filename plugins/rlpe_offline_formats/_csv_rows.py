@@ -31,10 +31,12 @@ class Survey:
     too_long: list[int] = field(default_factory=list)
     cut: bool = False  # the last row has no line end, and fewer cells than the row before
     first_bytes: set[int] = field(default_factory=set)  # with which rows begin
+    commas: bool = False  # some cell holds one
 
     def then(self, later: "Survey") -> "Survey":
         too_long = self.too_long + [self.rows + row for row in later.too_long]
-        return Survey(self.rows + later.rows, too_long, later.cut, self.first_bytes | later.first_bytes)
+        first_bytes, commas = self.first_bytes | later.first_bytes, self.commas or later.commas
+        return Survey(self.rows + later.rows, too_long, later.cut, first_bytes, commas)
 
 
 def survey(path: str, skip_lines: int, separator: str, quote: str, width: int) -> Survey:
@@ -64,7 +66,7 @@ def _survey_share(path: str, span: tuple[int, int], separator: str, quote: str, 
         while block := file.read(min(max(_BLOCK, len(rest)), max(0, span[1] - file.tell()))):
             block = rest + block + (b"" if block.endswith(b"\n") else file.readline(LONGEST_ROW))
             ended = block.endswith(b"\n")
-            cells = _cells_in_rows(block if ended else block + b"\n", separator, quote, found.first_bytes)
+            cells = _cells_in_rows(block if ended else block + b"\n", separator, quote, found)
             rest = block if cells is None else b""
             if len(block) >= LONGEST_ROW and (cells is None or not ended):
                 raise too_long()
@@ -78,10 +80,8 @@ def _survey_share(path: str, span: tuple[int, int], separator: str, quote: str, 
     return found
 
 
-def _cells_in_rows(
-    block: bytes, separator: str, quote: str, first_bytes: set[int]
-) -> NDArray[np.int64] | None:
-    """None if the block ends within quotation marks."""
+def _cells_in_rows(block: bytes, separator: str, quote: str, found: Survey) -> NDArray[np.int64] | None:
+    """None if the block ends within quotation marks. Notes in `found` what else it sees."""
     text = np.frombuffer(block, np.uint8)
     is_end, is_separator = text == _NEWLINE, text == ord(separator)
     if quote and quote.encode() in block:
@@ -91,9 +91,11 @@ def _cells_in_rows(
             raise LooseQuotes
         if inside[-1]:
             return None
+        found.commas = found.commas or (separator == "," and bool((is_separator & inside).any()))
         is_end, is_separator = is_end & ~inside, is_separator & ~inside
+    found.commas = found.commas or (separator != "," and b"," in block)
     ends = _places(is_end)
-    first_bytes.update([block[0]], np.flatnonzero(np.bincount(text[1:].take(ends[:-1]))).tolist())
+    found.first_bytes.update([block[0]], np.flatnonzero(np.bincount(text[1:].take(ends[:-1]))).tolist())
     return np.diff(_count_before(is_separator, ends), prepend=0) + 1
 
 

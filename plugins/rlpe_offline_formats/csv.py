@@ -7,7 +7,7 @@ Options: separator, encoding, comment (a line prefix), quote, and header=a,b,c f
 import csv
 import re
 from collections.abc import Callable, Iterable, Sequence
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -40,6 +40,7 @@ def scan(
     *,
     scratch: Path,
     wanted: Callable[[Sequence[str]], int] = len,
+    hints: dict[str, Any] | None = None,
     separator: str | None = None,
     encoding: str | None = None,
     comment: str | None = None,
@@ -53,6 +54,8 @@ def scan(
     given = header.split(",") if isinstance(header, str) else header
     found = find_header(path, separator or SEPARATORS, quote, comment, wanted, given)
     path, surveyed = _surveyed(path, found, quote, comment, scratch)
+    if hints is not None:
+        hints |= _about_numbers(found, surveyed)
     spare = [f"__spare_{index}__" for index in range(len(found.names), found.width)]
     rows = pl.scan_csv(
         path,
@@ -77,18 +80,11 @@ def scan(
     return rows.filter(~pl.any_horizontal(tests)) if tests else rows
 
 
-def hints(source: str, **options: Any) -> dict[str, Any]:
+def _about_numbers(header: Header, surveyed: Survey) -> dict[str, Any]:
     """Where semicolons are used, 1.234 may be over a thousand. A comma in a cell leaves it open."""
-    with Path(source).open("rb") as file:
-        head = file.read(4096)
-        usual = max(b";,\t|", key=head.count)
-        if usual == ord(";") and usual in head:
-            return {"foreign_numbers": True}
-        if usual == ord(",") and re.search(rb",-?\d+\.\d+[,\r\n]", head):
-            return {}
-        sign = b'"' if usual == ord(",") else b","
-        blocks = chain([head], iter(lambda: file.read(2**20), b""))
-        return {"commas_in_cells": True} if any(sign in block for block in blocks) else {}
+    if header.separator == ";":
+        return {"foreign_numbers": True}
+    return {"commas_in_cells": True} if surveyed.commas else {}
 
 
 def _surveyed(

@@ -16,7 +16,7 @@ Scratch = Callable[[], Path]
 Wanted = Callable[[Sequence[str]], int]
 T = TypeVar("T")
 
-_SUPPLIED_BY_CORE = ("scratch", "wanted")
+_SUPPLIED_BY_CORE = ("scratch", "wanted", "hints")
 _FAILURES = (Exception, pl.exceptions.PanicException)
 
 
@@ -57,11 +57,15 @@ class Format:
         wanted: Wanted,
         scratch: Scratch,
         step_limit: int | None = None,
+        hints: dict[str, Any] | None = None,
     ) -> pl.LazyFrame:
+        """The plugin may add to `hints` what it learns by reading."""
         self._check(options)
         keywords, declared = dict(options), _keywords(self.plugin.scan)[0]
         if "wanted" in declared:
             keywords["wanted"] = wanted
+        if "hints" in declared:
+            keywords["hints"] = {} if hints is None else hints
         if "scratch" in declared:
             keywords["scratch"] = scratch()
         if "step_limit" in declared and step_limit is not None:

@@ -101,7 +101,7 @@ def open_tables(logs: Sequence[Any], options: LogOptions, scratch: Scratch) -> l
 
 
 def open_source(source: Source, options: LogOptions, scratch: Scratch) -> Table:
-    given = dict(options.reading.format_options)
+    given, hints = dict(options.reading.format_options), dict[str, Any]()
     # A worker, or this process later on, may be in another folder.
     location = source.location if scheme_of(source.location) else str(Path(source.location).absolute())
     if location.encode(errors="ignore").decode() != location:
@@ -113,8 +113,9 @@ def open_source(source: Source, options: LogOptions, scratch: Scratch) -> Table:
             wanted=wanted_by(options),
             scratch=scratch.for_plugin,
             step_limit=options.endings.step_limit,
+            hints=hints,
         )
-        hints = source.format.hints(location, given)
+        hints |= source.format.hints(location, given)
     except RlpeError as error:
         error.args = (f"{source.name}: {error}",)
         raise

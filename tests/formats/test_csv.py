@@ -180,3 +180,24 @@ def test_r_row_names(write):
         "A": 3,
         "B": 2,
     }
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_commas_in_text_do_not_hide_that_semicolons_leave_a_point_in_doubt(write, encoding):
+    rows = "".join(f"{episode};A;red, green, blue, pink, grey, teal;1.234\n" for episode in range(9))
+    log = write(f"episode;state;tags;reward\n{rows}".encode(encoding))
+    with pytest.raises(rlpe.DataError, match="--decimal"):
+        rlpe.evaluate(log)
+    assert rlpe.evaluate(log, decimal=",").start_value == pytest.approx(1234)
+
+
+def test_semicolons_in_text_leave_no_doubt_about_a_point(write):
+    log = write("episode,state,tags,reward\n1,A,a;b;c;d;e;f;g;h;i;j,1.234\n")
+    assert rlpe.evaluate(log).start_value == pytest.approx(1.234)
+
+
+@pytest.mark.parametrize(("separator", "late"), [("\t", "0,5"), (",", '"0,5"')])
+def test_a_decimal_comma_far_down_is_found_despite_a_title_with_other_marks(write, separator, late):
+    rows = [("episode", "state", "reward"), *((str(n), "A", "0") for n in range(12_000)), ("x", "B", late)]
+    log = write("Export,1.5,of March\n" + "".join(separator.join(row) + "\n" for row in rows))
+    assert values_of(log) == pytest.approx({"A": 0, "B": 0.5})
