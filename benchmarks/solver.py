@@ -5,6 +5,7 @@
 States are in random order. Every method runs on one thread in a process of its own, and its time includes
 ordering and set-up. A peer gives no bound on its error, and counts if it agrees with the certified answer to
 seven digits. It is stopped at 1.25 times our time, or `spsolve` at 6 times on the grids and the random graph.
+Ours and the best peer then take turns, and their times are medians of five runs.
 """
 
 import os
@@ -29,6 +30,7 @@ from rlpe_offline.solver import System
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "solver"))
 import shapes
 
+ROUNDS = 5
 # Each shape, and how many times our time `spsolve` is given.
 SHAPES = {
     "Random graph": (shapes.random_graph, 6),
@@ -139,14 +141,17 @@ def compare(name, n):
         taken, x = timed(method, P, b, seconds * (spsolve_limit if peer == "spsolve" else 1.25))
         times[peer] = taken if np.abs(x - solution.x).max() <= 1e-7 * size else np.inf
     best = min(times, key=times.get)
-    finished = times[best] < np.inf
+    finished, first_run = times[best] < np.inf, seconds
+    if finished:  # one run of each is too noisy to compare them
+        turns = [[timed(method, P, b)[0] for method in (ours, PEERS[best])] for _ in range(ROUNDS - 1)]
+        seconds, times[best] = np.median([[seconds, times[best]], *turns], axis=0)
     return [
         name,
         f"{seconds:.2f} s",
         f"{solution.error_bound / size:.0e}",
         f"{best}, {times[best]:.2f} s" if finished else "none in time",
-        f"{seconds / times[best]:.2f}" if times[best] <= 1.25 * seconds else "under 0.8",
-        f"{times['spsolve'] / seconds:.1f}" if times["spsolve"] < np.inf else f"over {spsolve_limit}",
+        f"{seconds / times[best]:.2f}" if finished else "under 0.8",
+        f"{times['spsolve'] / first_run:.1f}" if times["spsolve"] < np.inf else f"over {spsolve_limit}",
     ]
 
 

@@ -32,11 +32,14 @@ class Survey:
     cut: bool = False  # the last row has no line end, and fewer cells than the row before
     first_bytes: set[int] = field(default_factory=set)  # with which rows begin
     commas: bool = False  # some cell holds one
+    quoted: bool = False  # some cell is
 
     def then(self, later: "Survey") -> "Survey":
         too_long = self.too_long + [self.rows + row for row in later.too_long]
         first_bytes, commas = self.first_bytes | later.first_bytes, self.commas or later.commas
-        return Survey(self.rows + later.rows, too_long, later.cut, first_bytes, commas)
+        return Survey(
+            self.rows + later.rows, too_long, later.cut, first_bytes, commas, self.quoted or later.quoted
+        )
 
 
 def survey(path: str, skip_lines: int, separator: str, quote: str, width: int) -> Survey:
@@ -85,7 +88,7 @@ def _cells_in_rows(block: bytes, separator: str, quote: str, found: Survey) -> N
     text = np.frombuffer(block, np.uint8)
     is_end, is_separator = text == _NEWLINE, text == ord(separator)
     if quote and quote.encode() in block:
-        is_quote = text == ord(quote)
+        is_quote, found.quoted = text == ord(quote), True
         inside = np.bitwise_xor.accumulate(is_quote.view(np.uint8)).view(bool)
         if ((is_quote & inside)[1:] & ~(is_separator | is_end | is_quote)[:-1]).any():
             raise LooseQuotes

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Self
@@ -81,8 +82,8 @@ def flat_tables(arrays: Mapping[str, Stored], count: int, ends: Boundaries | Non
     """Tables of these arrays' rows, with episodes and flags if `ends` is given."""
     for name, array in arrays.items():
         check_rows(f"The {name} array", array.shape, count)
-    with ThreadPoolExecutor(4) as pool:
-        each = pool.map if count > _ROWS_WORTH_THREADS else map  # zlib lets other threads run
+    with ThreadPoolExecutor(4) if count > _ROWS_WORTH_THREADS else nullcontext() as pool:
+        each = pool.map if pool else map  # inflating lets other threads run
         for rows in row_slices(count, arrays.values()):
             columns = dict(zip(arrays, each(itemgetter(rows), arrays.values()), strict=True))
             yield table({**columns, **ends.columns(rows)} if ends else columns)

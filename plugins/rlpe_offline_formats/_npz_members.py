@@ -29,6 +29,7 @@ class Member:
         self.shape, self._by_columns, self.dtype = read_header(stream)
         self._start, self._size = stream.tell(), prod(self.shape) * self.dtype.itemsize
         self._whole: Values | None = None
+        self._offset = 0
         held = min(entry.file_size, _DEFLATE_LIMIT * entry.compress_size) - self._start
         fits = self._size <= held and min(self.shape, default=0) >= 0
         if not (fits or self.is_pickled):
@@ -63,7 +64,9 @@ class Member:
                 "Save it as an array of numbers or text."
             )
         check_whole(self.name, size)
-        self._stream.seek(self._start + offset)
+        if offset != self._offset:
+            self._stream.seek(self._start + offset)
+        self._offset = offset + size
         return np.frombuffer(self._stream.read(size), self.dtype)
 
 

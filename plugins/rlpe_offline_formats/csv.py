@@ -63,7 +63,7 @@ def scan(
         schema=dict.fromkeys([*found.names, *spare], pl.String),
         separator=found.separator,
         skip_lines=found.lines,
-        quote_char=quote or None,
+        quote_char=quote if surveyed.quoted else None,
         missing_columns="insert",
         extra_columns="ignore",
         truncate_ragged_lines=True,

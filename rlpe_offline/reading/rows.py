@@ -1,6 +1,5 @@
 """A log as a stream of typed rows: the tables, their roles, and all that a first look at them settles."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -87,7 +86,7 @@ def runs_of(items: Iterable[T], height: Callable[[T], int], size: int) -> Iterat
 
 def batches_of(selection: Selection, size: int) -> Iterator[pl.DataFrame]:
     try:
-        if _is_short_text(selection):  # streaming costs a millisecond a file
+        if _is_short(selection) and all(LINE in table.schema for table in selection.tables):  # text
             yield from selection.frame.collect(engine="in-memory").iter_slices(size)
         else:
             yield from selection.frame.collect_batches(chunk_size=size)
@@ -95,9 +94,9 @@ def batches_of(selection: Selection, size: int) -> Iterator[pl.DataFrame]:
         raise blame(selection.tables, error) from error
 
 
-def _is_short_text(selection: Selection) -> bool:
-    """Only of text do the bytes bound the rows."""
-    return sum(table.size if LINE in table.schema else math.inf for table in selection.tables) < _SHORT_BYTES
+def _is_short(selection: Selection) -> bool:
+    """Streaming costs up to a millisecond a file. But only of text do few bytes mean few rows."""
+    return sum(table.size for table in selection.tables) < _SHORT_BYTES
 
 
 def rows_of(tables: Sequence[Table], options: LogOptions, extra: Roles | None = None) -> Rows:
@@ -154,7 +153,8 @@ def _first_rows(selections: list[Selection]) -> pl.DataFrame:
     for selection in selections:
         room = SAMPLE_ROWS - sum(piece.height for piece in pieces)
         try:
-            pieces += [selection.frame.head(room).collect()] if room else []
+            head = selection.frame.head(room)
+            pieces += [head.collect(engine="in-memory" if _is_short(selection) else "auto")] if room else []
         except POLARS_FAILURES as error:
             raise blame(selection.tables, error) from error
     return pl.concat(pieces, rechunk=True)
