@@ -78,8 +78,7 @@ def _pooled(table: pl.DataFrame, names: Sequence[str], key: Codes, size: int, am
 
 
 def _sums(group: Codes, heads: Codes, terms: Arrays, among: int) -> Arrays:
-    # A group-by pays for each group. So a batch's single steps, which reach it later as weighted rows, and
-    # tables with very many groups are just added up run by run.
+    # A group-by pays for each group. So single steps, and long tables, are just added up run by run.
     if "n" not in terms:
         return {name: np.bincount(group, term) for name, term in terms.items()}
     if among > _MANY_GROUPS:
