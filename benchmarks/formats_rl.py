@@ -2,8 +2,8 @@
 
     python benchmarks/formats_rl.py [FORMAT ...]
 
-Both sides go from the file to all of its steps in memory, with imports already done. Ours is collected as
-`evaluate` does it: a small log by polars' in-memory engine, and a large one by its streaming engine.
+Both sides go from the file to all of its steps in memory, with imports already done. Ours is collected by
+polars' in-memory engine.
 
 The usual reader is the real library where `minari` or `ray[rllib]` is installed. Otherwise, and for libraries
 that need torch or MuJoCo, it is the plain loop that the library's loader runs. Peak memory is that of a new
@@ -268,13 +268,13 @@ CASES = [
 ]
 
 
-def best_seconds(plugin, peer, path, repeats, engine):
+def best_seconds(plugin, peer, path, repeats):
     """Ours and the peer's, taken in turns, so that a busy spell slows both."""
     ours, theirs = [], []
     for _ in range(repeats):
         with tempfile.TemporaryDirectory() as scratch:
             start = time.perf_counter()
-            count = len(plugin.scan(str(path), scratch=Path(scratch)).collect(engine=engine))
+            count = len(plugin.scan(str(path), scratch=Path(scratch)).collect(engine="in-memory"))
             ours.append(time.perf_counter() - start)
         start = time.perf_counter()
         peer(path)
@@ -297,12 +297,12 @@ def peak_megabytes(case, path):
 def measure(case):
     plugin = import_module(f"rlpe_offline_formats.{case.plugin}")
     peaks = []
-    for steps, repeats, engine in (SMALL, 50, "in-memory"), (case.large, 3, "streaming"):
+    for steps, repeats in (SMALL, 50), (case.large, 3):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "log")
             case.write(path, steps)
             size = sum(file.stat().st_size for file in Path(folder).rglob("*") if file.is_file())
-            count, mine, theirs = best_seconds(plugin, case.read, path, repeats, engine)
+            count, mine, theirs = best_seconds(plugin, case.read, path, repeats)
             peaks.append(peak_megabytes(case, path))
         memory = f"{peaks[1] - peaks[0]:+.0f}" if peaks[1:] else ""
         cells = [case.title, f"{count:,}", f"{size / 1e6:.1f}", f"{mine * 1e3:,.2f}", case.peer]

@@ -151,6 +151,9 @@ def _stacked(tables: list[pl.DataFrame]) -> pl.DataFrame:
 
 def united(vocabularies: list[pl.DataFrame]) -> list[tuple[Codes, pl.DataFrame]]:
     """For each, the codes of its labels among all the labels."""
+    longest = max(vocabularies, key=len)
+    if all(own.schema == longest.schema and own.equals(longest[: len(own)]) for own in vocabularies):
+        return [(np.arange(len(own)), longest) for own in vocabularies]
     codes, labels = encode(pl.concat(vocabularies, how="vertical_relaxed"))
     bounds = np.cumsum([vocabulary.height for vocabulary in vocabularies])[:-1]
     return [(own, labels) for own in np.split(codes, bounds)]

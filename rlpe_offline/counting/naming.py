@@ -15,7 +15,8 @@ from rlpe_offline.reading.cells import NumberStyle, numbers
 from rlpe_offline.reading.labels import as_typed, cleaned, common_type, joined, label_text
 from rlpe_offline.reading.selection import key_columns
 from rlpe_offline.reading.tables import is_path, read_lines
-from rlpe_offline.steps.codes import NONE, Codes, encode
+from rlpe_offline.steps.arranging import begins
+from rlpe_offline.steps.codes import NONE, Codes
 from rlpe_offline.steps.pairing import Steps
 from rlpe_offline.steps.rules import Rules
 from rlpe_offline.steps.walk import matching
@@ -47,19 +48,18 @@ def _cleaned_part(part: pl.Series, steps: Steps, rules: Rules) -> pl.Series:
 
 
 def sorted_labels(labels: pl.DataFrame) -> tuple[Codes, pl.DataFrame]:
-    """Numbers that are written as text sort as numbers."""
-    codes, distinct = encode(labels)
-    used = np.flatnonzero(np.bincount(codes))
+    """Each label's rank, and the distinct ones in order. Numbers that are written as text sort as numbers."""
     keys = []
-    for part in distinct[used]:
+    for part in labels:
         as_number = part.cast(pl.Float64, strict=False) if part.dtype == pl.String else None
         keys += [as_number] if as_number is not None and as_number.count() else []
         keys.append(part)
     frame = pl.DataFrame({str(index): key for index, key in enumerate(keys)})
-    order = used[frame.select(pl.arg_sort_by(frame.columns, nulls_last=True)).to_series().to_numpy()]
-    rank = np.empty(distinct.height, np.int32)
-    rank[order] = np.arange(len(order))
-    return rank[codes], distinct[order]
+    order = frame.select(pl.arg_sort_by(frame.columns, nulls_last=True)).to_series().to_numpy()
+    ordered, rank = labels[order], np.empty(labels.height, np.int32)
+    first = begins(ordered, ordered.columns)
+    rank[order] = np.cumsum(first) - 1
+    return rank, ordered.filter(pl.Series(first))
 
 
 def present(states: pl.DataFrame) -> pl.DataFrame:

@@ -87,8 +87,6 @@ class _Known:
 
 def _codes_among(known: pl.DataFrame, labels: pl.DataFrame) -> tuple[Codes, pl.DataFrame]:
     """All labels that are not known share the code after the last."""
-    if labels.equals(known):
-        return np.arange(known.height), known
     (old, both), (new, _) = united([known, labels])
     codes = np.full(both.height, known.height)
     codes[old] = np.arange(known.height)

@@ -86,7 +86,7 @@ def runs_of(items: Iterable[T], height: Callable[[T], int], size: int) -> Iterat
 
 def batches_of(selection: Selection, size: int) -> Iterator[pl.DataFrame]:
     try:
-        if _is_short(selection) and all(LINE in table.schema for table in selection.tables):  # text
+        if _is_short_text(selection):  # streaming costs a millisecond a file
             yield from selection.frame.collect(engine="in-memory").iter_slices(size)
         else:
             yield from selection.frame.collect_batches(chunk_size=size)
@@ -94,9 +94,10 @@ def batches_of(selection: Selection, size: int) -> Iterator[pl.DataFrame]:
         raise blame(selection.tables, error) from error
 
 
-def _is_short(selection: Selection) -> bool:
-    """Streaming costs up to a millisecond a file. But only of text do few bytes mean few rows."""
-    return sum(table.size for table in selection.tables) < _SHORT_BYTES
+def _is_short_text(selection: Selection) -> bool:
+    """Only of text do the bytes bound the rows."""
+    tables = selection.tables
+    return all(LINE in table.schema for table in tables) and sum(t.size for t in tables) < _SHORT_BYTES
 
 
 def rows_of(tables: Sequence[Table], options: LogOptions, extra: Roles | None = None) -> Rows:
@@ -153,8 +154,7 @@ def _first_rows(selections: list[Selection]) -> pl.DataFrame:
     for selection in selections:
         room = SAMPLE_ROWS - sum(piece.height for piece in pieces)
         try:
-            head = selection.frame.head(room)
-            pieces += [head.collect(engine="in-memory" if _is_short(selection) else "auto")] if room else []
+            pieces += [selection.frame.head(room).collect()] if room else []
         except POLARS_FAILURES as error:
             raise blame(selection.tables, error) from error
     return pl.concat(pieces, rechunk=True)
