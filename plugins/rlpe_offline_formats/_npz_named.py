@@ -97,10 +97,10 @@ def position(members: Mapping[str, Member], arrays: StepArrays, pos: object) -> 
 
 def _refuse_unwritten_rows(arrays: StepArrays) -> None:
     """A zero row may be a true step, but a run longer than any other, at the very end, is padding."""
-    blank = _blank_rows(arrays)
-    if not blank[-1]:
+    smallest_first = sorted(arrays.named.values(), key=lambda array: prod(array.shape) * array.dtype.itemsize)
+    if any(any(array[arrays.count - 1 :].tobytes()) for array in smallest_first):
         return
-    runs = np.diff(np.flatnonzero(~blank), prepend=-1, append=arrays.count) - 1
+    runs = np.diff(np.flatnonzero(~_blank_rows(arrays)), prepend=-1, append=arrays.count) - 1
     if runs[-1] > runs[:-1].max(initial=0):
         raise DataError(
             f"Its last {runs[-1]:,} rows are all zeros, like the unused part of a buffer. Pass "
@@ -109,12 +109,10 @@ def _refuse_unwritten_rows(arrays: StepArrays) -> None:
 
 
 def _blank_rows(arrays: StepArrays) -> Values:
-    """Which rows are zero in every array; exact only if the last one is."""
+    """Which rows are zero in every array."""
     blank = np.ones(arrays.count, bool)
-    for array in sorted(arrays.named.values(), key=lambda array: prod(array.shape) * array.dtype.itemsize):
+    for array in arrays.named.values():
         for rows in row_slices(arrays.count, [array]):
             values = array[rows].reshape(rows.stop - rows.start, -1)
             blank[rows] &= (values == np.zeros((), array.dtype)).all(axis=1)
-        if not blank[-1]:
-            break
     return blank

@@ -24,9 +24,9 @@ def spooled(tables: Iterable[pl.DataFrame], scratch: Path) -> pl.LazyFrame:
         for name, shape in zip(table.columns, map(_shape, table.dtypes), strict=True):
             if shapes.setdefault(name, shape) != shape:
                 raise changes_shape(name)
-        room -= table.estimated_size()
+        room -= (size := table.estimated_size())
         if room >= 0:
-            _held[scratch] = _held.get(scratch, 0) + table.estimated_size()
+            _held[scratch] = _held.get(scratch, 0) + size
             frames.append(table.lazy())
             continue
         folder = folder or Path(mkdtemp(dir=scratch))
@@ -35,7 +35,7 @@ def spooled(tables: Iterable[pl.DataFrame], scratch: Path) -> pl.LazyFrame:
         frames.append(pl.scan_ipc(path, glob=False))
     if not frames:
         raise DataError("It holds no steps. Check what wrote it.")
-    return pl.concat(frames, how="diagonal_relaxed")
+    return pl.concat(frames, how="diagonal_relaxed") if len(frames) > 1 else frames[0]
 
 
 def _room() -> float:
