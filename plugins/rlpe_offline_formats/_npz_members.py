@@ -15,6 +15,7 @@ from rlpe_offline_formats._arrays import Values, check_whole
 
 MAX_ARRAYS = 2048
 _DEFLATE_LIMIT = 1032
+_PIECE_BYTES = 2**18
 _KEPT_BYTES = 2**18  # a small array is read once, however often it is looked at
 
 
@@ -67,7 +68,14 @@ class Member:
         if offset != self._offset:
             self._stream.seek(self._start + offset)
         self._offset = offset + size
-        return np.frombuffer(self._stream.read(size), self.dtype)
+        if size <= _PIECE_BYTES:
+            return np.frombuffer(self._stream.read(size), self.dtype)
+        # zipfile copies what it reads, which costs little while that stays in the cache.
+        content = np.empty(size, np.uint8)
+        for start in range(0, size, _PIECE_BYTES):
+            piece = content.data[start : start + _PIECE_BYTES]
+            piece[:] = self._stream.read(len(piece))
+        return content.view(self.dtype)
 
 
 @contextmanager

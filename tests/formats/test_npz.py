@@ -37,6 +37,7 @@ def saved(folder, arrays, **options):
 def test_imitation_steps_are_those_written(tmp_path, monkeypatch, save, batch_bytes):
     monkeypatch.setattr(_arrays, "BATCH_BYTES", batch_bytes)
     monkeypatch.setattr(_npz_members, "_KEPT_BYTES", batch_bytes)
+    monkeypatch.setattr(_npz_members, "_PIECE_BYTES", batch_bytes // 9 + 3)
     path = write_npz(tmp_path / "a.npz", imitation_arrays(EPISODES[:12]), save)
     steps = read(npz, path, step_limit=LIMIT)
     assert steps_of(steps) == expected_steps(EPISODES[:12])
