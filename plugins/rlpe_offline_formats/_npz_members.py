@@ -30,7 +30,6 @@ class Member:
         self.shape, self._by_columns, self.dtype = read_header(stream)
         self._start, self._size = stream.tell(), prod(self.shape) * self.dtype.itemsize
         self._whole: Values | None = None
-        self._offset = 0
         held = min(entry.file_size, _DEFLATE_LIMIT * entry.compress_size) - self._start
         fits = self._size <= held and min(self.shape, default=0) >= 0
         if not (fits or self.is_pickled):
@@ -65,9 +64,8 @@ class Member:
                 "Save it as an array of numbers or text."
             )
         check_whole(self.name, size)
-        if offset != self._offset:
+        if self._stream.tell() != self._start + offset:
             self._stream.seek(self._start + offset)
-        self._offset = offset + size
         if size <= _PIECE_BYTES:
             return np.frombuffer(self._stream.read(size), self.dtype)
         # zipfile copies what it reads, which costs little while that stays in the cache.

@@ -61,6 +61,17 @@ def id_hashes(batch: Batch, rules: Rules) -> pl.Series:
     return rows[rules.ids[0]].hash() if len(rules.ids) == 1 else rows.select(rules.ids).hash_rows()
 
 
+def set_apart(batch: Batch, hashes: pl.Series, rules: Rules) -> tuple[Batch, Batch]:
+    """The rows whose ids have one of these hashes; and the others, which keep the account.
+
+    An episode that only shares a hash goes along, and so stays whole.
+    """
+    chosen = id_hashes(batch, rules).is_in(hashes.implode())
+    if not chosen.any():
+        return Batch(batch.rows.clear()), batch
+    return Batch(batch.rows.filter(chosen)), replace(batch, rows=batch.rows.filter(~chosen))
+
+
 def paired(batch: Batch, rules: Rules, *, mixed: bool = False) -> tuple[Steps, pl.DataFrame | None]:
     """The single steps, and the ids of the episodes if they have any."""
     account = Account(batch.tally, rejects=batch.rejects)

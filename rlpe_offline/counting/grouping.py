@@ -14,7 +14,7 @@ from rlpe_offline.steps.codes import NONE, Codes, changes, encode, looked_up, pa
 from rlpe_offline.steps.pairing import Arrays, Steps
 
 KEY = ("state", "action", "next_state", "ends")
-_LONG_TABLE, _PORTIONS, _MANY_GROUPS = 1_500_000, 8, 100_000
+_LONG_TABLE, _PORTIONS, _MANY_ROWS = 1_500_000, 8, 100_000
 
 
 def grouped(steps: Steps) -> Steps:
@@ -81,7 +81,7 @@ def _sums(group: Codes, heads: Codes, terms: Arrays, among: int) -> Arrays:
     # A group-by pays for each group. So single steps, and long tables, are just added up run by run.
     if "n" not in terms:
         return {name: np.bincount(group, term) for name, term in terms.items()}
-    if among > _MANY_GROUPS:
+    if among > _MANY_ROWS:
         return {name: np.add.reduceat(term, heads) for name, term in terms.items()}
     rows = pl.LazyFrame({"key": group, **terms}).set_sorted("key")
     # The streaming engine adds in an order that differs from run to run.

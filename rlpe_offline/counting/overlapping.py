@@ -2,12 +2,9 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from itertools import count, islice
+from itertools import count, islice, takewhile
 
-import polars as pl
-
-from rlpe_offline.counting.batches import id_hashes, joined
+from rlpe_offline.counting.batches import id_hashes, joined, set_apart
 from rlpe_offline.counting.streaming import Interleaved
 from rlpe_offline.reading.parsing import Batch
 from rlpe_offline.steps.rules import Rules
@@ -18,7 +15,10 @@ _FARTHEST_CHUNK = 8
 
 def are_soon_over(first: list[Batch], rules: Rules) -> bool:
     """Whether, of a log's first chunks, the last has no episode in common with the first."""
-    return len(first) < TRIAL_CHUNKS or not _belongs(first[-1], id_hashes(first[0], rules), rules).any()
+    if len(first) < TRIAL_CHUNKS:
+        return True
+    common, _ = set_apart(first[-1], id_hashes(first[0], rules), rules)
+    return common.rows.is_empty()
 
 
 def with_their_later_rows(chunks: Iterable[Batch], rules: Rules, size: int) -> Iterator[Batch]:
@@ -35,17 +35,11 @@ def with_their_later_rows(chunks: Iterable[Batch], rules: Rules, size: int) -> I
         while sum(chunk.rows.height for chunk in held) < size and has_chunk(0):
             held.append(ahead.popleft())
         under_way = id_hashes(held[-1], rules)
-        for position in count():
-            if not (has_chunk(position) and (own := _belongs(ahead[position], under_way, rules)).any()):
+        for position in takewhile(has_chunk, count()):
+            own, ahead[position] = set_apart(ahead[position], under_way, rules)
+            if own.rows.is_empty():
                 break
             if position == _FARTHEST_CHUNK:
                 raise Interleaved
-            rows = ahead[position].rows
-            held.append(Batch(rows.filter(own)))
-            ahead[position] = replace(ahead[position], rows=rows.filter(~own))
+            held.append(own)
         yield joined(held)
-
-
-def _belongs(chunk: Batch, ids: pl.Series, rules: Rules) -> pl.Series:
-    """An episode that only shares a hash is merely counted a batch earlier, and whole."""
-    return id_hashes(chunk, rules).is_in(ids.implode())

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from rlpe_offline.counting.batches import counted, id_hashes, joined
+from rlpe_offline.counting.batches import counted, id_hashes, joined, set_apart
 from rlpe_offline.counting.grouping import added
 from rlpe_offline.counting.streaming import Interleaved, count_in_one_pass
 from rlpe_offline.counting.workers import mapped
@@ -42,16 +42,16 @@ def find_strays(rows: Rows, rules: Rules) -> pl.Series:
 
 
 def count_with_strays(chunks: Iterable[Batch], strays: pl.Series, rows: Rows, rules: Rules) -> Steps:
-    """Sets them aside and counts them last. An episode that only shares a hash is merely set aside too."""
+    """Sets them aside and counts them last."""
     aside: list[Batch] = []
 
     def others() -> Iterator[Batch]:
         for chunk in chunks:
-            stray = id_hashes(chunk, rules).is_in(strays.implode())
-            aside.append(Batch(chunk.rows.filter(stray)))
+            stray, rest = set_apart(chunk, strays, rules)
+            aside.append(stray)
             if sum(batch.rows.height for batch in aside) > 2 * _MOST_BATCHES * rows.batch_rows:
                 raise Interleaved
-            yield replace(chunk, rows=chunk.rows.filter(~stray))
+            yield rest
 
     steps = count_in_one_pass(others(), rules, rows.batch_rows, rows.options.resources.memory)
     return added([steps, counted(joined(aside), rules)])

@@ -13,6 +13,7 @@ from rlpe_offline.model.intervals import Influence
 from rlpe_offline.model.logged import Codes, Floats, too_few
 from rlpe_offline.model.noise import quantile
 from rlpe_offline.model.tables import STATUSES, Statuses, column, status_codes, status_column
+from rlpe_offline.steps.codes import stable_order
 
 MOST_UNSEEN_PAIRS = 1_000_000  # that a uniform policy lists
 _Number = TypeVar("_Number", bound=np.generic)
@@ -85,16 +86,12 @@ def _then(of_pairs: NDArray[_Number], of_holes: NDArray[_Number]) -> NDArray[_Nu
 def _largest_first(keys: list[Floats]) -> Codes:
     """By the last of these shares, then the one before. Rounded, so that ties stay in the order of labels.
 
-    Such floats sort as their bits do, and sorting bits with their places is far quicker than `np.lexsort`.
+    Such floats sort as their bits do, and sorting integers is far quicker than `np.lexsort`.
     """
     order = np.arange(len(keys[0]))
     for key in keys:
-        packed = np.abs(key, dtype=np.float32).view(np.int32)[order].astype(np.intp)
-        packed *= -(2**32)
-        packed += np.arange(len(order))
-        packed.sort()
-        packed &= 2**32 - 1
-        order = order[packed]
+        bits = np.abs(key, dtype=np.float32).view(np.int32)[order]
+        order = order[stable_order(2**31 - 1 - bits, 2**31)[0]]
     return order
 
 

@@ -1,7 +1,7 @@
 """Rows in order with their states as codes: what the rules for endings and rewards work on."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,6 @@ import polars as pl
 from rlpe_offline.reading.bins import binned
 from rlpe_offline.reading.labels import as_typed, common_type, label_text, spelling, trimmed
 from rlpe_offline.reading.parsing import BAD
-from rlpe_offline.reading.picking import KEEP
 from rlpe_offline.reading.selection import key_columns
 from rlpe_offline.steps.codes import NONE, Codes, Mask, encode, following, looked_up
 from rlpe_offline.steps.rules import Rules
@@ -25,6 +24,7 @@ class Walk:
     given_next: Codes | None  # from a next-state column
     labels: pl.DataFrame  # the parts of each code
     terminal: Mask  # for each code
+    _flags: dict[str, Mask] = field(default_factory=dict, init=False)  # those unpacked so far
 
     @cached_property
     def last(self) -> Mask:
@@ -38,12 +38,11 @@ class Walk:
         return looked_up(self.terminal, codes, False) if self.terminal.any() else np.zeros(len(codes), bool)
 
     def flag(self, column: str) -> Mask:
-        return self._flags[column] if column in self._flags else np.zeros(len(self.first), bool)
-
-    @cached_property
-    def _flags(self) -> dict[str, Mask]:
-        names = ("terminated", "truncated", "finished", BAD, KEEP)
-        return {name: self.rows[name].to_numpy() for name in names if name in self.rows.columns}
+        if column not in self.rows.columns:
+            return np.zeros(len(self.first), bool)
+        if column not in self._flags:
+            self._flags[column] = self.rows[column].to_numpy()
+        return self._flags[column]
 
     @cached_property
     def chains(self) -> Mask:

@@ -18,7 +18,7 @@ def tiny_batches(monkeypatch):
     monkeypatch.setattr(rows, "SAMPLE_ROWS", 5)
     monkeypatch.setattr(rows, "BATCH_CELLS", 200)
     monkeypatch.setattr(grouping, "_LONG_TABLE", 40)
-    monkeypatch.setattr(grouping, "_MANY_GROUPS", 20)
+    monkeypatch.setattr(grouping, "_MANY_ROWS", 20)
     monkeypatch.setattr(totalling, "_FIRST_ROWS", 20)
     monkeypatch.setattr(totalling, "_PENDING_ROWS", 20)
 

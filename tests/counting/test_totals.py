@@ -10,7 +10,6 @@ from rlpe_offline.counting import totalling
 from rlpe_offline.counting.lookup import Lookup
 
 ROWS = 60_000
-KEY = ["state", "action", "next_state", "ends"]
 
 
 @pytest.fixture
