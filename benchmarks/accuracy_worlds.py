@@ -189,8 +189,8 @@ class Log:
             "action": row_action.astype(np.uint32),
             "next_state": pl.Series(slot - 2).cast(pl.UInt32, strict=False),
             "ends": slot == 1,
-            **{"n": n, "mass": n * 1.0, "mass2": n * 1.0},
-            **{"reward": mean, "spread": np.bincount(row, (reward - mean[row]) ** 2)},
+            **{"n": n, "weight_sum": n * 1.0, "weight_sq_sum": n * 1.0},
+            **{"reward": mean, "reward_m2": np.bincount(row, (reward - mean[row]) ** 2)},
         }
         starts = np.bincount(state[time == 0], minlength=size) * 1.0
         states = pl.DataFrame({"state": np.arange(size), "terminal": np.zeros(size, bool), "starts": starts})

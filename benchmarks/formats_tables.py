@@ -23,7 +23,7 @@ import psutil
 SMALL = 1_000
 OURS = """
 import pathlib, tempfile
-from rlpe_offline.reading.sources import find_sources
+from rlpe_offline.sources.discover import find_sources
 folder = tempfile.TemporaryDirectory()
 scratch = lambda: pathlib.Path(tempfile.mkdtemp(dir=folder.name))
 [source] = find_sources([path], None, scratch)

@@ -12,9 +12,9 @@ from typing import Any
 import polars as pl
 from polars.testing import assert_frame_equal
 
-from rlpe_offline.options import LogOptions
-from rlpe_offline.reading.plugin import Format
-from rlpe_offline.reading.roles import wanted_by
+from rlpe_offline.options.groups import LogOptions
+from rlpe_offline.sources.plugins import Format
+from rlpe_offline.sources.roles import wanted_by
 
 __all__ = ["check_format"]
 

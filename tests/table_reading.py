@@ -3,9 +3,9 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
-from rlpe_offline.options import LogOptions
-from rlpe_offline.reading.roles import wanted_by
-from rlpe_offline.reading.sources import find_sources
+from rlpe_offline.options.groups import LogOptions
+from rlpe_offline.sources.discover import find_sources
+from rlpe_offline.sources.roles import wanted_by
 
 
 def read(log, *, format=None, **options):

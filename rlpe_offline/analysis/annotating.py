@@ -6,15 +6,15 @@ import polars as pl
 
 from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.model import Result
-from rlpe_offline.options import LogOptions
-from rlpe_offline.reading.bins import binned
-from rlpe_offline.reading.cells import NumberStyle, numbers
-from rlpe_offline.reading.frames import lazy_frame
-from rlpe_offline.reading.labels import find_labels, joined, trimmed
-from rlpe_offline.reading.roles import USUAL_NAMES, chosen_roles, column_named
-from rlpe_offline.reading.selecting import select
-from rlpe_offline.reading.selection import key_columns
-from rlpe_offline.reading.tables import table_of
+from rlpe_offline.options.groups import LogOptions
+from rlpe_offline.parsing.columns import key_columns
+from rlpe_offline.parsing.labels import find_labels, joined, trimmed
+from rlpe_offline.parsing.numbers import NumberStyle, numbers
+from rlpe_offline.parsing.selection import select
+from rlpe_offline.sources.frames import lazy_frame
+from rlpe_offline.sources.roles import USUAL_NAMES, chosen_roles, column_named
+from rlpe_offline.sources.tables import table_of
+from rlpe_offline.steps.states import binned
 
 
 def annotate(result: Result, frame: Any) -> pl.LazyFrame | pl.DataFrame:

@@ -19,8 +19,8 @@ from rlpe_offline.analysis.wording import count, named, percent, with_interval
 from rlpe_offline.counting.trajectories import Trajectories
 from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.model import Model, Result
-from rlpe_offline.reading.labels import cleaned
-from rlpe_offline.reading.secrets import masked
+from rlpe_offline.parsing.labels import cleaned
+from rlpe_offline.sources.secrets import masked
 from rlpe_offline.steps.codes import encode
 
 MOST_SIDES = 30

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rlpe_offline.model import Result
-from rlpe_offline.model.logged import Floats
+from rlpe_offline.model.empirical import Floats
 
 
 @dataclass(frozen=True)

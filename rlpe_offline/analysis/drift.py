@@ -11,8 +11,8 @@ from rlpe_offline.analysis.parts import FEW_EPISODES, HEADLINE, Units
 from rlpe_offline.analysis.walks import Walks
 from rlpe_offline.analysis.wording import p_value, with_interval
 from rlpe_offline.model import Result
+from rlpe_offline.model.empirical import Flags, Floats, totals
 from rlpe_offline.model.estimate import Estimate
-from rlpe_offline.model.logged import Flags, Floats, totals
 from rlpe_offline.steps.codes import Codes
 
 COLUMNS = pl.Schema({"half": pl.String(), **HEADLINE})
@@ -56,11 +56,11 @@ def drift_test(walks: Walks, units: Units, as_logged: Estimate, result: Result) 
 def _changes_in_frequency(walks: Walks, block: Codes, sides: Floats) -> Floats:
     """The root of a G statistic for which action is taken, whether it stops, and where it leads."""
     logged, blocks = walks.logged, len(sides)
-    rows = np.argsort(-logged.rows.mass, kind="stable")[:_MOST_ROWS]
-    line = np.full(len(logged.rows.mass), len(rows))
+    rows = np.argsort(-logged.rows.weight_sum, kind="stable")[:_MOST_ROWS]
+    line = np.full(len(logged.rows.weight_sum), len(rows))
     line[rows] = np.arange(len(rows))
-    cells = totals(line[walks.row] * blocks + block, walks.mass, (len(rows) + 1) * blocks)
-    cells = cells.reshape(-1, blocks)[:-1] / walks.mass.mean()
+    cells = totals(line[walks.row] * blocks + block, walks.weight_sum, (len(rows) + 1) * blocks)
+    cells = cells.reshape(-1, blocks)[:-1] / walks.weight_sum.mean()
     pair, shown = walks.logged.pair[rows], ~walks.row_hidden[rows]
     course, everything = 2 * pair + walks.row_stops[rows], np.ones(len(rows), bool)
 
@@ -85,13 +85,15 @@ def _surprises(
     """How much better than the model expects each block turned out, on a scale that has no unit."""
     logged, values = walks.logged, estimate.chain.values
     expected = logged.to_rows(logged.by_state(logged.frequency * estimate.logged_q)[logged.pair_state])
-    sums = totals(block, walks.mass * (walks.reward + (estimate.following - expected)[walks.row]), blocks)
+    sums = totals(
+        block, walks.weight_sum * (walks.reward + (estimate.following - expected)[walks.row]), blocks
+    )
     if len(block_of_episodes):
         episodes = walks.trajectories.episodes
-        mass = episodes["mass"].to_numpy() * episodes["state"].is_not_null().to_numpy()
+        mass = episodes["weight_sum"].to_numpy() * episodes["state"].is_not_null().to_numpy()
         worth = values[episodes["state"].fill_null(0).to_numpy()]
         sums += totals(block_of_episodes, mass * (worth - mass @ worth / (mass.sum() or 1)), blocks)
-    scale = max(np.abs(values).max(), np.abs(walks.reward).max()) * walks.mass.mean()
+    scale = max(np.abs(values).max(), np.abs(walks.reward).max()) * walks.weight_sum.mean()
     return np.asarray(sums / (scale or 1))
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.counting.log import Log
-from rlpe_offline.reading.picking import ROW, numbered
-from rlpe_offline.reading.rows import Rows
-from rlpe_offline.reading.tables import POLARS_FAILURES, Table, table_of, unreadable
+from rlpe_offline.parsing.columns import ROW, numbered
+from rlpe_offline.parsing.plan import ReadPlan
+from rlpe_offline.sources.tables import POLARS_FAILURES, Table, table_of, unreadable
 from rlpe_offline.steps.arranging import are_distinct, begins
 from rlpe_offline.steps.rules import Rules
 
@@ -44,7 +44,7 @@ def _cells_in(dtype: Any) -> int:
     return math.prod(dtype.shape) if isinstance(dtype, pl.Array) else 1
 
 
-def whole_episodes(head: Log, heights: list[int], rows: Rows, rules: Rules) -> Log | None:
+def whole_episodes(head: Log, heights: list[int], rows: ReadPlan, rules: Rules) -> Log | None:
     """Without the episodes that may go on beyond these rows. None if they cannot be told from the rest.
 
     That is the last episode or, where they are interleaved, each with a row in the second half.

@@ -10,8 +10,8 @@ import polars as pl
 from rlpe_offline.analysis.wording import listed, number, percent
 from rlpe_offline.errors import SolverError, UsageError
 from rlpe_offline.model.chain import system_for
+from rlpe_offline.model.empirical import Flags, Floats, ratio, totals
 from rlpe_offline.model.estimate import Estimate
-from rlpe_offline.model.logged import Flags, Floats, ratio, totals
 from rlpe_offline.solver.graph import reaching
 
 _NEGLIGIBLE = 1e-9

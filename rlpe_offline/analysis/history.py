@@ -15,7 +15,7 @@ from rlpe_offline.analysis.walks import Walks
 from rlpe_offline.analysis.wording import number, percent
 from rlpe_offline.counting.settling import Settled
 from rlpe_offline.model import Result
-from rlpe_offline.model.logged import Floats, totals
+from rlpe_offline.model.empirical import Floats, totals
 from rlpe_offline.steps.codes import NONE, Codes, densified
 
 COLUMNS = pl.Schema({"history": pl.Int64, "states": pl.Int64, "error": pl.Float64})
@@ -46,7 +46,7 @@ def history_gain(walks: Walks, units: Units, returns: Returns, result: Result) -
     if not scored.any():
         raise CannotCheck("no state has a finite value. Pass --gamma or --horizon")
     misses = np.where(scored, predictions - returns.following(at), 0.0) ** 2
-    weight = walks.mass[at] * scored / units.copies[units.of_steps]
+    weight = walks.weight_sum[at] * scored / units.copies[units.of_steps]
     # For one copy of each unit, under each model and fold. The other fold's copies are the ones that count.
     errors = np.array(
         [[totals(units.of_steps, weight * miss, len(units)) for miss in model] for model in misses]

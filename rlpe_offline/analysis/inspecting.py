@@ -13,8 +13,8 @@ from rlpe_offline.counting.log import Log
 from rlpe_offline.counting.settling import Settled, settled
 from rlpe_offline.counting.trajectories import Trajectories, single_steps
 from rlpe_offline.errors import DataError
-from rlpe_offline.reading.roles import USUAL_NAMES, Roles, chosen_roles, column_named, find_roles, folded
-from rlpe_offline.reading.rows import Rows
+from rlpe_offline.parsing.plan import ReadPlan
+from rlpe_offline.sources.roles import USUAL_NAMES, Roles, chosen_roles, column_named, find_roles, folded
 from rlpe_offline.steps.rules import Rules, check_rewards
 
 _NO_STEPS = pl.Schema(
@@ -125,7 +125,7 @@ def _understood(
 
 
 def _described(
-    whole: Settled, rows: Rows, rules: Rules, *, unsettled: bool
+    whole: Settled, rows: ReadPlan, rules: Rules, *, unsettled: bool
 ) -> tuple[pl.DataFrame, dict[str, Any]]:
     counts = whole.counts()
     walks = Trajectories(counts, whole, timed=False)

@@ -13,7 +13,7 @@ import polars as pl
 from rlpe_offline.analysis.outcome import LEVEL, CannotCheck, Outcome, seeded, share_as_large
 from rlpe_offline.analysis.walks import Walks
 from rlpe_offline.analysis.wording import count, named, p_value
-from rlpe_offline.model.logged import Floats
+from rlpe_offline.model.empirical import Floats
 from rlpe_offline.steps.codes import Codes, changes
 
 COLUMNS = pl.Schema({"steps": pl.Int64, "information": pl.Float64, "p": pl.Float64, "fails": pl.Boolean})
@@ -77,7 +77,7 @@ def _evidence(statistics: Floats) -> tuple[Floats, Floats]:
 def _sample(walks: Walks) -> tuple[Codes, bool]:
     """The steps to test, each as often as it happened. Busy pairs are thinned, then rare ones dropped."""
     logged = walks.logged
-    varied = (np.diff(logged.offsets) > 1) | (logged.by_pair(logged.rows.spread) > 0)
+    varied = (np.diff(logged.offsets) > 1) | (logged.by_pair(logged.rows.reward_m2) > 0)
     sizes = logged.by_pair(logged.steps["n"].to_numpy().astype(float))
     wanted = sizes * (varied & (sizes > 1))
     known = walks.linked | walks.column("first")  # after a gap, the previous state is not
@@ -116,7 +116,7 @@ def _questions(walks: Walks, at: Codes) -> _Questions:
         }
     ).with_row_index("step")
     whether = steps.with_columns(kind=pl.lit(2, pl.Int8), answer=pl.Series(stops, dtype=pl.Int64))
-    paid_well = (walks.reward[at] > rows.reward[row]) & (rows.spread[row] > 0)
+    paid_well = (walks.reward[at] > rows.reward[row]) & (rows.reward_m2[row] > 0)
     where = steps.with_columns(
         kind=pl.Series(stops, dtype=pl.Int8), answer=2 * row.astype(np.int64) + paid_well
     )

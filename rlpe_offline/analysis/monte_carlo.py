@@ -14,7 +14,7 @@ from rlpe_offline.analysis.returns import Returns
 from rlpe_offline.analysis.walks import Walks
 from rlpe_offline.analysis.wording import count, listed, number, percent
 from rlpe_offline.model import Result
-from rlpe_offline.model.logged import Flags, Floats, ratio, too_few, totals
+from rlpe_offline.model.empirical import Flags, Floats, ratio, too_few, totals
 from rlpe_offline.model.noise import quantile
 from rlpe_offline.steps.codes import Codes, changes
 
@@ -58,7 +58,7 @@ def _pieces(walks: Walks, returns: Returns) -> tuple[Codes, int | None]:
 
 
 def _averages(walks: Walks, returns: Returns, at: Codes) -> pl.DataFrame:
-    size, state, mass, n = walks.logged.size, walks.state[at], walks.mass[at], walks.n[at]
+    size, state, mass, n = walks.logged.size, walks.state[at], walks.weight_sum[at], walks.n[at]
     found, unshown = returns.following(at), returns.unshown(at)
     cut = totals(state, n * (unshown > 0), size)
     doubt = ratio(
@@ -68,7 +68,7 @@ def _averages(walks: Walks, returns: Returns, at: Codes) -> pl.DataFrame:
     for lag, visits, extra in _stand_ins(walks, returns, at, cut > _NEGLIGIBLE * episodes):
         found[visits] += extra * (own[visits] - returns.up_to(at[visits], lag))
         unshown[visits] += extra * (own_unshown[visits] - returns.discount(lag))
-    weight, squares = totals(state, mass, size), walks.mass2[at]
+    weight, squares = totals(state, mass, size), walks.weight_sq_sum[at]
     mean, effective = (
         ratio(totals(state, mass * found, size), weight),
         ratio(weight**2, totals(state, squares, size)),
@@ -101,7 +101,12 @@ def _stand_ins(
     size = walks.logged.size
     visits = np.flatnonzero(has_cuts[walks.state[at]])
     shown = at[visits]
-    state, mass, n, length = walks.state[shown], walks.mass[shown], walks.n[shown], returns.lengths(shown)
+    state, mass, n, length = (
+        walks.state[shown],
+        walks.weight_sum[shown],
+        walks.n[shown],
+        returns.lengths(shown),
+    )
     was_cut = returns.was_cut[walks.stretch[shown]]
     weight, lag, width = np.ones(size), 1, 1
     while len(visits) and lag < returns.horizon and returns.discount(lag) > 1e-6:

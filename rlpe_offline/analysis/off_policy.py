@@ -14,8 +14,8 @@ from rlpe_offline.analysis.returns import Returns
 from rlpe_offline.analysis.walks import Walks, carried
 from rlpe_offline.analysis.wording import count, percent, with_interval
 from rlpe_offline.model import Result
+from rlpe_offline.model.empirical import Floats, ratio, totals
 from rlpe_offline.model.estimate import Estimate
-from rlpe_offline.model.logged import Floats, ratio, totals
 from rlpe_offline.model.noise import quantile
 from rlpe_offline.steps.codes import Codes, changes
 
@@ -35,8 +35,8 @@ class _Episodes:
 
     origin: Codes  # for each episode, the position of its first step
     length: Codes
-    mass: Floats
-    mass2: Floats
+    weight_sum: Floats
+    weight_sq_sum: Floats
     owner: Codes  # for each of their steps, its episode
     lag: Codes
     at: Codes
@@ -47,11 +47,11 @@ class _Episodes:
 
     def deviation(self, influence: Floats) -> float:
         """Of a sum over the episodes, from what each adds to its error for each unit of mass."""
-        return math.sqrt(self.mass2 @ influence**2)
+        return math.sqrt(self.weight_sq_sum @ influence**2)
 
     def effective(self, weight: Floats) -> float:
         weight = weight / (weight.max() or 1)
-        return float((self.mass @ weight) ** 2 / (self.mass2 @ weight**2 or 1))
+        return float((self.weight_sum @ weight) ** 2 / (self.weight_sq_sum @ weight**2 or 1))
 
 
 def off_policy(walks: Walks, result: Result) -> Outcome:
@@ -92,13 +92,13 @@ def _episodes(walks: Walks, returns: Returns, estimate: Estimate) -> _Episodes:
         raise CannotCheck("no episode has a step from its start")
     # An episode that was cut before its first step still counts toward where episodes start.
     state = walks.state[origin]
-    scale = ratio(estimate.start, totals(state, walks.mass[origin], walks.logged.size))[state]
+    scale = ratio(estimate.start, totals(state, walks.weight_sum[origin], walks.logged.size))[state]
     length = np.minimum(returns.lengths(origin), min(returns.horizon, _REACHES * returns.reach)).astype(
         np.int64
     )
     owner = np.repeat(np.arange(len(origin)), length)
     lag = np.arange(len(owner)) - (np.cumsum(length) - length)[owner]
-    mass, mass2 = walks.mass[origin] * scale, walks.mass2[origin] * scale**2
+    mass, mass2 = walks.weight_sum[origin] * scale, walks.weight_sq_sum[origin] * scale**2
     return _Episodes(origin, length, mass, mass2, owner, lag, origin[owner] + lag)
 
 
@@ -124,8 +124,8 @@ def _importance_sampling(
 ) -> tuple[float, Floats, Floats]:
     """The estimate, each episode's influence on it, and each one's share in it."""
     final, found = weight[episodes.lasts], returns.following(episodes.origin)
-    share = final / (episodes.mass @ final or 1)
-    value = float(episodes.mass * share @ found)
+    share = final / (episodes.weight_sum @ final or 1)
+    value = float(episodes.weight_sum * share @ found)
     return value, share * (found - value), share
 
 
@@ -152,17 +152,17 @@ def _doubly_robust(
     )
 
     # An episode that is over keeps its last weight, and surprises no more.
-    longest, count, mass = int(episodes.length.max()), len(lasts), episodes.mass[owner]
+    longest, count, mass = int(episodes.length.max()), len(lasts), episodes.weight_sum[owner]
     final = weight[lasts]
     whole = (
         totals(lag, mass * weight, longest)
-        + np.cumsum(totals(episodes.length, episodes.mass * final, longest + 1))[:-1]
+        + np.cumsum(totals(episodes.length, episodes.weight_sum * final, longest + 1))[:-1]
     )
     share = ratio(weight, whole[lag])
     means = totals(lag, mass * share * surprise, longest)
     later = np.append(np.cumsum(ratio(means, np.where(whole > 1e-250, whole, 0))[::-1])[::-1], 0)
     start = values[walks.state[episodes.origin]]
-    mean_start = episodes.mass @ start / episodes.mass.sum()
+    mean_start = episodes.weight_sum @ start / episodes.weight_sum.sum()
     influence = totals(owner, share * (surprise - means[lag]), count) - final * later[episodes.length]
     # Each lag counts by how much of the policy's time is spent there.
     busy = totals(lag, mass * share, longest) * returns.discount(np.arange(longest))
@@ -172,7 +172,11 @@ def _doubly_robust(
         returns.discount(np.arange(longest)) * (whole == 0) > 0.01
     ).any():  # no episode follows the policy so far
         overall[:] = 0
-    return float(mean_start + means.sum()), influence + (start - mean_start) / episodes.mass.sum(), overall
+    return (
+        float(mean_start + means.sum()),
+        influence + (start - mean_start) / episodes.weight_sum.sum(),
+        overall,
+    )
 
 
 def _row(
@@ -181,7 +185,7 @@ def _row(
     effective = episodes.effective(share)
     if effective < _FEWEST:
         return None, None, None, None, effective, None
-    unshown = episodes.mass * share * returns.unshown(episodes.origin)
+    unshown = episodes.weight_sum * share * returns.unshown(episodes.origin)
     borrowed = float(unshown.sum())
     if effective < FEW_EPISODES:  # the spread of so few says little about that of all
         return value, None, None, None, effective, borrowed

@@ -13,8 +13,8 @@ from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.settling import Settled, with_weights
 from rlpe_offline.errors import DataError, SolverError
 from rlpe_offline.model import Model, Result
-from rlpe_offline.model.logged import Floats
-from rlpe_offline.options import ModelOptions
+from rlpe_offline.model.empirical import Floats
+from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.steps.codes import Codes
 
 FEW_EPISODES = 30
@@ -83,7 +83,9 @@ def _thinned(table: pl.DataFrame, share: Floats) -> pl.DataFrame:
     if (factor == 1).all():
         return table
     return table.with_columns(
-        (pl.col("n") * factor).round().cast(pl.Int64), pl.col("mass") * factor, pl.col("mass2") * factor
+        (pl.col("n") * factor).round().cast(pl.Int64),
+        pl.col("weight_sum") * factor,
+        pl.col("weight_sq_sum") * factor,
     )
 
 

@@ -7,9 +7,9 @@ import polars as pl
 
 from rlpe_offline.analysis.wording import listed, number, percent
 from rlpe_offline.model import Result
+from rlpe_offline.model.empirical import Codes, Floats, totals
 from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.model.horizon import HorizonSystem
-from rlpe_offline.model.logged import Codes, Floats, totals
 from rlpe_offline.model.tables import column
 
 _COLUMNS = ("visits", "value", "reach", "loss", "removal_effect")

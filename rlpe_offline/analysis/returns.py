@@ -11,8 +11,8 @@ import numpy as np
 from rlpe_offline.analysis.outcome import CannotCheck
 from rlpe_offline.analysis.walks import Walks, carried
 from rlpe_offline.model import Result
+from rlpe_offline.model.empirical import Flags, Floats
 from rlpe_offline.model.horizon import HorizonSystem
-from rlpe_offline.model.logged import Flags, Floats
 from rlpe_offline.model.noise import quantile
 from rlpe_offline.steps.codes import Codes
 

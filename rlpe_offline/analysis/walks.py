@@ -10,20 +10,20 @@ from numpy.typing import NDArray
 
 from rlpe_offline.analysis.outcome import CannotCheck
 from rlpe_offline.counting.trajectories import Trajectories
-from rlpe_offline.model.logged import Flags, Floats, Logged
+from rlpe_offline.model.empirical import EmpiricalModel, Flags, Floats
 from rlpe_offline.steps.codes import Codes, changes, densified, packed, stable_order
 
 
 class Walks:
     """Arrays are over steps unless they say otherwise. Codes, rows and pairs are those of `logged`."""
 
-    def __init__(self, trajectories: Trajectories, logged: Logged) -> None:
+    def __init__(self, trajectories: Trajectories, logged: EmpiricalModel) -> None:
         self.trajectories, self.logged = trajectories, logged
         self.size = trajectories.steps.height
         self.episode: Codes = self.column("episode")
         self.state: Codes = self.column("state").view(np.int32)
         self.reward: Floats = self.column("reward")
-        self.n, self.mass, self.mass2 = map(self.column, ("n", "mass", "mass2"))
+        self.n, self.weight_sum, self.weight_sq_sum = map(self.column, ("n", "weight_sum", "weight_sq_sum"))
 
     def column(self, name: str) -> NDArray[Any]:
         return self.trajectories.steps[name].to_numpy()

@@ -8,10 +8,10 @@ from rlpe_offline.analysis import checking, comparing, explaining
 from rlpe_offline.analysis.records import Check, Comparison, Explanation
 from rlpe_offline.api.evaluating import evaluate, fit
 from rlpe_offline.api.loading import log_and_model_options
-from rlpe_offline.config import with_config
 from rlpe_offline.errors import UsageError
 from rlpe_offline.model import Model, Result
-from rlpe_offline.options import Column
+from rlpe_offline.options.config import with_config
+from rlpe_offline.options.groups import Column
 
 
 def check(log: Any = None, **options: Any) -> Check:

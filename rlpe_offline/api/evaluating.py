@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from rlpe_offline.api.loading import log_and_model_options
-from rlpe_offline.config import with_config
 from rlpe_offline.counting.batches import progress
 from rlpe_offline.counting.counts import Counts
-from rlpe_offline.options import ModelOptions, refuse_unknown
+from rlpe_offline.options.config import with_config
+from rlpe_offline.options.groups import ModelOptions, refuse_unknown
 
 if TYPE_CHECKING:
     from rlpe_offline.model import Model, Result

@@ -9,14 +9,14 @@ import polars as pl
 from rlpe_offline.analysis import inspecting
 from rlpe_offline.analysis.inspecting import Inspection
 from rlpe_offline.api.loading import log_and_model_options, logs_named
-from rlpe_offline.config import as_config, with_config
 from rlpe_offline.counting.describing import plain_options
 from rlpe_offline.counting.log import Log
-from rlpe_offline.reading.registry import list_formats
-from rlpe_offline.reading.roles import USUAL_NAMES
-from rlpe_offline.reading.secrets import masked
-from rlpe_offline.reading.tables import SAMPLE_PREFIX, is_path
+from rlpe_offline.options.config import as_config, with_config
 from rlpe_offline.report.words import command_for, options_for
+from rlpe_offline.sources.plugins import list_formats
+from rlpe_offline.sources.roles import USUAL_NAMES
+from rlpe_offline.sources.secrets import masked
+from rlpe_offline.sources.tables import SAMPLE_PREFIX, is_path
 from rlpe_offline_samples import SAMPLES
 
 

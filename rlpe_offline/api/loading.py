@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rlpe_offline.config import with_config
 from rlpe_offline.counting.log import Log
 from rlpe_offline.errors import UsageError
-from rlpe_offline.options import LogOptions, ModelOptions, refuse_unknown
-from rlpe_offline.reading.tables import Scratch, is_path, open_source, open_tables, sample_options, sources_of
+from rlpe_offline.options.config import with_config
+from rlpe_offline.options.groups import LogOptions, ModelOptions, refuse_unknown
+from rlpe_offline.sources.tables import Scratch, is_path, open_source, open_tables, sample_options, sources_of
 from rlpe_offline.store.finding import store_among, store_named
 
 

@@ -12,15 +12,15 @@ from rlpe_offline import model
 from rlpe_offline.analysis import checking, comparing
 from rlpe_offline.analysis.records import Check, Comparison
 from rlpe_offline.api.loading import log_and_model_options, logs_named
-from rlpe_offline.config import with_config
 from rlpe_offline.counting.log import Log
 from rlpe_offline.counting.trajectories import Trajectories
 from rlpe_offline.errors import RlpeError, UsageError
 from rlpe_offline.model import Model, Result
-from rlpe_offline.options import Column
-from rlpe_offline.reading.secrets import masked
-from rlpe_offline.reading.tables import POLARS_FAILURES, is_path, unreadable
+from rlpe_offline.options.config import with_config
+from rlpe_offline.options.groups import Column
 from rlpe_offline.report import files, words
+from rlpe_offline.sources.secrets import masked
+from rlpe_offline.sources.tables import POLARS_FAILURES, is_path, unreadable
 
 _BYTES_A_ROW = 200  # that the checks need
 _TOO_LARGE = (

@@ -8,11 +8,11 @@ from typing import Any
 import polars as pl
 
 from rlpe_offline.api.loading import logs_named
-from rlpe_offline.config import with_config
 from rlpe_offline.errors import UsageError
-from rlpe_offline.options import LogOptions, ModelOptions, refuse_unknown
-from rlpe_offline.reading.secrets import masked, scheme_of
-from rlpe_offline.reading.tables import is_path, sample_options
+from rlpe_offline.options.config import with_config
+from rlpe_offline.options.groups import LogOptions, ModelOptions, refuse_unknown
+from rlpe_offline.sources.secrets import masked, scheme_of
+from rlpe_offline.sources.tables import is_path, sample_options
 from rlpe_offline.store import ingesting
 from rlpe_offline.store.manifest import Entry
 from rlpe_offline.store.snapshot import Snapshot, reading, snapshot_of

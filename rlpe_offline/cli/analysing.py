@@ -11,7 +11,7 @@ from rlpe_offline.cli.declaring import ALL_OPTIONS, command
 from rlpe_offline.cli.logs import Logs, keeping_bad_rows
 from rlpe_offline.cli.showing import GATE_FAILED, JSON
 from rlpe_offline.errors import UsageError
-from rlpe_offline.option_types import flag, one_of, option, path, whole
+from rlpe_offline.options.parsers import flag, one_of, option, path, whole
 
 if TYPE_CHECKING:
     from rlpe_offline.analysis.records import Analysis

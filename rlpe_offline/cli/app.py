@@ -98,7 +98,7 @@ def _message(error: BaseException, args: Sequence[str], invoked: str | None) -> 
 
 
 def _without_secrets(text: str, args: Sequence[str]) -> str:
-    from rlpe_offline.reading.secrets import scrubbed
+    from rlpe_offline.sources.secrets import scrubbed
 
     for arg in args:
         text = scrubbed(text, arg)

@@ -9,10 +9,10 @@ from typing import Any
 
 import typer
 
-from rlpe_offline import option_types as kind
 from rlpe_offline.errors import UsageError
-from rlpe_offline.option_types import Declaration, path
-from rlpe_offline.options import Group, LogOptions, ModelOptions, flag_name
+from rlpe_offline.options import parsers as kind
+from rlpe_offline.options.groups import Group, LogOptions, ModelOptions, flag_name
+from rlpe_offline.options.parsers import Declaration, path
 
 LOG_OPTIONS = tuple(map(type, LogOptions().groups().values()))
 ALL_OPTIONS = (*LOG_OPTIONS[:3], ModelOptions, *LOG_OPTIONS[3:])

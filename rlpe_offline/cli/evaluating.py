@@ -11,8 +11,8 @@ from rlpe_offline.cli import showing, streams
 from rlpe_offline.cli.declaring import ALL_OPTIONS, command
 from rlpe_offline.cli.logs import Logs, keeping_bad_rows
 from rlpe_offline.cli.showing import CSV, GATE_FAILED, JSON, TOP
-from rlpe_offline.option_types import flag, one_of, option, path
-from rlpe_offline.options import ModelOptions
+from rlpe_offline.options.groups import ModelOptions
+from rlpe_offline.options.parsers import flag, one_of, option, path
 from rlpe_offline.report.terminal.orders import PAIR_ORDERS, STATE_ORDERS, in_order
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from rlpe_offline.cli import showing, streams
 from rlpe_offline.cli.declaring import ALL_OPTIONS, command
 from rlpe_offline.cli.logs import Logs
 from rlpe_offline.cli.showing import CSV, JSON
-from rlpe_offline.option_types import flag, option, whole
+from rlpe_offline.options.parsers import flag, option, whole
 
 HEADING = "Logs"
 

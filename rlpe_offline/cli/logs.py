@@ -33,7 +33,7 @@ def configured(options: Mapping[str, Any]) -> Mapping[str, Any]:
     """With those of --config filled in."""
     if "config" not in options:
         return options
-    from rlpe_offline.config import with_config
+    from rlpe_offline.options.config import with_config
 
     return with_config(options)
 

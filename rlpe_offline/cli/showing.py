@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from rlpe_offline.cli import streams
 from rlpe_offline.errors import UsageError
-from rlpe_offline.option_types import flag, option, whole
+from rlpe_offline.options.parsers import flag, option, whole
 from rlpe_offline.report.words import visible
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from rlpe_offline.cli.declaring import LOG_OPTIONS, command
 from rlpe_offline.cli.logs import Logs, keeping_bad_rows
 from rlpe_offline.cli.showing import CSV, JSON
 from rlpe_offline.errors import DataError
-from rlpe_offline.option_types import flag, option
+from rlpe_offline.options.parsers import flag, option
 from rlpe_offline.report.words import count, visible
 
 HEADING = "Stores"

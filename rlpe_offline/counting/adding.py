@@ -12,7 +12,7 @@ from rlpe_offline.counting.grouping import KEY, added, recoded
 from rlpe_offline.counting.naming import sorted_labels
 from rlpe_offline.counting.settling import Settled
 from rlpe_offline.errors import DataError
-from rlpe_offline.reading.labels import find_labels
+from rlpe_offline.parsing.labels import find_labels
 from rlpe_offline.steps.account import Account
 from rlpe_offline.steps.codes import NONE
 from rlpe_offline.steps.pairing import Steps
@@ -41,7 +41,7 @@ def _as_steps(counts: Counts) -> Steps:
     mass = counts.states["starts"].to_numpy()
     mass2 = mass * mass.sum() / (counts.effective_episodes or 1)  # only their total matters
     starts = pl.DataFrame(
-        {"state": np.arange(len(mass), dtype=np.int32), "n": 1, "mass": mass, "mass2": mass2}
+        {"state": np.arange(len(mass), dtype=np.int32), "n": 1, "weight_sum": mass, "weight_sq_sum": mass2}
     )
     states, actions = counts.states.drop("terminal", "starts"), counts.actions.to_frame("action")
     return Steps(states, actions, table, starts, np.zeros(0, np.int32), Account())

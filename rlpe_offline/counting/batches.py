@@ -7,9 +7,9 @@ from dataclasses import replace
 import polars as pl
 
 from rlpe_offline.counting.grouping import grouped, slimmed, with_starts_grouped
-from rlpe_offline.reading.parsing import Batch, Parser
-from rlpe_offline.reading.rows import runs_of
-from rlpe_offline.reading.selection import key_columns
+from rlpe_offline.parsing.columns import key_columns
+from rlpe_offline.parsing.plan import runs_of
+from rlpe_offline.parsing.rows import Batch, Parser
 from rlpe_offline.steps.account import Account
 from rlpe_offline.steps.arranging import arranged
 from rlpe_offline.steps.pairing import Steps, steps_of

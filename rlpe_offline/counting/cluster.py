@@ -18,13 +18,13 @@ from rlpe_offline.counting.scattering import Scattered, bucket_loads, pair_load,
 from rlpe_offline.counting.streaming import count_in_one_pass
 from rlpe_offline.counting.totalling import total
 from rlpe_offline.errors import DataError, UsageError
-from rlpe_offline.options import Resources
-from rlpe_offline.reading.parsing import Batch, Parser
-from rlpe_offline.reading.plugin import install_command
-from rlpe_offline.reading.rows import Rows, batches_of
-from rlpe_offline.reading.selecting import blame
-from rlpe_offline.reading.selection import Selection
-from rlpe_offline.reading.tables import LINE, POLARS_FAILURES
+from rlpe_offline.options.groups import Resources
+from rlpe_offline.parsing.columns import Selection
+from rlpe_offline.parsing.plan import ReadPlan, batches_of
+from rlpe_offline.parsing.rows import Batch, Parser
+from rlpe_offline.parsing.selection import blame
+from rlpe_offline.sources.plugins import install_command
+from rlpe_offline.sources.tables import LINE, POLARS_FAILURES
 from rlpe_offline.steps.pairing import Steps
 from rlpe_offline.steps.rules import Rules
 
@@ -51,7 +51,7 @@ def executor_for(resources: Resources) -> Iterator[Executor]:
         yield client.get_executor(pure=False)  # type: ignore[no-untyped-call]
 
 
-def count_on(executor: Executor, rows: Rows, rules: Rules, scratch: Callable[[], Path]) -> Steps:
+def count_on(executor: Executor, rows: ReadPlan, rules: Rules, scratch: Callable[[], Path]) -> Steps:
     memory, shares = rows.options.resources.memory, list(_shares(rows))
     read = partial(_batches, parser=rows.parser, size=rows.batch_rows)
     if rules.row_is_episode:
@@ -66,7 +66,7 @@ def count_on(executor: Executor, rows: Rows, rules: Rules, scratch: Callable[[],
     return with_account(executor.map(partial(_count_load, rules=rules), loads), scattered)
 
 
-def _shares(rows: Rows) -> Iterator[Selection]:
+def _shares(rows: ReadPlan) -> Iterator[Selection]:
     for selection in rows.selections:
         try:
             height = selection.frame.select(pl.len()).collect().item()

@@ -5,10 +5,10 @@ from pathlib import PurePath
 from typing import Any
 
 from rlpe_offline.counting.settling import Settled, with_weights
-from rlpe_offline.options import LogOptions, Resources
-from rlpe_offline.reading.labels import as_typed
-from rlpe_offline.reading.rows import Rows
-from rlpe_offline.reading.secrets import masked
+from rlpe_offline.options.groups import LogOptions, Resources
+from rlpe_offline.parsing.labels import as_typed
+from rlpe_offline.parsing.plan import ReadPlan
+from rlpe_offline.sources.secrets import masked
 from rlpe_offline.steps.pairing import Steps
 from rlpe_offline.steps.rules import Rules
 
@@ -23,7 +23,7 @@ FATES = (
 )  # they add up to `read`
 
 
-def account_of(settled: Settled, rows: Rows, rules: Rules) -> dict[str, Any]:
+def account_of(settled: Settled, rows: ReadPlan, rules: Rules) -> dict[str, Any]:
     steps, roles = settled.steps, rows.selections[0].roles
     tally = steps.account.tally
     causes = Counter(cause for rejects in steps.account.rejects for cause in rejects["cause"])
@@ -44,7 +44,9 @@ def account_of(settled: Settled, rows: Rows, rules: Rules) -> dict[str, Any]:
             f"Each of {tally['unfolded']:,} rows is an episode, unfolded into a row for each state.",
         )
     if rules.rewards.reward_on == "enter" and rules.has("reward"):
-        account["first_row_reward"] = tally["first_rewards"] / (with_weights(steps.starts)["mass"].sum() or 1)
+        account["first_row_reward"] = tally["first_rewards"] / (
+            with_weights(steps.starts)["weight_sum"].sum() or 1
+        )
     return account
 
 
@@ -72,11 +74,11 @@ def _some(labels: tuple[Any, ...]) -> str:
     return " or ".join([*as_typed(labels[: 4 if more else 5]), *more])
 
 
-def _column(rows: Rows, role: str) -> str:
+def _column(rows: ReadPlan, role: str) -> str:
     return repr(rows.parser.names[role])
 
 
-def _endings(rows: Rows, rules: Rules, loose: bool) -> list[str]:
+def _endings(rows: ReadPlan, rules: Rules, loose: bool) -> list[str]:
     endings, said = rules.endings, []
     if rules.one_step:
         return ["Each row is an episode of one step."]
@@ -113,7 +115,7 @@ def _endings(rows: Rows, rules: Rules, loose: bool) -> list[str]:
     return said
 
 
-def _rewards(rows: Rows, rules: Rules) -> list[str]:
+def _rewards(rows: ReadPlan, rules: Rules) -> list[str]:
     rewards, parts = rules.rewards, []
     if rules.has("conversions"):
         parts.append(
@@ -137,7 +139,7 @@ def _rewards(rows: Rows, rules: Rules) -> list[str]:
     return [f"The reward is {'; plus '.join(parts)}."] if parts else []
 
 
-def _doubts(steps: Steps, rows: Rows, rules: Rules, loose: bool) -> list[str]:
+def _doubts(steps: Steps, rows: ReadPlan, rules: Rules, loose: bool) -> list[str]:
     notes, lengths = [], +steps.account.lengths
     longest = max(lengths, default=0)
     piled = lengths[longest] >= max(

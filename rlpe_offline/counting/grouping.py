@@ -32,7 +32,7 @@ def grouped(steps: Steps) -> Steps:
 
 def _is_grouped(steps: Steps) -> bool:
     table = steps.table
-    if "spread" not in table.columns or not table["state"].is_sorted() or (table["n"] == 0).any():
+    if "reward_m2" not in table.columns or not table["state"].is_sorted() or (table["n"] == 0).any():
         return False
     key, _ = key_of(table, steps.states.height, steps.actions.height)
     return bool((key[1:] > key[:-1]).all())
@@ -143,7 +143,7 @@ def added(parts: Sequence[Steps]) -> Steps:
 def _stacked(tables: list[pl.DataFrame]) -> pl.DataFrame:
     """Beside groups, a single step is a group of one."""
     names = list(dict.fromkeys(name for table in tables for name in table.columns))
-    implied = {"n": pl.lit(1, pl.Int64).alias("n"), "spread": pl.lit(0.0).alias("spread")}
+    implied = {"n": pl.lit(1, pl.Int64).alias("n"), "reward_m2": pl.lit(0.0).alias("reward_m2")}
     return pl.concat(
         table.select(name if name in table.columns else implied[name] for name in names) for table in tables
     )

@@ -17,13 +17,13 @@ from rlpe_offline.counting.settling import Settled, settled
 from rlpe_offline.counting.tallying import tallied
 from rlpe_offline.counting.trajectories import Trajectories, single_steps
 from rlpe_offline.errors import UsageError
-from rlpe_offline.options import Column, LogOptions
-from rlpe_offline.reading.bins import find_edges, with_numeric_parts
-from rlpe_offline.reading.roles import Roles
-from rlpe_offline.reading.rows import Rows, rows_of
-from rlpe_offline.reading.tables import Table
+from rlpe_offline.options.groups import Column, LogOptions
+from rlpe_offline.parsing.plan import ReadPlan, plan_reading
+from rlpe_offline.sources.roles import Roles
+from rlpe_offline.sources.tables import Table
 from rlpe_offline.steps.pairing import Steps
 from rlpe_offline.steps.rules import Rules, check_rewards, rules_for
+from rlpe_offline.steps.states import find_edges, with_numeric_parts
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,9 @@ class Log:
     tables: Sequence[Table]
     options: LogOptions
     keeps_alive: object = field(default=None, repr=False)  # whatever the tables read from
-    tally: Callable[[Rows, Rules], Steps] = field(default=tallied, repr=False)  # a store may know a shortcut
+    tally: Callable[[ReadPlan, Rules], Steps] = field(
+        default=tallied, repr=False
+    )  # a store may know a shortcut
 
     def __repr__(self) -> str:
         more = f" and {len(self.tables) - 1:,} more" if len(self.tables) > 1 else ""
@@ -43,13 +45,13 @@ class Log:
             raise UsageError(f"This log is already open. Pass {opened.pop()} to load().")
         return replace(self, options=self.options.updated(**options))
 
-    def plan(self, extra: Roles | None = None) -> tuple[Rows, Rules]:
-        rows = rows_of(self.tables, self.options, extra)
+    def plan(self, extra: Roles | None = None) -> tuple[ReadPlan, Rules]:
+        rows = plan_reading(self.tables, self.options, extra)
         edges = find_edges(rows)
         return with_numeric_parts(rows, list(edges)), rules_for(rows, edges)
 
     @cached_property
-    def counting_plan(self) -> tuple[Rows, Rules]:
+    def counting_plan(self) -> tuple[ReadPlan, Rules]:
         return self._checked_plan({"propensity": ()})
 
     @cached_property
@@ -62,7 +64,7 @@ class Log:
         rows, rules = self._checked_plan({} if by is None else {"segment": (by,)})
         return Trajectories(*self._finished(single_steps(rows, rules), rows, rules), rows.has_clock)
 
-    def _checked_plan(self, extra: Roles) -> tuple[Rows, Rules]:
+    def _checked_plan(self, extra: Roles) -> tuple[ReadPlan, Rules]:
         """Refuses what can be refused before the long read."""
         rows, rules = self.plan(extra)
         check_rewards(rules)
@@ -72,7 +74,7 @@ class Log:
             check_discrete(counted(rows.parser.parse(rows.sample), rules), rules)
         return rows, rules
 
-    def _finished(self, steps: Steps, rows: Rows, rules: Rules) -> tuple[Counts, Settled]:
+    def _finished(self, steps: Steps, rows: ReadPlan, rules: Rules) -> tuple[Counts, Settled]:
         if self.options.reading.bad_rows:
             write_rejects(steps.account.rejects, self.tables, Path(self.options.reading.bad_rows))
         whole = settled(steps, rules, rows.options.shaping)

@@ -10,15 +10,15 @@ import polars as pl
 
 from rlpe_offline.counting.grouping import compacted, recoded
 from rlpe_offline.errors import DataError, did_you_mean, nearest
-from rlpe_offline.reading.bins import MOST_LEVELS
-from rlpe_offline.reading.cells import NumberStyle, numbers
-from rlpe_offline.reading.labels import as_typed, cleaned, common_type, joined, label_text
-from rlpe_offline.reading.selection import key_columns
-from rlpe_offline.reading.tables import is_path, read_lines
+from rlpe_offline.parsing.columns import key_columns
+from rlpe_offline.parsing.labels import as_typed, cleaned, common_type, joined, label_text
+from rlpe_offline.parsing.numbers import NumberStyle, numbers
+from rlpe_offline.sources.tables import is_path, read_lines
 from rlpe_offline.steps.arranging import begins
 from rlpe_offline.steps.codes import NONE, Codes
 from rlpe_offline.steps.pairing import Steps
 from rlpe_offline.steps.rules import Rules
+from rlpe_offline.steps.states import MOST_LEVELS
 from rlpe_offline.steps.walk import matching
 
 _SUGGEST_AMONG = 20_000

@@ -6,7 +6,7 @@ from itertools import count, islice, takewhile
 
 from rlpe_offline.counting.batches import id_hashes, joined, set_apart
 from rlpe_offline.counting.streaming import Interleaved
-from rlpe_offline.reading.parsing import Batch
+from rlpe_offline.parsing.rows import Batch
 from rlpe_offline.steps.rules import Rules
 
 TRIAL_CHUNKS = 4

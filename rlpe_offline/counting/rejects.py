@@ -7,8 +7,8 @@ import polars as pl
 
 from rlpe_offline import atomic
 from rlpe_offline.errors import DataError
-from rlpe_offline.reading.picking import ROW, numbered
-from rlpe_offline.reading.tables import RESERVED, Table
+from rlpe_offline.parsing.columns import ROW, numbered
+from rlpe_offline.sources.tables import RESERVED, Table
 from rlpe_offline.spreadsheet import safe_csv
 
 _OURS = ("bad_source", "bad_row", "bad_line", "bad_column", "bad_cause", "bad_value")

@@ -13,7 +13,7 @@ from rlpe_offline.counting.batches import gathered, id_hashes, joined, paired, p
 from rlpe_offline.counting.totalling import total
 from rlpe_offline.counting.workers import mapped
 from rlpe_offline.errors import DataError
-from rlpe_offline.reading.parsing import Batch
+from rlpe_offline.parsing.rows import Batch
 from rlpe_offline.steps.account import Account
 from rlpe_offline.steps.pairing import Steps
 from rlpe_offline.steps.rules import Rules

@@ -9,7 +9,7 @@ from rlpe_offline.counting import naming
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.grouping import KEY, grouped
 from rlpe_offline.errors import DataError
-from rlpe_offline.options import Shaping
+from rlpe_offline.options.groups import Shaping
 from rlpe_offline.steps.codes import NONE, Mask, encode, looked_up, nullable
 from rlpe_offline.steps.endings import ENDS, ENDS_IF_NEVER_LEFT, GOES_ON
 from rlpe_offline.steps.pairing import Steps
@@ -29,12 +29,12 @@ class Settled:
         steps = grouped(self.steps)
         table, starts = map(with_weights, (steps.table, steps.starts))
         known = starts.filter(pl.col("state") != NONE).head(0 if self.loose else starts.height)
-        weights = np.bincount(known["state"].to_numpy(), known["mass"].to_numpy(), self.states.height)
-        mass, mass2 = float(starts["mass"].sum()), float(starts["mass2"].sum())
+        weights = np.bincount(known["state"].to_numpy(), known["weight_sum"].to_numpy(), self.states.height)
+        mass, mass2 = float(starts["weight_sum"].sum()), float(starts["weight_sq_sum"].sum())
         return Counts(
             states=self.states.with_columns(pl.Series("starts", weights, pl.Float64)),
             actions=steps.actions.to_series(),
-            steps=public(table).select(*KEY, "n", "mass", "mass2", "reward", "spread"),
+            steps=public(table).select(*KEY, "n", "weight_sum", "weight_sq_sum", "reward", "reward_m2"),
             episodes=None if self.loose else int(starts["n"].sum()),
             effective_episodes=None if self.loose else mass * (mass / mass2) if mass2 else 0.0,
         )
@@ -43,7 +43,7 @@ class Settled:
 def with_weights(table: pl.DataFrame) -> pl.DataFrame:
     table = table if "n" in table.columns else table.with_columns(n=pl.lit(1, pl.Int64))
     n = pl.col("n").cast(pl.Float64)
-    return table if "mass" in table.columns else table.with_columns(mass=n, mass2=n)
+    return table if "weight_sum" in table.columns else table.with_columns(weight_sum=n, weight_sq_sum=n)
 
 
 def public(table: pl.DataFrame) -> pl.DataFrame:
@@ -135,8 +135,10 @@ def _with_arrivals_filled(table: pl.DataFrame, terminal: Mask) -> pl.DataFrame:
     next_state, goes_on = table["next_state"].to_numpy(), table["ends"].to_numpy() == GOES_ON
     if not (cut := goes_on & (next_state == NONE)).any():
         return table.drop("arrival")
-    sharing = table.with_columns(pl.col("mass") * pl.Series(goes_on & ~looked_up(terminal, next_state, True)))
-    mean = ((pl.col("mass") * pl.col("arrival")).sum() / pl.col("mass").sum()).fill_nan(None)
+    sharing = table.with_columns(
+        pl.col("weight_sum") * pl.Series(goes_on & ~looked_up(terminal, next_state, True))
+    )
+    mean = ((pl.col("weight_sum") * pl.col("arrival")).sum() / pl.col("weight_sum").sum()).fill_nan(None)
     usual = pl.coalesce(mean.over("state", "action"), mean.over("state"), mean, 0.0)
     earned = sharing.lazy().with_columns(usual=usual).collect(engine="in-memory")["usual"]
     return table.with_columns(pl.col("reward") + earned * pl.Series(cut)).drop("arrival")

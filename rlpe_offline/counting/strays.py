@@ -10,10 +10,10 @@ from rlpe_offline.counting.batches import counted, id_hashes, joined, set_apart
 from rlpe_offline.counting.grouping import added
 from rlpe_offline.counting.streaming import Interleaved, count_in_one_pass
 from rlpe_offline.counting.workers import mapped
-from rlpe_offline.reading.parsing import Batch
-from rlpe_offline.reading.picking import KEEP, ROW, SOURCE
-from rlpe_offline.reading.rows import Rows, batches_of
-from rlpe_offline.reading.tables import LINE
+from rlpe_offline.parsing.columns import KEEP, ROW, SOURCE
+from rlpe_offline.parsing.plan import ReadPlan, batches_of
+from rlpe_offline.parsing.rows import Batch
+from rlpe_offline.sources.tables import LINE
 from rlpe_offline.steps.codes import changes
 from rlpe_offline.steps.pairing import Steps
 from rlpe_offline.steps.rules import Rules
@@ -21,7 +21,7 @@ from rlpe_offline.steps.rules import Rules
 _MOST_BATCHES = 2  # of rows that may be set aside
 
 
-def find_strays(rows: Rows, rules: Rules) -> pl.Series:
+def find_strays(rows: ReadPlan, rules: Rules) -> pl.Series:
     """The hashes of the ids that come back, from a pass over the ids alone."""
     needed = pl.selectors.by_name(*rules.ids, KEEP, SOURCE, ROW, LINE, require_all=False)
     parser = replace(rows.parser, numeric_parts=(), skip=True)  # faults are for the real pass to report
@@ -41,7 +41,7 @@ def find_strays(rows: Rows, rules: Rules) -> pl.Series:
     return pl.Series(np.unique(again))
 
 
-def count_with_strays(chunks: Iterable[Batch], strays: pl.Series, rows: Rows, rules: Rules) -> Steps:
+def count_with_strays(chunks: Iterable[Batch], strays: pl.Series, rows: ReadPlan, rules: Rules) -> Steps:
     """Sets them aside and counts them last."""
     aside: list[Batch] = []
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from rlpe_offline.counting.batches import gathered, joined, paired, reported
 from rlpe_offline.counting.totalling import total
 from rlpe_offline.counting.workers import mapped
-from rlpe_offline.reading.parsing import Batch
+from rlpe_offline.parsing.rows import Batch
 from rlpe_offline.steps.account import Account
 from rlpe_offline.steps.arranging import arranged, begins
 from rlpe_offline.steps.delimiting import delimited

@@ -14,16 +14,16 @@ from rlpe_offline.counting.strays import count_with_strays, find_strays
 from rlpe_offline.counting.streaming import Interleaved, count_batches, count_in_one_pass
 from rlpe_offline.counting.workers import mapped
 from rlpe_offline.errors import DataError
-from rlpe_offline.reading.parsing import Batch
-from rlpe_offline.reading.rows import Rows
-from rlpe_offline.reading.tables import Scratch
+from rlpe_offline.parsing.plan import ReadPlan
+from rlpe_offline.parsing.rows import Batch
+from rlpe_offline.sources.tables import Scratch
 from rlpe_offline.steps.arranging import are_distinct, begins
 from rlpe_offline.steps.pairing import Steps
 from rlpe_offline.steps.rules import Rules
 from rlpe_offline.steps.vocabulary import coded, vocabularies_for
 
 
-def parsed_batches(rows: Rows) -> Iterator[Batch]:
+def parsed_batches(rows: ReadPlan) -> Iterator[Batch]:
     labels = [column for column in rows.columns if column.startswith(("state:", "next_state:", "action"))]
     vocabularies = vocabularies_for([] if rows.is_small else labels)
 
@@ -34,7 +34,7 @@ def parsed_batches(rows: Rows) -> Iterator[Batch]:
     return placed(mapped(parsed, rows.raw_batches()), rows.parser)
 
 
-def tallied(rows: Rows, rules: Rules) -> Steps:
+def tallied(rows: ReadPlan, rules: Rules) -> Steps:
     """The log's grouped steps, before the rules that need the whole log."""
     resources = rows.options.resources
     with closing(Scratch(resources.scratch)) as scratch:
@@ -50,7 +50,7 @@ def tallied(rows: Rows, rules: Rules) -> Steps:
         return count_by_buckets(parsed_batches(rows), rules, rows.batch_rows, resources.memory, scratch)
 
 
-def _count_contiguous(rows: Rows, rules: Rules) -> Steps:
+def _count_contiguous(rows: ReadPlan, rules: Rules) -> Steps:
     with suppress(Interleaved):
         steps = count_in_one_pass(parsed_batches(rows), rules, rows.batch_rows, rows.options.resources.memory)
         if steps.account.tally["out_of_order"]:
@@ -59,7 +59,7 @@ def _count_contiguous(rows: Rows, rules: Rules) -> Steps:
     return count_with_strays(parsed_batches(rows), find_strays(rows, rules), rows, rules)
 
 
-def _count_interleaved(rows: Rows, rules: Rules, scratch: Scratch) -> Steps:
+def _count_interleaved(rows: ReadPlan, rules: Rules, scratch: Scratch) -> Steps:
     memory, chunks = rows.options.resources.memory, gathered(parsed_batches(rows), rows.chunk_rows)
     first = list(islice(chunks, TRIAL_CHUNKS))
     soon_over = are_soon_over(first, rules)
@@ -69,7 +69,7 @@ def _count_interleaved(rows: Rows, rules: Rules, scratch: Scratch) -> Steps:
     return count_by_buckets(chunks, rules, rows.batch_rows, memory, scratch)
 
 
-def _looks_interleaved(rows: Rows, rules: Rules) -> bool:
+def _looks_interleaved(rows: ReadPlan, rules: Rules) -> bool:
     if rows.is_small or not rules.ids:
         return False
     return not are_distinct(rows.sample.select(rules.ids).filter(begins(rows.sample, rules.ids)))

@@ -10,9 +10,9 @@ from rlpe_offline.counting.batches import joined
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.settling import Settled, public, with_weights
 from rlpe_offline.counting.tallying import in_time_order, parsed_batches
-from rlpe_offline.reading.labels import cleaned
-from rlpe_offline.reading.parsing import Batch
-from rlpe_offline.reading.rows import Rows
+from rlpe_offline.parsing.labels import cleaned
+from rlpe_offline.parsing.plan import ReadPlan
+from rlpe_offline.parsing.rows import Batch
 from rlpe_offline.steps.account import Account
 from rlpe_offline.steps.arranging import arranged
 from rlpe_offline.steps.codes import Mask
@@ -61,7 +61,7 @@ class Trajectories:
         return replace(self.settled, steps=subset).counts()
 
 
-def single_steps(rows: Rows, rules: Rules) -> Steps:
+def single_steps(rows: ReadPlan, rules: Rules) -> Steps:
     batch = joined(list(parsed_batches(rows)))
     steps = _paired(batch, rows, rules)
     if steps.account.tally["out_of_order"]:
@@ -72,7 +72,7 @@ def single_steps(rows: Rows, rules: Rules) -> Steps:
     return replace(steps, table=steps.table.with_columns(episode=pl.Series(owner.clip(0), dtype=pl.UInt32)))
 
 
-def _paired(batch: Batch, rows: Rows, rules: Rules) -> Steps:
+def _paired(batch: Batch, rows: ReadPlan, rules: Rules) -> Steps:
     account = Account(batch.tally.copy(), rejects=list(batch.rejects))
     timed = batch.rows.with_columns(time=pl.col("order:0") if rows.has_clock else pl.int_range(pl.len()))
     carry: list[str] = [column for column in ("time", "segment", "propensity") if column in timed.columns]

@@ -8,13 +8,13 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
+from rlpe_offline.model.empirical import Floats, Matrix
 from rlpe_offline.model.horizon import HorizonSystem
 from rlpe_offline.model.hub import Hub
-from rlpe_offline.model.logged import Floats, Matrix
 from rlpe_offline.model.loops import Loops
 from rlpe_offline.model.moves import Moves
 from rlpe_offline.model.policy import Policy
-from rlpe_offline.options import ModelOptions
+from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.solver import Solution, System
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from rlpe_offline.model.empirical import Codes, Floats, too_few
 from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.model.intervals import Influence
-from rlpe_offline.model.logged import Codes, Floats, too_few
 from rlpe_offline.model.noise import quantile
 from rlpe_offline.model.tables import STATUSES, Statuses, column, status_codes, status_column
 from rlpe_offline.steps.codes import stable_order

@@ -10,14 +10,14 @@ import numpy as np
 
 from rlpe_offline.errors import DataError, did_you_mean
 from rlpe_offline.model.chain import Chain, solve_chain
+from rlpe_offline.model.empirical import EmpiricalModel, Floats, Matrix
 from rlpe_offline.model.hub import laplace_hub, pooled_hub
-from rlpe_offline.model.logged import Floats, Logged, Matrix
 from rlpe_offline.model.loops import Loops, find_loops, smoothable, without_bound
 from rlpe_offline.model.moves import Moves
 from rlpe_offline.model.policy import Policy, resolve_policy
 from rlpe_offline.model.strength import choose_beta
-from rlpe_offline.options import ModelOptions
-from rlpe_offline.reading.labels import as_typed, find_labels
+from rlpe_offline.options.groups import ModelOptions
+from rlpe_offline.parsing.labels import as_typed, find_labels
 from rlpe_offline.solver import Solution
 
 
@@ -25,7 +25,7 @@ from rlpe_offline.solver import Solution
 class Estimate:
     """Arrays are over the states, pairs or rows of `logged`."""
 
-    logged: Logged
+    logged: EmpiricalModel
     moves: Moves
     options: ModelOptions
     policy: Policy
@@ -65,7 +65,7 @@ class Estimate:
     def visits(self) -> Floats:
         """Expected discounted visits from the start; without one, each state's share of the log."""
         if self.start is None or not self.has_start:
-            return self.logged.mass / float(self.logged.mass.sum())
+            return self.logged.weight_sum / float(self.logged.weight_sum.sum())
         return self.chain.system.solve_transposed(self.start).x.clip(0)
 
     @cached_property
@@ -93,14 +93,14 @@ class Estimate:
         return q
 
 
-def estimate(logged: Logged, moves: Moves, options: ModelOptions) -> Estimate:
+def estimate(logged: EmpiricalModel, moves: Moves, options: ModelOptions) -> Estimate:
     return _solved(
         logged, moves, options, resolve_policy(logged, options.policy), _start(logged, options.start)
     )
 
 
 def _solved(
-    logged: Logged, moves: Moves, options: ModelOptions, policy: Policy, start: Floats | None
+    logged: EmpiricalModel, moves: Moves, options: ModelOptions, policy: Policy, start: Floats | None
 ) -> Estimate:
     raw = moves.between_states(policy.mix)
     loops = find_loops(logged, moves, policy, raw, options)
@@ -124,7 +124,7 @@ def _solved(
     return Estimate(logged, moves, options, policy, start, raw, loops, unsmoothed, chain, beta)
 
 
-def find_state(logged: Logged, label: Any, option: str) -> int:
+def find_state(logged: EmpiricalModel, label: Any, option: str) -> int:
     """The code of a state that the user named with `option`."""
     labels = logged.counts.states["state"]
     code = find_labels(labels, [label])[0]
@@ -135,7 +135,7 @@ def find_state(logged: Logged, label: Any, option: str) -> int:
     return int(code)
 
 
-def _start(logged: Logged, label: Any) -> Floats | None:
+def _start(logged: EmpiricalModel, label: Any) -> Floats | None:
     if label is None:
         return logged.starts / logged.starts.sum() if logged.starts.any() else None
     code = find_state(logged, label, "--start")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from rlpe_offline.model.chain import system_for
+from rlpe_offline.model.empirical import Floats
 from rlpe_offline.model.estimate import Estimate
-from rlpe_offline.model.logged import Floats
 from rlpe_offline.solver.graph import reaching
 
 

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from rlpe_offline.errors import UsageError
-from rlpe_offline.model.logged import Floats, Matrix
+from rlpe_offline.model.empirical import Floats, Matrix
 from rlpe_offline.solver import Solution
 
 _MOST_WORK = 2e10  # multiplications, counting each step's overhead as 10,000

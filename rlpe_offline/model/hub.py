@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rlpe_offline.model.logged import Floats, Logged, ratio, totals
+from rlpe_offline.model.empirical import EmpiricalModel, Floats, ratio, totals
 from rlpe_offline.model.loops import Loops, pooled, smoothable
 from rlpe_offline.model.moves import Moves
 from rlpe_offline.model.policy import Policy
@@ -17,7 +17,7 @@ from rlpe_offline.model.policy import Policy
 class Hub:
     """T(·|s,a) = (1 − weight) × logged + weight × hub. The hub also stands in for unseen states."""
 
-    logged: Logged
+    logged: EmpiricalModel
     weight: Floats  # of the hub, for each pair
     pool: Floats  # each pair's share in the hub
     landing: Floats  # the chance that the hub's step goes on to each state
@@ -46,7 +46,7 @@ class _EvenHub(Hub):
         return self.chance, self.rewards
 
 
-def pooled_hub(logged: Logged, moves: Moves, policy: Policy, loops: Loops, beta: float) -> Hub:
+def pooled_hub(logged: EmpiricalModel, moves: Moves, policy: Policy, loops: Loops, beta: float) -> Hub:
     """The hub is made of exactly the mass that it takes, so expected visits stay as logged."""
     of_states = np.maximum(ratio(beta, logged.n + beta), loops.leak)
     weight = np.where(smoothable(logged, loops), of_states[logged.pair_state], 0.0)

@@ -9,8 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
+from rlpe_offline.model.empirical import Floats, ratio
 from rlpe_offline.model.estimate import Estimate
-from rlpe_offline.model.logged import Floats, ratio
 from rlpe_offline.model.noise import noise_of, quantile
 
 _PROBES = 16

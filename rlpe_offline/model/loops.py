@@ -12,10 +12,10 @@ from functools import partial
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
-from rlpe_offline.model.logged import Codes, Flags, Floats, Logged, Matrix, ratio, too_few, totals
+from rlpe_offline.model.empirical import Codes, EmpiricalModel, Flags, Floats, Matrix, ratio, too_few, totals
 from rlpe_offline.model.moves import Moves
 from rlpe_offline.model.policy import Policy
-from rlpe_offline.options import ModelOptions
+from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.solver import System
 from rlpe_offline.solver.graph import closed_classes, reaching
 
@@ -37,7 +37,9 @@ class Loops:
         return ~np.isfinite(self.value)
 
 
-def find_loops(logged: Logged, moves: Moves, policy: Policy, P: Matrix, options: ModelOptions) -> Loops:
+def find_loops(
+    logged: EmpiricalModel, moves: Moves, policy: Policy, P: Matrix, options: ModelOptions
+) -> Loops:
     """`P` is the policy's unsmoothed matrix."""
     if options.gamma < 1 or options.horizon is not None:
         return Loops.none(logged.size)
@@ -61,18 +63,18 @@ def find_loops(logged: Logged, moves: Moves, policy: Policy, P: Matrix, options:
     return _settle(logged, P, partial(of_states, pool=pool), closed_classes(P, ends), leak)
 
 
-def smoothable(logged: Logged, loops: Loops) -> Flags:
+def smoothable(logged: EmpiricalModel, loops: Loops) -> Flags:
     """The pairs that take part in smoothing: all but those of terminals and settled states."""
     return ~(logged.terminal | loops.settled)[logged.pair_state]
 
 
-def pooled(logged: Logged, mix: Floats, loops: Loops, of_states: Floats) -> Floats:
+def pooled(logged: EmpiricalModel, mix: Floats, loops: Loops, of_states: Floats) -> Floats:
     """Each pair's share in a hub that takes this fraction of each state's steps, with this mix of actions."""
-    pool = smoothable(logged, loops) * (of_states * logged.mass)[logged.pair_state] * mix
+    pool = smoothable(logged, loops) * (of_states * logged.weight_sum)[logged.pair_state] * mix
     return pool / float(pool.sum() or 1)
 
 
-def _leaks(logged: Logged, policy: Policy, classes: Codes, options: ModelOptions) -> Floats:
+def _leaks(logged: EmpiricalModel, policy: Policy, classes: Codes, options: ModelOptions) -> Floats:
     """Short logs make false loops. If episodes do end, a loop with a starved member is taken to leak."""
     member = classes >= 0
     if (
@@ -86,7 +88,7 @@ def _leaks(logged: Logged, policy: Policy, classes: Codes, options: ModelOptions
     return np.where(doubted, 1 / (n + 1), 0.0)
 
 
-def _through_hub(logged: Logged, landing: Floats) -> Matrix:
+def _through_hub(logged: EmpiricalModel, landing: Floats) -> Matrix:
     """Every unseen state leads somewhere, and from there the hub's step is taken."""
     holes, lands = np.flatnonzero(logged.unseen[:-1]), np.flatnonzero(landing)
     source = np.concatenate([holes, np.full(len(lands), logged.somewhere)])
@@ -96,14 +98,15 @@ def _through_hub(logged: Logged, landing: Floats) -> Matrix:
 
 
 def _settle(
-    logged: Logged, P: Matrix, of_states: Callable[[Floats], Floats], classes: Codes, leak: Floats
+    logged: EmpiricalModel, P: Matrix, of_states: Callable[[Floats], Floats], classes: Codes, leak: Floats
 ) -> Loops:
     """`of_states` averages a quantity over each state's pairs."""
     member = classes >= 0
     value = np.zeros(len(classes))
     if member.any():
         stakes = logged.by_pair(
-            logged.share * (np.abs(logged.rows.reward) + np.sqrt(logged.rows.spread / logged.rows.mass))
+            logged.share
+            * (np.abs(logged.rows.reward) + np.sqrt(logged.rows.reward_m2 / logged.rows.weight_sum))
         )
         value[member] = _class_totals(P, of_states(logged.pair_reward), of_states(stakes), classes)[
             classes[member]

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from rlpe_offline.model.empirical import Floats, Matrix
 from rlpe_offline.model.estimate import Estimate
-from rlpe_offline.model.logged import Floats, Matrix
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import Any
 
 from rlpe_offline.counting.counts import Counts
-from rlpe_offline.model.logged import Logged
+from rlpe_offline.model.empirical import EmpiricalModel
 from rlpe_offline.model.matrices import Matrices, matrices
 from rlpe_offline.model.moves import Moves
 from rlpe_offline.model.result import Result
-from rlpe_offline.options import ModelOptions
+from rlpe_offline.options.groups import ModelOptions
 
 _DEFAULTS = ModelOptions()
 
@@ -32,8 +32,8 @@ class Model:
         return matrices(self.solve(**options).estimate)
 
     @cached_property
-    def logged(self) -> Logged:
-        return Logged(self.counts)
+    def logged(self) -> EmpiricalModel:
+        return EmpiricalModel(self.counts)
 
     @cached_property
     def moves(self) -> Moves:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.sparse import csc_array, csr_array
 
-from rlpe_offline.model.logged import Codes, Floats, Logged, Matrix, ratio
+from rlpe_offline.model.empirical import Codes, EmpiricalModel, Floats, Matrix, ratio
 
 
 def _times(matrix: Matrix | csc_array[np.float64], vector: Floats) -> Floats:
@@ -19,7 +19,7 @@ class Moves:
     case stays factored, as `_borrowing` times `_lent`: spelt out it could fill actions × states.
     """
 
-    def __init__(self, logged: Logged) -> None:
+    def __init__(self, logged: EmpiricalModel) -> None:
         self._logged = logged
         rows = logged.rows
         cut = ~rows.ends & (rows.next_state == logged.somewhere)

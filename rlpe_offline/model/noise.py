@@ -8,8 +8,8 @@ from statistics import NormalDist
 
 import numpy as np
 
+from rlpe_offline.model.empirical import EmpiricalModel, Floats, Transitions, ratio
 from rlpe_offline.model.estimate import Estimate
-from rlpe_offline.model.logged import Floats, Logged, Rows, ratio
 from rlpe_offline.model.loops import pooled
 
 
@@ -34,7 +34,7 @@ class Terms:
     pairs: Floats  # from outcomes that each pair has not shown
     states: Floats  # the same, for each state
 
-    def covariance(self, other: Terms, logged: Logged) -> Floats:
+    def covariance(self, other: Terms, logged: EmpiricalModel) -> Floats:
         """State by state."""
         of_pairs = logged.by_pair(self.rows * other.rows + self.rewards * other.rewards)
         return logged.by_state(of_pairs + self.pairs * other.pairs) + self.states * other.states
@@ -57,7 +57,7 @@ def noise_of(estimate: Estimate) -> Noise:
     # Under the logged policy the choice of action is part of the noise.
     state_mean = logged.by_state(logged.frequency * estimate.logged_q)[logged.pair_state]
     gap = y - logged.to_rows(np.where(given, estimate.logged_q, state_mean))
-    spread = np.sqrt(rows.spread / rows.mass)
+    spread = np.sqrt(rows.reward_m2 / rows.weight_sum)
 
     widening = quantile(options.confidence, max(1, logged.n.sum() - 1)) / quantile(options.confidence)
     usual, of_states, of_pairs, of_hub = (
@@ -66,7 +66,7 @@ def noise_of(estimate: Estimate) -> Noise:
     live, kept = ~estimate.loops.endless & ~logged.unseen, 1 - chain.jump
     imagined = kept * np.where(policy.given, policy.missing * usual, ratio(of_states, logged.n))
     borrowed = np.sqrt(ratio(chain.jump * kept.clip(0), logged.n)) * usual  # √β / (n + β)
-    size = np.sqrt(rows.mass2)
+    size = np.sqrt(rows.weight_sq_sum)
     own_size = logged.to_rows(widening * chain.taken / logged.pair_mass) * size
     hub_size = np.multiply(logged.to_rows(widening * chain.hub.pool / logged.pair_mass), size, out=size)
     y -= chain.hub.pool @ estimate.logged_q
@@ -119,21 +119,21 @@ def _imagined(estimate: Estimate, gap: Floats, spread: Floats) -> tuple[Floats, 
     return usual + possible, of_states, of_pairs, max(usual[-1], jump) + possible[-1]
 
 
-def _jump(rows: Rows, shares: Floats, squares: Floats) -> float:
+def _jump(rows: Transitions, shares: Floats, squares: Floats) -> float:
     """E[e⁴] / E[e²]. Where rare jumps make most of the variance, this is their square, however rare."""
     weights = shares / (shares @ squares or 1.0)
     jump = weights * squares @ squares
     # A row hides the clicks among its rewards of 0. If every row could be of that kind, with rewards of
     # one sign, then a row's jump is its variance over its mean.
-    variance, mean2 = rows.spread / rows.mass, rows.reward**2
+    variance, mean2 = rows.reward_m2 / rows.weight_sum, rows.reward**2
     means = rows.reward[variance > 0]
     one_sign = len(means) and means.min() * means.max() > 0
-    if one_sign and (mean2 * rows.mass**2 >= 0.999 * (variance + mean2) * rows.mass2).all():
+    if one_sign and (mean2 * rows.weight_sum**2 >= 0.999 * (variance + mean2) * rows.weight_sq_sum).all():
         jump += weights * variance @ (variance * (ratio(variance, mean2) - 1).clip(0))
     return float(jump)
 
 
-def _terminal_variance(logged: Logged, squares: Floats) -> float:
+def _terminal_variance(logged: EmpiricalModel, squares: Floats) -> float:
     """A terminal's reward is known as well as the terminals' rewards repeat."""
     mass = logged.terminal[logged.pair_state] * logged.pair_mass
     return float(mass @ logged.by_pair(logged.share * squares) / mass.sum()) if mass.any() else 0.0

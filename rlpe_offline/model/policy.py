@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.errors import DataError, did_you_mean
-from rlpe_offline.model.logged import Flags, Floats, Logged, totals
+from rlpe_offline.model.empirical import EmpiricalModel, Flags, Floats, totals
 from rlpe_offline.model.policy_table import policy_table
-from rlpe_offline.reading.labels import find_labels
+from rlpe_offline.parsing.labels import find_labels
 
 _TOLERANCE = 0.002  # 0.333 three times passes, and 0.33 does not
 
@@ -37,7 +37,7 @@ class Policy:
         return totals(self.absent["state"].to_numpy().astype(np.intp), tags.to_numpy(), len(self.missing))
 
 
-def resolve_policy(logged: Logged, source: Any) -> Policy:
+def resolve_policy(logged: EmpiricalModel, source: Any) -> Policy:
     """`source` is None for the logged policy, 'uniform', a mapping, a frame or a file."""
     if source is None:
         return Policy(logged.frequency, np.zeros(logged.size), np.zeros(logged.size, bool), logged.frequency)
@@ -48,13 +48,13 @@ def resolve_policy(logged: Logged, source: Any) -> Policy:
     return _from_table(logged, policy_table(source, logged.counts.parts))
 
 
-def _laid_over(logged: Logged, chance: Floats, missing: Floats, given: Flags, **rest: Any) -> Policy:
+def _laid_over(logged: EmpiricalModel, chance: Floats, missing: Floats, given: Flags, **rest: Any) -> Policy:
     chance = np.where(given[logged.pair_state], chance, logged.frequency)
     missing = missing * given
     return Policy(chance, missing, given, chance + missing[logged.pair_state] * logged.frequency, **rest)
 
 
-def _uniform(logged: Logged) -> Policy:
+def _uniform(logged: EmpiricalModel) -> Policy:
     named = logged.counts.actions.is_not_null().to_numpy()
     choices, present = named.sum(), named[logged.pair_action]
     given = ~logged.terminal
@@ -62,7 +62,7 @@ def _uniform(logged: Logged) -> Policy:
     return _laid_over(logged, present / choices, 1 - logged.by_state(present) / choices, given, uniform=True)
 
 
-def _from_table(logged: Logged, table: pl.DataFrame) -> Policy:
+def _from_table(logged: EmpiricalModel, table: pl.DataFrame) -> Policy:
     labels, actions = logged.counts.states["state"], logged.counts.actions
     coded = table.with_columns(
         code=find_labels(labels, table["state"]), act=find_labels(actions, table["action"])
@@ -157,7 +157,7 @@ def _absent(rows: pl.DataFrame, actions: pl.Series) -> pl.DataFrame:
     return absent.group_by("state", "action", maintain_order=True).sum()
 
 
-def _notes(logged: Logged, coded: pl.DataFrame, used: pl.DataFrame, given: Flags) -> tuple[str, ...]:
+def _notes(logged: EmpiricalModel, coded: pl.DataFrame, used: pl.DataFrame, given: Flags) -> tuple[str, ...]:
     strange_states = coded.filter(pl.col("code").is_null())["state"].unique(maintain_order=True)
     strange_actions = used.filter(pl.col("act").is_null())["action"].unique(maintain_order=True)
     omitted = logged.counts.states["state"].filter((~given & (logged.n > 0) & ~logged.terminal)[:-1])

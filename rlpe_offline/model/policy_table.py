@@ -8,9 +8,9 @@ from typing import Any
 import polars as pl
 
 from rlpe_offline.errors import DataError, UsageError
-from rlpe_offline.reading.cells import numbers
-from rlpe_offline.reading.labels import as_typed, joined, trimmed
-from rlpe_offline.reading.tables import is_path, read_table
+from rlpe_offline.parsing.labels import as_typed, joined, trimmed
+from rlpe_offline.parsing.numbers import numbers
+from rlpe_offline.sources.tables import is_path, read_table
 
 SCHEMA = pl.Schema({"state": pl.String(), "action": pl.String(), "probability": pl.Float64()})
 _PROBABILITY = ("probability", "probabilities", "prob", "p", "pi", "chance", "action_prob", "propensity")

@@ -14,7 +14,7 @@ from rlpe_offline.counting.counts import Counts
 from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.model.model import Model
 from rlpe_offline.model.result import Result
-from rlpe_offline.options import ModelOptions
+from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.store.result_folder import (
     ACTIONS_FILE,
     FILES,
@@ -79,10 +79,10 @@ def _counts(frames: dict[str, pl.DataFrame], summary: dict[str, Any], saved: dic
         next_state=_codes(rows["next_state"], states["state"]),
         ends="ends",
         n=n,
-        mass=mass.cast(pl.Float64),
-        mass2=mass2.cast(pl.Float64),
+        weight_sum=mass.cast(pl.Float64),
+        weight_sq_sum=mass2.cast(pl.Float64),
         reward="reward_raw",
-        spread=pl.col("reward_sd").fill_null(0) ** 2 * (mass - mass2 / mass),
+        reward_m2=pl.col("reward_sd").fill_null(0) ** 2 * (mass - mass2 / mass),
     )
     account = {key: summary[key] for key in saved["account_keys"]}
     if "notes" in account:

@@ -13,12 +13,12 @@ import polars as pl
 
 from rlpe_offline.model import tables
 from rlpe_offline.model.coverage import coverage_table
+from rlpe_offline.model.empirical import Floats
 from rlpe_offline.model.estimate import Estimate, estimate
 from rlpe_offline.model.intervals import Uncertainty
-from rlpe_offline.model.logged import Floats
 from rlpe_offline.model.saving import save_result
 from rlpe_offline.model.summary import summarise
-from rlpe_offline.options import ModelOptions
+from rlpe_offline.options.groups import ModelOptions
 
 if TYPE_CHECKING:
     from rlpe_offline.model.model import Model

@@ -17,7 +17,7 @@ import polars as pl
 
 from rlpe_offline import atomic
 from rlpe_offline.model.policy_table import SCHEMA
-from rlpe_offline.reading.tables import is_path
+from rlpe_offline.sources.tables import is_path
 from rlpe_offline.store.result_folder import FILES, FORMAT, SUMMARY_FILE, VERSION, check_destination
 
 if TYPE_CHECKING:

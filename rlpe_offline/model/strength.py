@@ -6,13 +6,13 @@ import math
 
 import numpy as np
 
-from rlpe_offline.model.logged import Floats, Logged, ratio, totals
+from rlpe_offline.model.empirical import EmpiricalModel, Floats, ratio, totals
 from rlpe_offline.model.moves import Moves
 
 _MOST = 1000.0
 
 
-def choose_beta(logged: Logged, moves: Moves, chance: Floats, y: Floats) -> float:
+def choose_beta(logged: EmpiricalModel, moves: Moves, chance: Floats, y: Floats) -> float:
     """The weaker of what the transitions and the values ask for, and never quite 0.
 
     `chance` is the policy's for each pair that takes part, and `y` each row's unsmoothed return.
@@ -24,36 +24,36 @@ def choose_beta(logged: Logged, moves: Moves, chance: Floats, y: Floats) -> floa
     return float(least if most <= least else _by_likelihood(logged, moves, scale, least, most))
 
 
-def _episodes(logged: Logged) -> float:
+def _episodes(logged: EmpiricalModel) -> float:
     if logged.counts.effective_episodes:
         return logged.counts.effective_episodes
     n = logged.by_pair(logged.share * logged.rows.ends) @ logged.pair_n
     return max(float(n), 1.0)
 
 
-def _by_variance(logged: Logged, scale: Floats, y: Floats) -> float:
+def _by_variance(logged: EmpiricalModel, scale: Floats, y: Floats) -> float:
     """The variance of y within states over that between them, as in a one-way analysis of variance."""
     n = logged.by_state(scale * logged.pair_mass)
     total, states = n.sum(), np.count_nonzero(n)
     if states < 2 or total - states < 1e-6:
         return math.inf
-    mean = ratio(logged.by_state(scale * logged.by_pair(logged.rows.mass * y)), n)
+    mean = ratio(logged.by_state(scale * logged.by_pair(logged.rows.weight_sum * y)), n)
     gap = y - logged.to_rows(mean[logged.pair_state])
     gap *= gap
-    gap *= logged.rows.mass
-    gap += logged.rows.spread
+    gap *= logged.rows.weight_sum
+    gap += logged.rows.reward_m2
     within = scale @ logged.by_pair(gap) / (total - states)
     between = (n @ (mean - n @ mean / total) ** 2 - (states - 1) * within) / (total - n @ n / total)
     return float(within / between) if between > 0 else math.inf
 
 
-def _by_likelihood(logged: Logged, moves: Moves, scale: Floats, low: float, high: float) -> float:
+def _by_likelihood(logged: EmpiricalModel, moves: Moves, scale: Floats, low: float, high: float) -> float:
     """The β from `low` to `high` that best predicts each step's successor from all the other steps."""
     rows, total = logged.rows, scale @ logged.pair_mass
     arrivals = moves.arrivals(scale * logged.pair_mass)
     alike = np.append(arrivals, np.full(logged.size, total - arrivals.sum()))  # steps, for each outcome
     count = logged.to_rows(scale * (logged.pair_n > 1.5))
-    count *= rows.mass
+    count *= rows.weight_sum
     count *= (alike > 1.5)[logged.outcome]
     if not count.any():
         return high
@@ -62,8 +62,8 @@ def _by_likelihood(logged: Logged, moves: Moves, scale: Floats, low: float, high
     repeated = (logged.steps["n"] > 1).to_numpy()
     at = np.flatnonzero(repeated)
     pair = logged.pair[at]
-    mass = rows.mass[at]
-    one = rows.mass2[at] / mass
+    mass = rows.weight_sum[at]
+    one = rows.weight_sq_sum[at] / mass
     own = (logged.n[logged.pair_state[pair]] - 1) * ratio((mass - one).clip(0), logged.pair_mass[pair] - one)
     own *= ratio(total - 1, alike[logged.outcome[at]] - 1)
     own, own_count = _binned(np.append(own, 0.0), np.append(count[at], count.sum(where=~repeated)))

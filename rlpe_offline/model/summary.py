@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from rlpe_offline.model.coverage import MOST_UNSEEN_PAIRS, pair_statuses, traffic, unseen_pair_count
+from rlpe_offline.model.empirical import Flags
 from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.model.intervals import Uncertainty
-from rlpe_offline.model.logged import Flags
 from rlpe_offline.model.tables import STATUSES, state_statuses
-from rlpe_offline.reading.labels import as_typed
-from rlpe_offline.reading.secrets import masked
-from rlpe_offline.reading.tables import is_path
+from rlpe_offline.parsing.labels import as_typed
+from rlpe_offline.sources.secrets import masked
+from rlpe_offline.sources.tables import is_path
 from rlpe_offline.store.result_folder import POLICY_FILE
 
 

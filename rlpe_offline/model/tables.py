@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from rlpe_offline.model.empirical import EmpiricalModel, Flags, Floats
 from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.model.exposure import exposure
-from rlpe_offline.model.logged import Flags, Floats, Logged
 
 STATUSES = ("ok", "starved", "unseen", "terminal", "endless")
 Statuses: TypeAlias = NDArray[np.uint8]  # positions in STATUSES
@@ -68,7 +68,7 @@ def _free_name(part: str, taken: set[str]) -> str:
     return _free_name(f"state_{part}", taken) if part in taken else part
 
 
-def row_labels(logged: Logged) -> pl.DataFrame:
+def row_labels(logged: EmpiricalModel) -> pl.DataFrame:
     """The columns that the transitions and the rewards have in common."""
     steps, labels = logged.steps, logged.counts.states["state"]
     rows = logged.rows
@@ -78,7 +78,7 @@ def row_labels(logged: Logged) -> pl.DataFrame:
             "action": logged.counts.actions.gather(steps["action"]),
             "next_state": labels.gather(steps["next_state"]),
             "ends": steps["ends"],
-            "n": rows.mass**2 / rows.mass2 if logged.weighted else steps["n"],
+            "n": rows.weight_sum**2 / rows.weight_sq_sum if logged.weighted else steps["n"],
         }
     )
 
@@ -93,7 +93,7 @@ def smoothed_rows(estimate: Estimate) -> tuple[Floats, Floats]:
     return p, lent
 
 
-def transitions_table(logged: Logged, labels: pl.DataFrame, p: Floats) -> pl.DataFrame:
+def transitions_table(logged: EmpiricalModel, labels: pl.DataFrame, p: Floats) -> pl.DataFrame:
     return labels.hstack([pl.Series("p_raw", logged.share), pl.Series("p", p)])
 
 
@@ -104,7 +104,7 @@ def rewards_table(estimate: Estimate, labels: pl.DataFrame, p: Floats, lent: Flo
     reward *= lent
     reward /= p
     reward += rows.reward
-    spread, mass, mass2 = pl.col("spread"), pl.col("mass"), pl.col("mass2")
+    spread, mass, mass2 = pl.col("reward_m2"), pl.col("weight_sum"), pl.col("weight_sq_sum")
     freedom = mass - mass2 / mass
     deviation = pl.when(freedom > 0).then((spread / freedom).sqrt()).otherwise(0.0)
     table = labels.hstack(
@@ -115,5 +115,7 @@ def rewards_table(estimate: Estimate, labels: pl.DataFrame, p: Floats, lent: Flo
         ]
     )
     if logged.weighted:
-        return table.hstack(logged.steps.select(steps="n", weight="mass", weight_squared="mass2"))
+        return table.hstack(
+            logged.steps.select(steps="n", weight="weight_sum", weight_squared="weight_sq_sum")
+        )
     return table

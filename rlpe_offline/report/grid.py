@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from rlpe_offline.model.logged import Codes, Floats, totals
+from rlpe_offline.model.empirical import Codes, Floats, totals
 from rlpe_offline.report import words
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ def _with_headings(grid: Grid, result: Result) -> Grid:
         return grid
     steps = logged.steps.filter(pl.col("next_state").is_not_null())
     way = _directions(logged.counts.actions)[steps["action"].to_numpy()]
-    intended = DIRECTIONS[way] * (steps["mass"].to_numpy() * (way >= 0))[:, None]
+    intended = DIRECTIONS[way] * (steps["weight_sum"].to_numpy() * (way >= 0))[:, None]
     source, target = steps["state"].to_numpy(), steps["next_state"].to_numpy()
 
     def agreement(sides: tuple[Side, ...]) -> float:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from rlpe_offline.model.logged import Codes
+from rlpe_offline.model.empirical import Codes
 
 if TYPE_CHECKING:
     from rlpe_offline.model import Result
@@ -39,7 +39,7 @@ def with_prizes(result: Result, codes: Codes) -> pl.DataFrame:
     prizes = (
         steps.filter(pl.col("next_state").is_in(terminals.implode()))
         .group_by(code="next_state")
-        .agg(prize=pl.col("reward").first(), varies=pl.col("reward").var(ddof=0) + pl.col("spread").sum())
+        .agg(prize=pl.col("reward").first(), varies=pl.col("reward").var(ddof=0) + pl.col("reward_m2").sum())
         .filter(pl.col("varies") <= 1e-12 * pl.col("prize") ** 2)
     )
     return chosen.join(prizes.drop("varies"), on="code", how="left", maintain_order="left")

@@ -17,7 +17,7 @@ from rlpe_offline.analysis.wording import (
     percent,
     with_interval,
 )
-from rlpe_offline.options import LogOptions, ModelOptions, flag_name
+from rlpe_offline.options.groups import LogOptions, ModelOptions, flag_name
 
 __all__ = [
     "EMPTY_LABEL",
@@ -110,7 +110,7 @@ def _arguments(name: str, value: Any) -> Iterator[str]:
 
 
 def _item(name: str, item: Any) -> str:
-    from rlpe_offline.reading.labels import as_typed
+    from rlpe_offline.parsing.labels import as_typed
 
     if name == "terminal":
         return str(as_typed([item])[0])

@@ -16,7 +16,7 @@ from rlpe_offline.solver.equations import (
     Floats,
     Goal,
     Method,
-    Rows,
+    SparseMatrix,
     Stalled,
     dots,
 )
@@ -34,7 +34,7 @@ _BEARABLE_ENTRIES = 5e7
 class Blocks:
     """Substitution through the block triangle."""
 
-    def __init__(self, P: Rows, layout: Layout) -> None:
+    def __init__(self, P: SparseMatrix, layout: Layout) -> None:
         self._order = layout.order
         self._spans = [block.states for block in layout.blocks]
         P = reordered(P, layout.order)
@@ -42,7 +42,7 @@ class Blocks:
             _method_for(block, P if len(self._spans) == 1 else P[block.states, block.states])
             for block in layout.blocks
         ]
-        self._links: dict[bool, list[Rows]] = {}
+        self._links: dict[bool, list[SparseMatrix]] = {}
         if len(self._spans) > 1:
             starts = [span.start for span in self._spans]
             self._between = entries(P, P.indices < np.repeat(starts, np.diff(P.indptr[[*starts, -1]])))
@@ -59,7 +59,7 @@ class Blocks:
         b[self._order] = x
         return b
 
-    def _links_into_blocks(self, transposed: bool) -> list[Rows]:
+    def _links_into_blocks(self, transposed: bool) -> list[SparseMatrix]:
         if transposed not in self._links:
             between = self._between.T.tocsr() if transposed else self._between
             self._links[transposed] = [between[span] for span in self._spans]
@@ -87,7 +87,7 @@ class WithHub:
         return y
 
 
-def _method_for(block: Block, P: Rows) -> Method:
+def _method_for(block: Block, P: SparseMatrix) -> Method:
     if block.components == P.shape[0]:
         return Triangular(P)
     if block.shared:
@@ -95,7 +95,7 @@ def _method_for(block: Block, P: Rows) -> Method:
     return FirstThatWorks(_methods_for_component(P))
 
 
-def _methods_for_component(P: Rows, may_shorten: bool = True) -> Iterator[Method]:
+def _methods_for_component(P: SparseMatrix, may_shorten: bool = True) -> Iterator[Method]:
     """LU is offered only where its cost is known to be modest. On an expander it would run for days."""
     n = P.shape[0]
     if n <= DENSE_STATES:

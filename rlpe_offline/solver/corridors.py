@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import diags_array
 
-from rlpe_offline.solver.equations import Floats, Goal, Method, Rows
+from rlpe_offline.solver.equations import Floats, Goal, Method, SparseMatrix
 
 _FEW = 16
 _ROUNDS = 40
@@ -24,12 +24,12 @@ class _Round:
     gone: NDArray[np.intp]  # no two of them are neighbours
     kept: NDArray[np.intp]
     stays: Floats  # the expected steps of one visit to each that is gone
-    entering: Rows  # from kept to gone
-    leaving: Rows  # from gone to kept
+    entering: SparseMatrix  # from kept to gone
+    leaving: SparseMatrix  # from gone to kept
 
 
 class WithoutCorridors:
-    def __init__(self, P: Rows, method_for: Callable[[Rows], Method]) -> None:
+    def __init__(self, P: SparseMatrix, method_for: Callable[[SparseMatrix], Method]) -> None:
         self._rounds: list[_Round] = []
         rng = np.random.default_rng(0)
         while len(self._rounds) < _ROUNDS and has_corridors(P):
@@ -56,7 +56,7 @@ class WithoutCorridors:
         return x
 
 
-def has_corridors(P: Rows) -> bool:
+def has_corridors(P: SparseMatrix) -> bool:
     """Whether enough corridor states lead on to others. Lone ones slow nothing down."""
     corridors = _corridors(P)
     loops = P.diagonal()
@@ -64,14 +64,14 @@ def has_corridors(P: Rows) -> bool:
     return bool(np.count_nonzero(corridors & (onward > (1 - loops) / 2)) >= _FEW)
 
 
-def _corridors(P: Rows) -> NDArray[np.bool_]:
+def _corridors(P: SparseMatrix) -> NDArray[np.bool_]:
     loops = P.diagonal() != 0
     ways_out = np.diff(P.indptr) - loops.astype(np.int64)
     ways_in = np.bincount(P.indices, minlength=P.shape[0]) - loops
     return np.asarray(ways_in * ways_out <= ways_in + ways_out)
 
 
-def _apart(P: Rows, candidates: NDArray[np.bool_], rng: np.random.Generator) -> NDArray[np.bool_]:
+def _apart(P: SparseMatrix, candidates: NDArray[np.bool_], rng: np.random.Generator) -> NDArray[np.bool_]:
     """Of any two candidates that are neighbours, drop the one that draws the lower lot."""
     states = np.flatnonzero(candidates)
     edges = P[states][:, states].tocoo()

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from rlpe_offline.solver.equations import Floats, Goal, Rows, Stalled
+from rlpe_offline.solver.equations import Floats, Goal, SparseMatrix, Stalled
 
 DENSE_STATES = 200
 
 
 class Dense:
-    def __init__(self, P: Rows, hub: tuple[Floats, Floats] | None = None) -> None:
+    def __init__(self, P: SparseMatrix, hub: tuple[Floats, Floats] | None = None) -> None:
         A = np.eye(P.shape[0]) - P.toarray()
         if hub is not None:
             A -= hub[0] * hub[1].T

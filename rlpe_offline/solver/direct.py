@@ -10,23 +10,23 @@ import numpy as np
 from scipy.sparse import eye_array
 from scipy.sparse.linalg import splu
 
-from rlpe_offline.solver.equations import Floats, Goal, Rows, Stalled
+from rlpe_offline.solver.equations import Floats, Goal, SparseMatrix, Stalled
 
 _Ordering = Literal["NATURAL", "MMD_AT_PLUS_A", "COLAMD"]
 
 
-def identity_minus(P: Rows) -> Rows:
+def identity_minus(P: SparseMatrix) -> SparseMatrix:
     return eye_array(P.shape[0], format="csr") - P
 
 
-def has_popular_state(P: Rows) -> bool:
+def has_popular_state(P: SparseMatrix) -> bool:
     return bool(max(np.diff(P.indptr).max(), np.bincount(P.indices).max()) > 10 * P.shape[0] ** 0.5)
 
 
 class Factors:
     """LU without pivoting, which diagonal dominance makes stable. So the order alone decides the fill."""
 
-    def __init__(self, P: Rows, in_order: bool) -> None:
+    def __init__(self, P: SparseMatrix, in_order: bool) -> None:
         ordering: _Ordering = "NATURAL" if in_order else "MMD_AT_PLUS_A"
         # Minimum degree is quadratic in the edges of a popular state. COLAMD sets such states aside.
         if not in_order and has_popular_state(P):
@@ -52,11 +52,11 @@ class Factors:
 class Sweeps:
     """Gauss-Seidel on A x = b, or on its transpose."""
 
-    def __init__(self, A: Rows) -> None:
+    def __init__(self, A: SparseMatrix) -> None:
         self._A = A
 
     @cached_property
-    def _transposed(self) -> Rows:
+    def _transposed(self) -> SparseMatrix:
         return self._A.T.tocsr()
 
     def sweep(self, x: Floats, b: Floats, transposed: bool, direction: str = "symmetric") -> Floats:
@@ -73,7 +73,7 @@ class Sweeps:
 class Triangular:
     """For states that lead only to themselves and to earlier states."""
 
-    def __init__(self, P: Rows) -> None:
+    def __init__(self, P: SparseMatrix) -> None:
         self._sweeps = Sweeps(identity_minus(P))
 
     def solve(self, b: Floats, goal: Goal, transposed: bool) -> Floats:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.int32]
-Rows: TypeAlias = "csr_array[np.float64]"
+SparseMatrix: TypeAlias = "csr_array[np.float64]"
 
 ROUNDOFF = 2.0**-53
 

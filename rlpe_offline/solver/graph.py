@@ -5,14 +5,14 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from rlpe_offline.solver.equations import Indices, Rows
+from rlpe_offline.solver.equations import Indices, SparseMatrix
 
 # Most questions are settled by a few products, sooner than scipy's graph routines can be imported.
 _SWEEPS = 12
 _SMALL = 200
 
 
-def reaching(P: Rows, targets: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def reaching(P: SparseMatrix, targets: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """The states with a path to a target, the targets included."""
     found = np.array(targets, dtype=bool)
     n, count = len(found), np.count_nonzero(found)
@@ -30,7 +30,7 @@ def reaching(P: Rows, targets: NDArray[np.bool_]) -> NDArray[np.bool_]:
     return found
 
 
-def closed_classes(P: Rows, leaks: NDArray[np.bool_]) -> NDArray[np.intp]:
+def closed_classes(P: SparseMatrix, leaks: NDArray[np.bool_]) -> NDArray[np.intp]:
     """Number, from 0, the sets of states that reach each other and nothing else, and never leak.
 
     A state outside any has −1. A state with no edges that does not leak is a class of its own.
@@ -50,7 +50,7 @@ def closed_classes(P: Rows, leaks: NDArray[np.bool_]) -> NDArray[np.intp]:
     return classes
 
 
-def breadth_first(P: Rows, starts: NDArray[np.integer]) -> Indices:
+def breadth_first(P: SparseMatrix, starts: NDArray[np.integer]) -> Indices:
     """The states that the stored entries lead to from any of `starts`, nearest first."""
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import breadth_first_order
@@ -65,7 +65,7 @@ def breadth_first(P: Rows, starts: NDArray[np.integer]) -> Indices:
     return breadth_first_order(edges, n, return_predecessors=False)[1:]
 
 
-def _edges(P: Rows) -> Rows:
+def _edges(P: SparseMatrix) -> SparseMatrix:
     """scipy's searches follow stored zeros, and can hang on a repeated entry."""
     edges = P.copy()
     edges.sum_duplicates()

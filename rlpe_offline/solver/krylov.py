@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlpe_offline.solver.equations import Equations, Floats, Goal, Rows, Stalled
+from rlpe_offline.solver.equations import Equations, Floats, Goal, SparseMatrix, Stalled
 
 
 @dataclass(frozen=True)
@@ -82,14 +82,14 @@ def unaided(equations: Equations, patience: int) -> Krylov:
     return Krylov(equations, patience, lambda residual, transposed: residual * stays)
 
 
-def patience_for(P: Rows, staying: Floats) -> int:
+def patience_for(P: SparseMatrix, staying: Floats) -> int:
     """How long unaided iteration deserves to be tried: not at all on long walks through a lattice."""
     if staying.mean() <= 0.97:
         return 10
     return 15 if _spreads_fast(P) else 0
 
 
-def _spreads_fast(P: Rows) -> bool:
+def _spreads_fast(P: SparseMatrix) -> bool:
     """Whether a few steps from a few states reach much of the graph, as they do in an expander."""
     n = P.shape[0]
     frontier = np.random.default_rng(0).integers(n, size=3, dtype=np.int32)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from rlpe_offline.solver.equations import Floats, Indices, Rows
+from rlpe_offline.solver.equations import Floats, Indices, SparseMatrix
 from rlpe_offline.solver.graph import breadth_first
 
 # A block of its own costs a component about as much time as this many entries in a shared factorisation.
@@ -32,11 +32,11 @@ class Layout:
     blocks: list[Block]
     pattern: tuple[NDArray[np.integer], NDArray[np.integer]]
 
-    def fits(self, P: Rows) -> bool:
+    def fits(self, P: SparseMatrix) -> bool:
         return np.array_equal(P.indptr, self.pattern[0]) and np.array_equal(P.indices, self.pattern[1])
 
 
-def lay_out(P: Rows) -> Layout:
+def lay_out(P: SparseMatrix) -> Layout:
     """Strongly connected components, successors first. The cheap ones are gathered into shared blocks."""
     pattern = (P.indptr, P.indices)
     if not P.has_canonical_format:  # scipy's search can hang on a repeated entry
@@ -53,7 +53,7 @@ def lay_out(P: Rows) -> Layout:
     return Layout(near[order], blocks, pattern)
 
 
-def _order_and_blocks(P: Rows) -> tuple[Indices, list[Block]]:
+def _order_and_blocks(P: SparseMatrix) -> tuple[Indices, list[Block]]:
     n = P.shape[0]
     # scipy numbers the components as its depth-first search finishes them, so successors come first.
     count, component = connected_components(P, connection="strong")
@@ -77,7 +77,7 @@ def _order_and_blocks(P: Rows) -> tuple[Indices, list[Block]]:
     return order, _blocks(sizes, cheap)
 
 
-def envelope(P: Rows) -> tuple[Floats, Floats]:
+def envelope(P: SparseMatrix) -> tuple[Floats, Floats]:
     """For each pivot, the most entries that LU in this order can make below it, and to its right."""
     n = P.shape[0]
     states = np.arange(n, dtype=P.indices.dtype)
@@ -91,12 +91,12 @@ def envelope(P: Rows) -> tuple[Floats, Floats]:
     return open_at_each_pivot(rows, P.indices), open_at_each_pivot(P.indices, rows)
 
 
-def reordered(P: Rows, order: Indices) -> Rows:
+def reordered(P: SparseMatrix, order: Indices) -> SparseMatrix:
     rows = P[order]
     return csr_array((rows.data, inverse(order)[rows.indices], rows.indptr.astype(np.int32)), shape=P.shape)
 
 
-def entries(P: Rows, keep: NDArray[np.bool_]) -> Rows:
+def entries(P: SparseMatrix, keep: NDArray[np.bool_]) -> SparseMatrix:
     """P with only those of its stored entries that `keep` marks."""
     kept_before = np.zeros(len(keep) + 1, dtype=P.indptr.dtype)
     np.cumsum(keep, out=kept_before[1:])
@@ -109,7 +109,7 @@ def inverse(permutation: Indices) -> Indices:
     return places
 
 
-def _narrow_order(within: Rows, component: Indices, count: int) -> Indices:
+def _narrow_order(within: SparseMatrix, component: Indices, count: int) -> Indices:
     """Breadth-first from a far corner of each component, reversed.
 
     This is reverse Cuthill-McKee without its sorting by degree, which is quadratic around a popular state.

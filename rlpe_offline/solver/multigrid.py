@@ -14,10 +14,10 @@ from scipy.sparse import csr_array, diags_array, triu
 from scipy.sparse.csgraph import connected_components
 
 from rlpe_offline.solver.direct import Sweeps, by_column, identity_minus
-from rlpe_offline.solver.equations import Floats, Rows, times
+from rlpe_offline.solver.equations import Floats, SparseMatrix, times
 
 # The next level, and the maps down to it and up from it.
-Level: TypeAlias = "tuple[Rows, Rows, Rows]"
+Level: TypeAlias = "tuple[SparseMatrix, SparseMatrix, SparseMatrix]"
 
 _COARSEST = 60
 # Multiplications allowed for one product of matrices, for each entry of the finest level.
@@ -25,14 +25,14 @@ _WORK = 8
 
 
 class Multigrid:
-    def __init__(self, P: Rows, coarsen: Callable[[Rows, int], Level | None]) -> None:
+    def __init__(self, P: SparseMatrix, coarsen: Callable[[SparseMatrix, int], Level | None]) -> None:
         # Without this scaling, states that mostly lead to themselves would hardly count on coarse levels.
         self._stays = 1 / (1 - P.diagonal())[:, None]
         A = (diags_array(self._stays[:, 0]) @ identity_minus(P)).tocsr()
         A.sort_indices()
         sizes = [A.nnz]
         self._levels = [Sweeps(A)]
-        self._transfers: list[tuple[Rows, Rows]] = []
+        self._transfers: list[tuple[SparseMatrix, SparseMatrix]] = []
         while A.shape[0] > _COARSEST and (level := coarsen(A, _WORK * sizes[0])):
             A, down, up = level
             A.sort_indices()
@@ -62,7 +62,7 @@ class Multigrid:
         return level.sweep(x, b, transposed)
 
 
-def ruge_stuben(A: Rows, work: int, flat: bool) -> Level | None:
+def ruge_stuben(A: SparseMatrix, work: int, flat: bool) -> Level | None:
     """Classical coarsening, the fastest on lattices. None if the level would not be worth its size."""
     from pyamg.classical.interpolate import classical_interpolation, direct_interpolation
     from pyamg.classical.split import RS
@@ -81,7 +81,7 @@ def ruge_stuben(A: Rows, work: int, flat: bool) -> Level | None:
     return None if _products(down, half) > work else (down @ half, down, up)
 
 
-def merge_neighbours(A: Rows, work: int) -> Level | None:
+def merge_neighbours(A: SparseMatrix, work: int) -> Level | None:
     """Merge each state with its closest neighbour. That never adds entries, and it finds communities."""
     n = A.shape[0]
     links = triu(abs(A + A.T), k=1, format="coo")
@@ -98,6 +98,6 @@ def merge_neighbours(A: Rows, work: int) -> Level | None:
     return (down @ (A @ up), down, up) if count < 0.9 * n else None
 
 
-def _products(left: Rows, right: Rows) -> int:
+def _products(left: SparseMatrix, right: SparseMatrix) -> int:
     """The multiplications in left @ right, which bound its entries."""
     return int(np.diff(right.indptr)[left.indices].sum())

@@ -18,7 +18,7 @@ from rlpe_offline.solver.equations import (
     Floats,
     Goal,
     Method,
-    Rows,
+    SparseMatrix,
     Stalled,
     largest,
 )
@@ -52,7 +52,11 @@ class System:
     """
 
     def __init__(
-        self, P: Rows, jump: Floats | None = None, landing: Floats | None = None, like: System | None = None
+        self,
+        P: SparseMatrix,
+        jump: Floats | None = None,
+        landing: Floats | None = None,
+        like: System | None = None,
     ) -> None:
         hub = None if jump is None or landing is None or not jump.any() else (jump[:, None], landing[:, None])
         self._n = P.shape[0]
@@ -159,7 +163,7 @@ class System:
             ) from None
 
 
-def _methods(P: Rows, equations: Equations, layouts: list[Layout]) -> Iterator[Method]:
+def _methods(P: SparseMatrix, equations: Equations, layouts: list[Layout]) -> Iterator[Method]:
     """The methods for a whole system, cheapest first. A layout that is worked out is left in `layouts`."""
     if P.shape[0] <= DENSE_STATES:
         yield Dense(P, equations.hub)

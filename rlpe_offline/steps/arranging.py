@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from rlpe_offline.reading.layouts import FIRST
-from rlpe_offline.reading.picking import SOURCE
+from rlpe_offline.parsing.columns import SOURCE
+from rlpe_offline.parsing.layouts import FIRST
 from rlpe_offline.steps.account import Account
 from rlpe_offline.steps.codes import (
     Codes,

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from rlpe_offline.reading.parsing import BAD
-from rlpe_offline.reading.picking import SOURCE
+from rlpe_offline.parsing.columns import SOURCE
+from rlpe_offline.parsing.rows import BAD
 from rlpe_offline.steps.account import Account
 from rlpe_offline.steps.arranging import begins
 from rlpe_offline.steps.codes import NONE, Mask, following, previous

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rlpe_offline.reading.parsing import BAD
-from rlpe_offline.reading.picking import KEEP
-from rlpe_offline.reading.tables import START
+from rlpe_offline.parsing.columns import KEEP
+from rlpe_offline.parsing.rows import BAD
+from rlpe_offline.sources.tables import START
 from rlpe_offline.steps.account import Account
 from rlpe_offline.steps.arranging import Arranged, compare_order
 from rlpe_offline.steps.codes import NONE, Codes, Mask, previous
@@ -82,7 +82,7 @@ def _weights(walk: Walk) -> Arrays:
     weights = {"n": walk.rows["weight"].to_numpy()} if "weight" in walk.rows.columns else {}
     if "survey_weight" in walk.rows.columns:
         each = walk.rows["survey_weight"].to_numpy()
-        weights |= {"mass": weights.get("n", 1) * each, "mass2": weights.get("n", 1) * each**2}
+        weights |= {"weight_sum": weights.get("n", 1) * each, "weight_sq_sum": weights.get("n", 1) * each**2}
     return weights
 
 
@@ -121,6 +121,6 @@ def _starts(
     if START in walk.rows.columns:  # the format knows that these episodes began before their first row
         starts["state"] = np.where(walk.rows[START].fill_null(True).to_numpy()[firsts], starts["state"], NONE)
     if rules.rewards.reward_on == "enter" and "reward" in walk.rows.columns:
-        earned = walk.rows["reward"].to_numpy()[firsts] * starts.get("mass", starts.get("n", 1))
+        earned = walk.rows["reward"].to_numpy()[firsts] * starts.get("weight_sum", starts.get("n", 1))
         account.tally["first_rewards"] += earned.sum().item()
     return pl.DataFrame(starts).hstack(extra[firsts] if extra.width else [])

@@ -6,13 +6,12 @@ from functools import cached_property
 import polars as pl
 
 from rlpe_offline.errors import DataError, UsageError
-from rlpe_offline.option_types import SECONDS
-from rlpe_offline.options import Endings, Rewards
-from rlpe_offline.reading.bins import Edges, part_names
-from rlpe_offline.reading.picking import MOST_PARTS, ROW, SOURCE
-from rlpe_offline.reading.rows import Rows
-from rlpe_offline.reading.selection import key_columns
-from rlpe_offline.reading.tables import UNORDERED
+from rlpe_offline.options.groups import Endings, Rewards
+from rlpe_offline.options.parsers import SECONDS
+from rlpe_offline.parsing.columns import MOST_PARTS, ROW, SOURCE, key_columns
+from rlpe_offline.parsing.plan import ReadPlan
+from rlpe_offline.sources.tables import UNORDERED
+from rlpe_offline.steps.states import Edges, part_names
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,7 @@ class Rules:
         return f"{source}, episode {'|'.join(ids)!r}" if ids else f"{source}, row {row[ROW]}"
 
 
-def rules_for(rows: Rows, edges: Edges) -> Rules:
+def rules_for(rows: ReadPlan, edges: Edges) -> Rules:
     options = rows.options
     gap, unit = options.shaping.session_gap, options.rewards.elapsed_reward
     if isinstance(gap, str):
@@ -108,7 +107,7 @@ def rules_for(rows: Rows, edges: Edges) -> Rules:
     return rules
 
 
-def _order_ticks(rows: Rows, flag: str) -> tuple[float | None, bool]:
+def _order_ticks(rows: ReadPlan, flag: str) -> tuple[float | None, bool]:
     """Ticks a second, if the order is a time; and whether it is written as a number."""
     if len(rows.parser.orders) != 1:
         raise DataError(f"{flag} needs the time of each row. Name that one column with --order.")
@@ -116,7 +115,7 @@ def _order_ticks(rows: Rows, flag: str) -> tuple[float | None, bool]:
     return style.ticks, not (style.time or rows.sample.schema["order:0"].is_temporal())
 
 
-def _ticks(rows: Rows, flag: str, plain: str) -> float:
+def _ticks(rows: ReadPlan, flag: str, plain: str) -> float:
     ticks, _ = _order_ticks(rows, flag)
     if ticks is None:
         raise DataError(
@@ -126,7 +125,7 @@ def _ticks(rows: Rows, flag: str, plain: str) -> float:
     return ticks
 
 
-def _raw_ticks(rows: Rows, flag: str, timed: str) -> float:
+def _raw_ticks(rows: ReadPlan, flag: str, timed: str) -> float:
     if not _order_ticks(rows, flag)[1]:
         raise DataError(
             f"{flag}: the order column {rows.parser.names['order:0']!r} holds times. Give {timed}."
@@ -160,7 +159,7 @@ def _check_episodes(rules: Rules) -> None:
         raise UsageError("With --one-step no row moves to a state, so its reward must come from --reward.")
 
 
-def _check_row_order(rows: Rows, rules: Rules) -> None:
+def _check_row_order(rows: ReadPlan, rules: Rules) -> None:
     if rules.row_is_episode or rows.options.columns.order or (rules.orders and rules.ids):
         return
     for table in rows.tables:

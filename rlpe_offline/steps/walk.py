@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from rlpe_offline.reading.bins import binned
-from rlpe_offline.reading.labels import as_typed, common_type, label_text, spelling, trimmed
-from rlpe_offline.reading.parsing import BAD
-from rlpe_offline.reading.selection import key_columns
+from rlpe_offline.parsing.columns import key_columns
+from rlpe_offline.parsing.labels import as_typed, common_type, label_text, spelling, trimmed
+from rlpe_offline.parsing.rows import BAD
 from rlpe_offline.steps.codes import NONE, Codes, Mask, encode, following, looked_up
 from rlpe_offline.steps.rules import Rules
+from rlpe_offline.steps.states import binned
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from rlpe_offline.errors import DataError, UsageError
-from rlpe_offline.reading.tables import LINE, UNORDERED
+from rlpe_offline.sources.tables import LINE, UNORDERED
 from rlpe_offline.store.arrivals import HEAD_ROWS, Arrival, first_rows, head_digest
 from rlpe_offline.store.changing import Change
 from rlpe_offline.store.manifest import Entry

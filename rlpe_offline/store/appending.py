@@ -14,8 +14,8 @@ import polars as pl
 from rlpe_offline.counting.grouping import added
 from rlpe_offline.counting.tallying import tallied
 from rlpe_offline.errors import DataError
-from rlpe_offline.reading.rows import Rows
-from rlpe_offline.reading.tables import POLARS_FAILURES
+from rlpe_offline.parsing.plan import ReadPlan
+from rlpe_offline.sources.tables import POLARS_FAILURES
 from rlpe_offline.steps.pairing import Steps
 from rlpe_offline.steps.rules import Rules
 from rlpe_offline.store.episodes import episode_index
@@ -36,7 +36,7 @@ class Unsure(Exception):
     """Why everything has to be counted."""
 
 
-def tallied_with_cache(snapshot: Snapshot, rows: Rows, rules: Rules) -> Steps:
+def tallied_with_cache(snapshot: Snapshot, rows: ReadPlan, rules: Rules) -> Steps:
     way = way_of_counting(rows, rules) if snapshot.manifest.rows >= WORTH_KEEPING else None
     if way is None or None in (read_as := readings(rows)).values():
         return _count_everything(snapshot, rows, rules)
@@ -58,7 +58,7 @@ def tallied_with_cache(snapshot: Snapshot, rows: Rows, rules: Rules) -> Steps:
     return steps
 
 
-def _count_everything(snapshot: Snapshot, rows: Rows, rules: Rules) -> Steps:
+def _count_everything(snapshot: Snapshot, rows: ReadPlan, rules: Rules) -> Steps:
     snapshot.check(snapshot.manifest.parts)
     return tallied(rows, rules)
 
@@ -70,7 +70,7 @@ def _is_clean(steps: Steps) -> bool:
 @dataclass(frozen=True)
 class _Update:
     snapshot: Snapshot
-    rows: Rows
+    rows: ReadPlan
     rules: Rules
     read_as: dict[int, str | None]
 

@@ -12,10 +12,10 @@ import polars as pl
 
 from rlpe_offline.counting.batches import progress
 from rlpe_offline.errors import DataError
-from rlpe_offline.options import LogOptions
-from rlpe_offline.reading.secrets import scheme_of
-from rlpe_offline.reading.sources import Source
-from rlpe_offline.reading.tables import (
+from rlpe_offline.options.groups import LogOptions
+from rlpe_offline.sources.discover import Source
+from rlpe_offline.sources.secrets import scheme_of
+from rlpe_offline.sources.tables import (
     POLARS_FAILURES,
     RESERVED,
     Scratch,

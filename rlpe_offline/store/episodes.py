@@ -9,11 +9,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rlpe_offline.reading.cells import NumberStyle
-from rlpe_offline.reading.parsing import Parser
-from rlpe_offline.reading.picking import ROW
-from rlpe_offline.reading.rows import Rows
-from rlpe_offline.reading.selection import key_columns
+from rlpe_offline.parsing.columns import ROW, key_columns
+from rlpe_offline.parsing.numbers import NumberStyle
+from rlpe_offline.parsing.plan import ReadPlan
+from rlpe_offline.parsing.rows import Parser
 from rlpe_offline.steps.arranging import begins
 from rlpe_offline.steps.codes import changes
 from rlpe_offline.store.manifest import Part
@@ -93,7 +92,7 @@ class EpisodeIndex:
         return starts, ids.hash_rows().to_numpy().view(np.int64)
 
 
-def episode_index(snapshot: Snapshot, rows: Rows) -> EpisodeIndex | None:
+def episode_index(snapshot: Snapshot, rows: ReadPlan) -> EpisodeIndex | None:
     """None unless plain columns tell the episodes apart."""
     columns = []
     for selection in rows.selections:

@@ -20,16 +20,19 @@ def exchanged(total: Steps, out: Steps, into: Steps) -> Steps | None:
     left = out.states[out.table["state"].unique()]
     gross = added([_only_from(left, total), out, _only_from(left, into)]).table
     gross = net.table.select(KEY).join(gross, on=KEY, how="left", maintain_order="left")
-    table, noise = net.table, gross["spread"].fill_null(0)
-    if "mass2" in table.columns and (gross["mass2"] > _MOST_CANCELLED * table["mass2"]).any():
+    table, noise = net.table, gross["reward_m2"].fill_null(0)
+    if (
+        "weight_sq_sum" in table.columns
+        and (gross["weight_sq_sum"] > _MOST_CANCELLED * table["weight_sq_sum"]).any()
+    ):
         return None
-    cancelled = gross["n"].ne_missing(table["n"]) & (noise > _MOST_CANCELLED * table["spread"])
+    cancelled = gross["n"].ne_missing(table["n"]) & (noise > _MOST_CANCELLED * table["reward_m2"])
     sizes = table["reward"].abs()
     usual = sizes.filter(~cancelled & (sizes > 0)).quantile(0.5, "lower") or 0.0
     if (noise.filter(cancelled) > _MOST_CANCELLED * usual**2).any():
         return None
     # What is left of a group whose other rewards were all equal, or all 0, is rounding.
-    reward, spread, noise = pl.col("reward"), pl.col("spread"), noise * cancelled
+    reward, spread, noise = pl.col("reward"), pl.col("reward_m2"), noise * cancelled
     table = table.with_columns(
         reward * (reward.abs() > _ROUNDING * noise.sqrt()) + 0.0, spread * (spread > _ROUNDING * noise)
     )
@@ -43,7 +46,7 @@ def _only_from(states: pl.DataFrame, steps: Steps) -> Steps:
 
 
 def _negated(steps: Steps) -> Steps:
-    sums = -pl.selectors.by_name("n", "mass", "mass2", "spread", require_all=False).as_expr()
+    sums = -pl.selectors.by_name("n", "weight_sum", "weight_sq_sum", "reward_m2", require_all=False).as_expr()
     tally, lengths = Counter[str](), Counter[int]()
     tally.subtract(steps.account.tally)
     lengths.subtract(steps.account.lengths)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from rlpe_offline.errors import UsageError
-from rlpe_offline.reading.sources import Source
-from rlpe_offline.reading.tables import is_path
+from rlpe_offline.sources.discover import Source
+from rlpe_offline.sources.tables import is_path
 from rlpe_offline.store.layout import MANIFEST, PART_NAME, is_store
 
 logger = logging.getLogger(__name__)

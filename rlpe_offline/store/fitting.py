@@ -10,11 +10,11 @@ from rlpe_offline.counting.batches import reported
 from rlpe_offline.counting.rejects import check_rejects_file, write_rejects
 from rlpe_offline.counting.tallying import parsed_batches
 from rlpe_offline.errors import DataError
-from rlpe_offline.options import LogOptions
-from rlpe_offline.reading.bins import find_edges, with_numeric_parts
-from rlpe_offline.reading.roles import USUAL_NAMES, find_roles, folded
-from rlpe_offline.reading.rows import Rows, rows_of
-from rlpe_offline.reading.tables import POLARS_FAILURES, Table, table_of
+from rlpe_offline.options.groups import LogOptions
+from rlpe_offline.parsing.plan import ReadPlan, plan_reading
+from rlpe_offline.sources.roles import USUAL_NAMES, find_roles, folded
+from rlpe_offline.sources.tables import POLARS_FAILURES, Table, table_of
+from rlpe_offline.steps.states import find_edges, with_numeric_parts
 from rlpe_offline.store.changing import Change
 from rlpe_offline.store.manifest import Entry
 from rlpe_offline.store.narrowing import narrowed, places
@@ -36,10 +36,10 @@ def check_columns(new: Entry, held: Entry) -> None:
         )
 
 
-def check_rows(change: Change, sources: Sequence[Entry], options: LogOptions, *, again: bool) -> Rows:
+def check_rows(change: Change, sources: Sequence[Entry], options: LogOptions, *, again: bool) -> ReadPlan:
     """Reads the cells of the new parts as an evaluation would; `again`, those of the old ones too."""
     tables = [table_of(entry.name, change.scan(entry.parts), entry.hints) for entry in sources]
-    rows = rows_of(tables, _provisional(options.updated(bins=None), tables[0]))
+    rows = plan_reading(tables, _provisional(options.updated(bins=None), tables[0]))
     rows = with_numeric_parts(rows, list(find_edges(rows)))
     _check_roles(rows)
     new = {place: place.rows(change.scan) for place in places(sources) if place.part in change.staged}
@@ -59,7 +59,7 @@ def check_rows(change: Change, sources: Sequence[Entry], options: LogOptions, *,
     return rows
 
 
-def _rejects(rows: Rows) -> list[pl.DataFrame]:
+def _rejects(rows: ReadPlan) -> list[pl.DataFrame]:
     return [found for batch in reported(parsed_batches(rows), "Checking") for found in batch.rejects]
 
 
@@ -81,7 +81,7 @@ def _provisional(options: LogOptions, table: Table) -> LogOptions:
     return options
 
 
-def _check_roles(rows: Rows) -> None:
+def _check_roles(rows: ReadPlan) -> None:
     first = rows.selections[0]
     for other in rows.selections[1:]:
         for role, name in first.names.items():

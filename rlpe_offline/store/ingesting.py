@@ -9,9 +9,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from rlpe_offline.errors import DataError, UsageError, did_you_mean
-from rlpe_offline.options import LogOptions, flag_name
-from rlpe_offline.reading.sources import Source
-from rlpe_offline.reading.tables import POLARS_FAILURES, Scratch, Table, is_path, open_tables, sources_of
+from rlpe_offline.options.groups import LogOptions, flag_name
+from rlpe_offline.sources.discover import Source
+from rlpe_offline.sources.tables import POLARS_FAILURES, Scratch, Table, is_path, open_tables, sources_of
 from rlpe_offline.store.admitting import Admission, Outcome
 from rlpe_offline.store.appending import WORTH_KEEPING
 from rlpe_offline.store.arrivals import Arrival, arrival_of

@@ -13,11 +13,11 @@ from rlpe_offline.counting.naming import present
 from rlpe_offline.counting.settling import Settled
 from rlpe_offline.counting.trajectories import Trajectories
 from rlpe_offline.errors import DataError
-from rlpe_offline.options import Column, LogOptions, flag_name
-from rlpe_offline.reading.labels import as_typed
-from rlpe_offline.reading.roles import find_roles
-from rlpe_offline.reading.rows import Rows
-from rlpe_offline.reading.tables import Table
+from rlpe_offline.options.groups import Column, LogOptions, flag_name
+from rlpe_offline.parsing.labels import as_typed
+from rlpe_offline.parsing.plan import ReadPlan
+from rlpe_offline.sources.roles import find_roles
+from rlpe_offline.sources.tables import Table
 from rlpe_offline.steps.pairing import Steps
 from rlpe_offline.steps.rules import Rules
 from rlpe_offline.steps.walk import matching
@@ -53,7 +53,7 @@ class StoreLog(Log):
     def _on(self, snapshot: Snapshot) -> "StoreLog":
         return self if snapshot is self.snapshot else _log_of(snapshot, self.given, self.keeps_alive)
 
-    def _finished(self, steps: Steps, rows: Rows, rules: Rules) -> tuple[Counts, Settled]:
+    def _finished(self, steps: Steps, rows: ReadPlan, rules: Rules) -> tuple[Counts, Settled]:
         """A remembered label that a new state does not have would quietly end nothing, or pay nothing."""
         paid = [label for label, _ in rules.rewards.reward_for]
         for option, labels in (("terminal", rules.endings.terminal), ("reward_for", paid)):

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from rlpe_offline.reading.cells import NumberStyle
-from rlpe_offline.reading.picking import ROW
-from rlpe_offline.reading.rows import SAMPLE_ROWS, Rows
-from rlpe_offline.reading.selecting import select
-from rlpe_offline.reading.tables import Table
+from rlpe_offline.parsing.columns import ROW
+from rlpe_offline.parsing.numbers import NumberStyle
+from rlpe_offline.parsing.plan import SAMPLE_ROWS, ReadPlan
+from rlpe_offline.parsing.selection import select
+from rlpe_offline.sources.tables import Table
 from rlpe_offline.store.manifest import Entry, Part
 
 
@@ -32,7 +32,7 @@ def places(sources: Sequence[Entry]) -> Iterator[Place]:
             first_row += part.rows
 
 
-def narrowed(rows: Rows, pieces: Mapping[Place, pl.LazyFrame]) -> Rows:
+def narrowed(rows: ReadPlan, pieces: Mapping[Place, pl.LazyFrame]) -> ReadPlan:
     """Every table stays, if only as an empty one, so that sources keep their numbers."""
     by_source: dict[int, list[pl.LazyFrame]] = {}
     for place in sorted(pieces, key=lambda place: (place.source, place.first_row)):
@@ -44,7 +44,7 @@ def narrowed(rows: Rows, pieces: Mapping[Place, pl.LazyFrame]) -> Rows:
     return replace(rows, selections=selections, sample=sample)
 
 
-def unproven(rows: Rows) -> NumberStyle:
+def unproven(rows: ReadPlan) -> NumberStyle:
     """The style that columns are selected with, before the first rows have had their say."""
     return replace(rows.parser.numbers, proven=frozenset())
 

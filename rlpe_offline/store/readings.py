@@ -5,13 +5,12 @@ from typing import Any
 
 import polars as pl
 
-from rlpe_offline.option_types import several
-from rlpe_offline.options import Column, Resources
-from rlpe_offline.reading.expressions import Computed, Typist
-from rlpe_offline.reading.marks import NUMERIC_ROLES, hinted_style, proven_style
-from rlpe_offline.reading.picking import ROW, SOURCE, picked
-from rlpe_offline.reading.rows import SAMPLE_ROWS, Rows
-from rlpe_offline.reading.selection import Selection
+from rlpe_offline.options.groups import Column, Resources
+from rlpe_offline.options.parsers import several
+from rlpe_offline.parsing.columns import ROW, SOURCE, Selection, picked
+from rlpe_offline.parsing.expressions import Computed, ExpressionTyper
+from rlpe_offline.parsing.numbers import NUMERIC_ROLES, hinted_style, proven_style
+from rlpe_offline.parsing.plan import SAMPLE_ROWS, ReadPlan
 from rlpe_offline.steps.rules import Rules
 from rlpe_offline.store.manifest import digest
 from rlpe_offline.store.narrowing import unproven
@@ -19,7 +18,7 @@ from rlpe_offline.store.narrowing import unproven
 _OF_NO_BEARING = {*Resources.names(), "states", "bad_rows", "format", "format_options"}
 
 
-def way_of_counting(rows: Rows, rules: Rules) -> str | None:
+def way_of_counting(rows: ReadPlan, rules: Rules) -> str | None:
     """A digest of what holds for all sources alike. None if a polars expression may run any code."""
     given = {name: value for name, value in rows.options.given().items() if name not in _OF_NO_BEARING}
     if any(isinstance(item, pl.Expr) for value in given.values() for item in several(value)):
@@ -31,7 +30,7 @@ def way_of_counting(rows: Rows, rules: Rules) -> str | None:
     )
 
 
-def readings(rows: Rows, only: set[int] | None = None) -> dict[int, str | None]:
+def readings(rows: ReadPlan, only: set[int] | None = None) -> dict[int, str | None]:
     """For each source, a digest of its roles and of how its expressions are typed, which other rows have a
     say in. None if an expression looks beyond its own row."""
     found: dict[int, str | None] = {}
@@ -44,7 +43,7 @@ def readings(rows: Rows, only: set[int] | None = None) -> dict[int, str | None]:
 
 
 @dataclass(frozen=True)
-class _Witness(Typist):
+class _Witness(ExpressionTyper):
     """Notes how each expression is typed."""
 
     seen: list[Computed] = field(default_factory=list)
@@ -54,7 +53,7 @@ class _Witness(Typist):
         return self.seen[-1]
 
 
-def _reading(selection: Selection, rows: Rows) -> str | None:
+def _reading(selection: Selection, rows: ReadPlan) -> str | None:
     tables, options = selection.tables, rows.options
     schema, frame = tables[0].schema, pl.concat(table.frame for table in tables)
     witness = _Witness(frame, schema, unproven(rows), options.reading.time_format)

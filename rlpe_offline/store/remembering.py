@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from rlpe_offline.errors import DataError, UsageError
-from rlpe_offline.option_types import several
-from rlpe_offline.options import Columns, LogOptions, Resources, flag_name
-from rlpe_offline.reading.labels import as_typed
-from rlpe_offline.reading.secrets import masked
-from rlpe_offline.reading.tables import is_path, read_lines
+from rlpe_offline.options.groups import Columns, LogOptions, Resources, flag_name
+from rlpe_offline.options.parsers import several
+from rlpe_offline.parsing.labels import as_typed
+from rlpe_offline.sources.secrets import masked
+from rlpe_offline.sources.tables import is_path, read_lines
 
 _OF_ONE_RUN = {*Resources.names(), "bad_rows", "format", "format_options"}
 _SWITCHED_OFF_BY_NOTHING = {*Columns.names(), "terminated", "truncated"} - {"episode_scope"}

@@ -12,7 +12,7 @@ import polars as pl
 
 from rlpe_offline.counting.batches import progress
 from rlpe_offline.errors import DataError
-from rlpe_offline.reading.tables import POLARS_FAILURES, Table, table_of
+from rlpe_offline.sources.tables import POLARS_FAILURES, Table, table_of
 from rlpe_offline.store import parts
 from rlpe_offline.store.cache import Cache
 from rlpe_offline.store.manifest import Manifest, Part, read_manifest

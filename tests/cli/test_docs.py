@@ -5,7 +5,7 @@ import pytest
 import typer
 
 from rlpe_offline.cli.app import COMMANDS, build
-from rlpe_offline.options import LogOptions, ModelOptions
+from rlpe_offline.options.groups import LogOptions, ModelOptions
 
 REFERENCE = (Path(__file__).parents[2] / "docs" / "cli.md").read_text(encoding="utf-8")
 ROOT = typer.main.get_command(build())

@@ -10,13 +10,13 @@ import rlpe_offline as rlpe
 from reference import assert_same, frame_of, labelled, naive_counts, random_case
 from rlpe_offline.counting import grouping, scattering, totalling
 from rlpe_offline.counting.describing import FATES
-from rlpe_offline.reading import rows
+from rlpe_offline.parsing import plan
 
 
 @pytest.fixture
 def tiny_batches(monkeypatch):
-    monkeypatch.setattr(rows, "SAMPLE_ROWS", 5)
-    monkeypatch.setattr(rows, "BATCH_CELLS", 200)
+    monkeypatch.setattr(plan, "SAMPLE_ROWS", 5)
+    monkeypatch.setattr(plan, "BATCH_CELLS", 200)
     monkeypatch.setattr(grouping, "_LONG_TABLE", 40)
     monkeypatch.setattr(grouping, "_MANY_ROWS", 20)
     monkeypatch.setattr(totalling, "_FIRST_ROWS", 20)

@@ -76,9 +76,12 @@ def test_huge_rewards_keep_their_spread_and_equal_ones_have_none(absorbed):
     found, plain = in_batches(log), in_batches(drifting_log())
     assert sum(absorbed) > ROWS
     steady = found.states["state"].gather(found.steps["state"]) == 0
-    assert found.steps.filter(steady).select("reward", "spread").unique().rows() == [(0.1, 0.0)]
+    assert found.steps.filter(steady).select("reward", "reward_m2").unique().rows() == [(0.1, 0.0)]
     np.testing.assert_allclose(
-        found.steps["spread"].filter(~steady), plain.steps["spread"].filter(~steady), rtol=1e-4, atol=1e-5
+        found.steps["reward_m2"].filter(~steady),
+        plain.steps["reward_m2"].filter(~steady),
+        rtol=1e-4,
+        atol=1e-5,
     )
 
 

@@ -28,7 +28,7 @@ def counts_of(steps, starts=None, terminals=(), states=(), weights=None, account
         moments = (weight.sum(), weight @ weight, mean, weight @ (reward - mean) ** 2)
         rows.append((labels.index(state), actions.index(action), code, ends, len(seen), *moments))
     schema = dict.fromkeys(["state", "action", "next_state"], pl.UInt32) | {"ends": pl.Boolean, "n": pl.Int64}
-    schema |= dict.fromkeys(["mass", "mass2", "reward", "spread"], pl.Float64)
+    schema |= dict.fromkeys(["weight_sum", "weight_sq_sum", "reward", "reward_m2"], pl.Float64)
     episodes = sum(starts.values()) if starts else None
     return Counts(
         pl.DataFrame(

@@ -46,7 +46,7 @@ def append(store, tmp_path, full_counts):
             return False
         assert_frame_equal(found.states, expected.states)
         assert_frame_equal(found.steps, expected.steps, rel_tol=1e-10, abs_tol=1e-12)
-        assert (found.steps["spread"] == 0).equals(expected.steps["spread"] == 0)
+        assert (found.steps["reward_m2"] == 0).equals(expected.steps["reward_m2"] == 0)
         assert found.episodes == expected.episodes
         assert found.account.pop("first_row_reward", 0) == pytest.approx(
             expected.account.pop("first_row_reward", 0)
@@ -83,7 +83,7 @@ def test_random_logs_whose_rows_come_late_and_out_of_order(seed, append, monkeyp
     if chance.random() < 0.5:
         frame = frame.with_columns(episode=pl.format("visit {}", "episode"))
     if chance.random() < 0.3:
-        monkeypatch.setattr("rlpe_offline.reading.rows.BATCH_CELLS", 300)
+        monkeypatch.setattr("rlpe_offline.parsing.plan.BATCH_CELLS", 300)
     options, suffix = options | FURTHER[seed % len(FURTHER)], chance.choice(["csv", "parquet"])
     pieces = (frame[:-8], frame[-8:-4], frame[-4:])
     shortcuts = [append(piece, suffix, **options) for piece in pieces]

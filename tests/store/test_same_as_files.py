@@ -18,7 +18,7 @@ from polars.testing import assert_frame_equal
 import rlpe_offline as rlpe
 from known_answers import CASES, REAL_LOGS, as_keywords, runs_in
 from rlpe_offline import DataError, UsageError
-from rlpe_offline.options import ModelOptions
+from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.store import parts
 
 VISITS = """user,t,page,device,goes_to,pay

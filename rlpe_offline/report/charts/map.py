@@ -8,7 +8,7 @@ import altair as alt
 import numpy as np
 import polars as pl
 
-from rlpe_offline.model.logged import Codes, Floats, totals
+from rlpe_offline.model.empirical import Codes, Floats, totals
 from rlpe_offline.report import words
 from rlpe_offline.report.charts import cells, parts
 from rlpe_offline.report.charts.parts import INK, MUTED, TIP, Row, as_given, chart_of

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from rlpe_offline.model.logged import Codes, Flags, Floats, Matrix, totals
+from rlpe_offline.model.empirical import Codes, Flags, Floats, Matrix, totals
 from rlpe_offline.report.states import with_prizes
 
 if TYPE_CHECKING:

@@ -35,18 +35,18 @@ def totals(codes: Codes, amounts: Floats | Flags, size: int) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class Transitions:
     """One entry for each row of `Counts.steps`."""
 
     next_state: Codes  # somewhere, if it was not logged
     ends: Flags
-    mass: Floats
-    mass2: Floats
+    weight_sum: Floats
+    weight_sq_sum: Floats
     reward: Floats
-    spread: Floats
+    reward_m2: Floats
 
 
-class Logged:
+class EmpiricalModel:
     """What the log shows, and the sums over it that every later step needs."""
 
     def __init__(self, counts: Counts) -> None:
@@ -54,9 +54,12 @@ class Logged:
         self.steps = steps = _with_mass(counts.steps)
         self.size = counts.states.height + 1
         self.somewhere = self.size - 1
-        self.rows = Rows(
+        self.rows = Transitions(
             steps["next_state"].fill_null(self.somewhere).to_numpy().astype(np.intp),
-            *(steps[name].to_numpy() for name in ("ends", "mass", "mass2", "reward", "spread")),
+            *(
+                steps[name].to_numpy()
+                for name in ("ends", "weight_sum", "weight_sq_sum", "reward", "reward_m2")
+            ),
         )
         state, action = steps["state"].to_numpy(), steps["action"].to_numpy()
         changes = (state[1:] != state[:-1]) | (action[1:] != action[:-1])
@@ -65,14 +68,14 @@ class Logged:
         self.pair_state: Codes = state[self.offsets[:-1]].astype(np.intp)
         self.pair_action: Codes = action[self.offsets[:-1]].astype(np.intp)
 
-        self.pair_mass = self.by_pair(self.rows.mass)
-        self.mass = self.by_state(self.pair_mass)
-        pair_mass2 = self.by_pair(self.rows.mass2)
+        self.pair_mass = self.by_pair(self.rows.weight_sum)
+        self.weight_sum = self.by_state(self.pair_mass)
+        pair_mass2 = self.by_pair(self.rows.weight_sq_sum)
         # Kish's effective sample size, which without survey weights is the number of steps.
         self.pair_n = self.pair_mass * (self.pair_mass / pair_mass2)
-        self.n = self.mass * ratio(self.mass, self.by_state(pair_mass2))
-        self.frequency = self.pair_mass / self.mass[self.pair_state]  # the logged policy
-        self.share = self.rows.mass / self.to_rows(self.pair_mass)  # of each row in its pair
+        self.n = self.weight_sum * ratio(self.weight_sum, self.by_state(pair_mass2))
+        self.frequency = self.pair_mass / self.weight_sum[self.pair_state]  # the logged policy
+        self.share = self.rows.weight_sum / self.to_rows(self.pair_mass)  # of each row in its pair
         self.pair_reward = self.by_pair(self.share * self.rows.reward)
 
     def by_pair(self, of_rows: Floats) -> Floats:
@@ -88,7 +91,8 @@ class Logged:
     def weighted(self) -> bool:
         """Whether the log has survey weights."""
         return not (
-            (self.steps["mass"] == self.steps["n"]).all() and (self.steps["mass2"] == self.steps["n"]).all()
+            (self.steps["weight_sum"] == self.steps["n"]).all()
+            and (self.steps["weight_sq_sum"] == self.steps["n"]).all()
         )
 
     @cached_property
@@ -142,8 +146,8 @@ def too_few(n: Floats, min_count: int) -> Flags:
 
 def _with_mass(steps: pl.DataFrame) -> pl.DataFrame:
     """Steps of weight 0 say nothing."""
-    if not (steps["mass"] > 0).all():
-        steps = steps.filter(pl.col("mass") > 0)
+    if not (steps["weight_sum"] > 0).all():
+        steps = steps.filter(pl.col("weight_sum") > 0)
     if steps.is_empty():
         raise DataError("The log has no steps to learn from. Run `rlpe inspect` to see how it is read.")
     return steps

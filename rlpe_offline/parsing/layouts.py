@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from rlpe_offline.reading.labels import common_type, trimmed
-from rlpe_offline.reading.selection import key_columns
+from rlpe_offline.parsing.columns import key_columns
+from rlpe_offline.parsing.labels import common_type, trimmed
 
 FIRST = "__first__"  # true on an episode's first row
 _STATE = "state:0"

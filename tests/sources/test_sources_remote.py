@@ -15,8 +15,8 @@ from urllib.parse import parse_qs, unquote, urlsplit
 import pytest
 
 from rlpe_offline import DataError
-from rlpe_offline.reading.secrets import masked
-from rlpe_offline.reading.sources import find_sources
+from rlpe_offline.sources.discover import find_sources
+from rlpe_offline.sources.secrets import masked
 
 CSV = b"state,reward\na,1\n"
 OBJECTS = {

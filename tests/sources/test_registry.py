@@ -12,7 +12,7 @@ from hatchling.builders.wheel import WheelBuilder
 
 import rlpe_offline
 from rlpe_offline import DataError, UsageError
-from rlpe_offline.reading import registry
+from rlpe_offline.sources import plugins
 from rlpe_offline.testing import check_format
 from table_reading import cells, read, written
 
@@ -25,7 +25,7 @@ def site(tmp_path, monkeypatch):
     """A folder of installed packages."""
 
     def forget():
-        for remembered in (registry._installed, registry._load, registry._candidates):
+        for remembered in (plugins._installed, plugins._load, plugins._candidates):
             remembered.cache_clear()
 
     (folder := tmp_path / "site").mkdir()
@@ -56,7 +56,7 @@ def test_the_example_in_the_guide_installs_and_works(site, tmp_path):
         tmp_path / "visits.pairs",
         "episode=1 state=home reward=1\nepisode=1 reward=4 state=cart\n\nepisode=2 state=home reward=0\n",
     )
-    check_format(registry.format_named("pairs").plugin, log, rows=3)
+    check_format(plugins.format_named("pairs").plugin, log, rows=3)
     values = rlpe_offline.evaluate(log, smoothing="none").values
     assert dict(values.select("state", "value").rows()) == pytest.approx({"home": 2.5, "cart": 4})
 
@@ -65,7 +65,7 @@ def test_broken_plugins_are_reported_and_stop_no_other(site, tmp_path):
     install(
         site, crashes="1 / 0", exits="raise SystemExit(3)", bare="name = 'x'", odd=SOUND + "extensions = '.x'"
     )
-    problems = {format.name: format.problem for format in registry.list_formats() if format.problem}
+    problems = {format.name: format.problem for format in plugins.list_formats() if format.problem}
     assert problems.keys() == {"crashes", "exits", "bare", "odd"}
     assert "ZeroDivisionError" in problems["crashes"]
     assert "lacks extensions and scan" in problems["bare"]
@@ -100,9 +100,9 @@ def test_an_unknown_option_names_the_nearest(tmp_path):
 
 
 def test_the_listed_extensions_cover_those_that_the_plugins_declare():
-    listed = {point.name for point in entry_points(group=registry.EXTENSIONS_GROUP)}
+    listed = {point.name for point in entry_points(group=plugins.EXTENSIONS_GROUP)}
     declared = {
-        format.name + extension for format in registry.list_formats() for extension in format.extensions
+        format.name + extension for format in plugins.list_formats() for extension in format.extensions
     }
     assert declared - listed <= {"csv.txt"}  # which says nothing, and is told by content
 
@@ -111,7 +111,7 @@ def test_the_listed_extensions_cover_those_that_the_plugins_declare():
 def test_a_plain_table_imports_no_other_format_and_no_heavy_library(tmp_path, kind, asked):
     getattr(pl.DataFrame({"state": ["a"], "reward": [1]}), f"write_{kind}")(tmp_path / f"log.{kind}")
     code = (
-        "import json, sys; from rlpe_offline.reading.sources import find_sources;"
+        "import json, sys; from rlpe_offline.sources.discover import find_sources;"
         "find_sources(sys.argv[1:], None, None); print(json.dumps(list(sys.modules)))"
     )
     modules = json.loads(subprocess.check_output([sys.executable, "-c", code, tmp_path / f"log.{kind}"]))

@@ -16,8 +16,8 @@ import pyarrow as pa
 import pytest
 
 from rlpe_offline import DataError, UsageError
-from rlpe_offline.reading import unpacking
-from rlpe_offline.reading.sources import find_sources
+from rlpe_offline.sources import archives
+from rlpe_offline.sources.discover import find_sources
 from table_reading import written
 
 CSV = b"state,reward\n" + b"".join(b"s%d,1\n" % number for number in range(500))
@@ -198,7 +198,7 @@ def test_members_are_named_and_stay_inside_scratch(find, pack):
 
 @pytest.mark.parametrize("packing", ["bz2", "zip"])
 def test_expansion_is_limited(find, monkeypatch, packing):
-    monkeypatch.setattr(unpacking, "EXPANSION_FLOOR", 1 << 20)
+    monkeypatch.setattr(archives, "EXPANSION_FLOOR", 1 << 20)
     with pytest.raises(DataError, match="500 times its size"):
         find(written(Path("log"), PACKERS[packing](b"a" * (8 << 20))))
 

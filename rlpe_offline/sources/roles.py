@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from rlpe_offline.errors import DataError, UsageError, did_you_mean
-from rlpe_offline.option_types import several
-from rlpe_offline.options import Column, LogOptions, flag_name
+from rlpe_offline.options.groups import Column, LogOptions, flag_name
+from rlpe_offline.options.parsers import several
 
 Roles: TypeAlias = dict[str, tuple[Column, ...]]
 

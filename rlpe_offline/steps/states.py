@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.errors import DataError, did_you_mean
-from rlpe_offline.reading.cells import NumberStyle, is_missing, numbers
-from rlpe_offline.reading.roles import column_named
-from rlpe_offline.reading.rows import Rows
-from rlpe_offline.reading.selection import key_columns
+from rlpe_offline.parsing.columns import key_columns
+from rlpe_offline.parsing.numbers import NumberStyle, is_missing, numbers
+from rlpe_offline.parsing.plan import ReadPlan
+from rlpe_offline.sources.roles import column_named
 
 Edges: TypeAlias = dict[int, tuple[float, ...]]  # by the part's position in the state
 
@@ -19,18 +19,18 @@ MOST_LEVELS = 50  # a numeric part with more values than this is no list of labe
 _QUANTILE_CELLS = 20_000_000  # past this many values, quantiles come from evenly spaced rows
 
 
-def part_names(rows: Rows) -> list[str]:
+def part_names(rows: ReadPlan) -> list[str]:
     names = [rows.parser.names[column] for column in key_columns(rows.columns, "state")]
     return names or ["state"]
 
 
-def with_numeric_parts(rows: Rows, parts: list[int]) -> Rows:
+def with_numeric_parts(rows: ReadPlan, parts: list[int]) -> ReadPlan:
     columns = [f"state:{part}" for part in parts]
     columns += [f"next_{column}" for column in columns if f"next_{column}" in rows.columns]
     return replace(rows, parser=replace(rows.parser, numeric_parts=tuple(columns)))
 
 
-def find_edges(rows: Rows) -> Edges:
+def find_edges(rows: ReadPlan) -> Edges:
     names, shaping = part_names(rows), rows.options.shaping
     edges = {}
     for name, given in shaping.edges:
@@ -59,7 +59,7 @@ def _is_numeric(cells: pl.Series) -> bool:
     return 2 * values.count() > len(filled) if needs_bins else not values.has_nulls()
 
 
-def _quantile_edges(rows: Rows, parts: list[int], bins: int, *, alone: bool) -> Edges:
+def _quantile_edges(rows: ReadPlan, parts: list[int], bins: int, *, alone: bool) -> Edges:
     """Parts with fractions are continuous. If there is none, whole numbers with many levels are meant."""
     if not parts:
         return {}

@@ -9,11 +9,11 @@ from itertools import islice, product
 import polars as pl
 
 from rlpe_offline.errors import DataError
-from rlpe_offline.options import Column
-from rlpe_offline.reading import times
-from rlpe_offline.reading.cells import NumberStyle, missing
-from rlpe_offline.reading.labels import trimmed
-from rlpe_offline.reading.roles import column_named, no_column
+from rlpe_offline.options.groups import Column
+from rlpe_offline.parsing import times
+from rlpe_offline.parsing.labels import trimmed
+from rlpe_offline.parsing.numbers import NumberStyle, missing
+from rlpe_offline.sources.roles import column_named, no_column
 
 _SAMPLE_ROWS = 10_000
 _MOST_READINGS = 256
@@ -52,7 +52,7 @@ class _Use:
 
 
 @dataclass(frozen=True)
-class Typist:
+class ExpressionTyper:
     frame: pl.LazyFrame
     schema: pl.Schema
     style: NumberStyle

@@ -1,18 +1,33 @@
-"""Picks one table's cells for each role: a column, the parts of a vector, or an expression's value."""
+"""Tables cut down to the columns in use, under the names of their roles."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
 
 from rlpe_offline.errors import DataError
-from rlpe_offline.options import Column, flag_name
-from rlpe_offline.reading.expressions import Computed, Typist
-from rlpe_offline.reading.labels import joined
-from rlpe_offline.reading.roles import Roles, column_named
-from rlpe_offline.reading.tables import FAULT, LINE, START, Table
+from rlpe_offline.options.groups import Column, flag_name
+from rlpe_offline.parsing.expressions import Computed, ExpressionTyper
+from rlpe_offline.parsing.labels import joined
+from rlpe_offline.sources.roles import Roles, column_named
+from rlpe_offline.sources.tables import FAULT, LINE, START, Table
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Neighbouring tables of one schema, as one frame."""
+
+    tables: Sequence[Table]
+    frame: pl.LazyFrame
+    roles: Roles
+    names: dict[str, str]  # what the user calls each selected column
+
+
+def key_columns(columns: Sequence[str], role: str) -> list[str]:
+    return [column for column in columns if column.startswith(f"{role}:")]
+
 
 MOST_PARTS = 4096
 SOURCE, ROW, KEEP = "__source__", "__row__", "__keep__"
@@ -32,7 +47,9 @@ def numbered(table: Table) -> pl.LazyFrame:
     return table.frame if ROW in table.schema else table.frame.with_row_index(ROW, offset=1)
 
 
-def picked(typist: Typist, roles: Roles, where: Column | None) -> tuple[pl.LazyFrame, dict[str, str]]:
+def picked(
+    typist: ExpressionTyper, roles: Roles, where: Column | None
+) -> tuple[pl.LazyFrame, dict[str, str]]:
     """The cells under the names of their roles, and what the user calls each."""
     picker = _Picker(typist, typist.frame, [pl.col(FAULT)] if FAULT in typist.schema else [])
     about_rows = {} if where is None else {KEEP: picker.keep(where)}
@@ -48,7 +65,7 @@ def picked(typist: Typist, roles: Roles, where: Column | None) -> tuple[pl.LazyF
 
 @dataclass
 class _Picker:
-    typist: Typist
+    typist: ExpressionTyper
     frame: pl.LazyFrame  # gains a column for each expression
     faults: list[pl.Expr]
     computed: list[str] = field(default_factory=list)

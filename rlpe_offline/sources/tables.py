@@ -12,11 +12,11 @@ import polars as pl
 
 import rlpe_offline_samples
 from rlpe_offline.errors import DataError, RlpeError, UsageError, did_you_mean
-from rlpe_offline.options import LogOptions
-from rlpe_offline.reading.frames import lazy_frame
-from rlpe_offline.reading.roles import wanted_by
-from rlpe_offline.reading.secrets import scheme_of
-from rlpe_offline.reading.sources import Source, find_sources
+from rlpe_offline.options.groups import LogOptions
+from rlpe_offline.sources.discover import Source, find_sources
+from rlpe_offline.sources.frames import lazy_frame
+from rlpe_offline.sources.roles import wanted_by
+from rlpe_offline.sources.secrets import scheme_of
 
 SAMPLE_PREFIX = "sample:"
 LINE, FAULT, START, UNORDERED = "__line__", "__fault__", "__start__", "__unordered__"

@@ -7,9 +7,9 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, Union
 
-from rlpe_offline import option_types as kind
 from rlpe_offline.errors import UsageError, did_you_mean
-from rlpe_offline.option_types import option
+from rlpe_offline.options import parsers as kind
+from rlpe_offline.options.parsers import option
 
 if TYPE_CHECKING:
     import polars as pl

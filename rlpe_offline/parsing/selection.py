@@ -1,18 +1,67 @@
-"""Gives the selections of unlike files the same columns and types."""
+"""Cuts each table down to the columns in use, under the names of their roles."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import polars as pl
 
 from rlpe_offline.errors import DataError
-from rlpe_offline.reading.cells import NumberStyle, missing
-from rlpe_offline.reading.labels import BOOLEANS, common_type
-from rlpe_offline.reading.marks import NUMERIC_ROLES, hinted_style, proven_style
-from rlpe_offline.reading.roles import folded
-from rlpe_offline.reading.selection import Selection
-from rlpe_offline.reading.tables import FAULT
+from rlpe_offline.options.groups import LogOptions
+from rlpe_offline.parsing.columns import SOURCE, Selection, numbered, picked
+from rlpe_offline.parsing.expressions import ExpressionTyper
+from rlpe_offline.parsing.labels import BOOLEANS, common_type
+from rlpe_offline.parsing.numbers import NUMERIC_ROLES, NumberStyle, hinted_style, missing, proven_style
+from rlpe_offline.sources.roles import Roles, find_roles, folded
+from rlpe_offline.sources.tables import FAULT, POLARS_FAILURES, Table, unreadable
+
+_TABLES_AT_ONCE = 24  # the time of polars' streaming union grows with the square of this
+
+
+def select(tables: Sequence[Table], options: LogOptions, style: NumberStyle, extra: Roles) -> list[Selection]:
+    """All selections have the same columns and types."""
+    selections = []
+    for group in _groups(tables):
+        members = [table for _, table in group]
+        try:
+            roles = {
+                r: named for r, named in (find_roles(members[0].columns, options) | extra).items() if named
+            }
+            frame = pl.concat([_with_place(table, index, len(tables)) for index, table in group])
+            typist = ExpressionTyper(frame, members[0].schema, style, options.reading.time_format)
+            frame, names = picked(typist, roles, options.shaping.where)
+            selections.append(Selection(members, frame, roles, names))
+        except DataError as error:
+            raise DataError(f"{members[0].name}: {error}") from None
+        except POLARS_FAILURES as error:
+            raise blame(members, error) from error
+    try:
+        return unified(selections, style) if len(selections) > 1 else selections
+    except POLARS_FAILURES as error:
+        raise blame(tables, error) from error
+
+
+def blame(tables: Sequence[Table], error: BaseException) -> DataError:
+    """Names the table that a failed scan stumbled on."""
+    for table in tables if len(tables) > 1 else ():
+        try:
+            table.frame.select(pl.all().null_count()).collect()
+        except POLARS_FAILURES as own_error:
+            return unreadable(table.name, own_error)
+    return unreadable(tables[0].name, error)
+
+
+def _groups(tables: Sequence[Table]) -> Iterator[list[tuple[int, Table]]]:
+    def likeness(item: tuple[int, Table]) -> object:
+        return item[0] // _TABLES_AT_ONCE, list(item[1].schema.items()), item[1].hints.get("foreign_numbers")
+
+    return (list(group) for _, group in groupby(enumerate(tables), likeness))
+
+
+def _with_place(table: Table, index: int, count: int) -> pl.LazyFrame:
+    frame = numbered(table)
+    return frame.with_columns(pl.lit(index, pl.UInt32).alias(SOURCE)) if count > 1 else frame
 
 
 def unified(selections: list[Selection], style: NumberStyle) -> list[Selection]:

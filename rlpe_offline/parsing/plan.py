@@ -7,15 +7,14 @@ from typing import Any, TypeVar
 import polars as pl
 
 from rlpe_offline.errors import DataError
-from rlpe_offline.options import LogOptions, flag_name
-from rlpe_offline.reading.cells import NumberStyle
-from rlpe_offline.reading.marks import NUMERIC_ROLES, hinted_style, proven_style
-from rlpe_offline.reading.ordering import OrderStyle, order_style
-from rlpe_offline.reading.parsing import Parser
-from rlpe_offline.reading.roles import Roles, folded
-from rlpe_offline.reading.selecting import blame, select
-from rlpe_offline.reading.selection import Selection, key_columns
-from rlpe_offline.reading.tables import LINE, POLARS_FAILURES, Table
+from rlpe_offline.options.groups import LogOptions, flag_name
+from rlpe_offline.parsing.columns import Selection, key_columns
+from rlpe_offline.parsing.numbers import NUMERIC_ROLES, NumberStyle, hinted_style, proven_style
+from rlpe_offline.parsing.rows import Parser
+from rlpe_offline.parsing.selection import blame, select
+from rlpe_offline.parsing.times import OrderStyle, order_style
+from rlpe_offline.sources.roles import Roles, folded
+from rlpe_offline.sources.tables import LINE, POLARS_FAILURES, Table
 
 T = TypeVar("T")
 
@@ -28,7 +27,7 @@ _HARMLESS_TO_DROP = ("states", "propensity", "episode_scope")
 
 
 @dataclass(frozen=True)
-class Rows:
+class ReadPlan:
     selections: list[Selection]
     options: LogOptions  # with the formats' hints filled in
     parser: Parser
@@ -100,7 +99,7 @@ def _is_short_text(selection: Selection) -> bool:
     return all(LINE in table.schema for table in tables) and sum(t.size for t in tables) < _SHORT_BYTES
 
 
-def rows_of(tables: Sequence[Table], options: LogOptions, extra: Roles | None = None) -> Rows:
+def plan_reading(tables: Sequence[Table], options: LogOptions, extra: Roles | None = None) -> ReadPlan:
     """`extra` names further columns to carry along."""
     hints = _agreed_hints(tables, options)
     notes = hints.pop("notes")
@@ -121,7 +120,7 @@ def rows_of(tables: Sequence[Table], options: LogOptions, extra: Roles | None = 
         path_sep=options.layout.path_sep,
         numbered_ids=tuple(c for c in key_columns(sample.columns, "episode") if _is_numbered(sample[c])),
     )
-    return Rows(selections, options, parser, sample, notes)
+    return ReadPlan(selections, options, parser, sample, notes)
 
 
 def _is_numbered(ids: pl.Series) -> bool:

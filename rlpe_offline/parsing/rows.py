@@ -9,14 +9,12 @@ from functools import reduce
 import polars as pl
 
 from rlpe_offline.errors import DataError
-from rlpe_offline.reading import cells
-from rlpe_offline.reading.cells import NumberStyle
-from rlpe_offline.reading.labels import trimmed
-from rlpe_offline.reading.layouts import unfolded
-from rlpe_offline.reading.ordering import OrderStyle
-from rlpe_offline.reading.picking import KEEP, ROW, SOURCE
-from rlpe_offline.reading.selection import key_columns
-from rlpe_offline.reading.tables import FAULT, LINE
+from rlpe_offline.parsing.columns import KEEP, ROW, SOURCE, key_columns
+from rlpe_offline.parsing.labels import trimmed
+from rlpe_offline.parsing.layouts import unfolded
+from rlpe_offline.parsing.numbers import NumberStyle, flags, is_ambiguous, is_missing, numbers
+from rlpe_offline.parsing.times import OrderStyle
+from rlpe_offline.sources.tables import FAULT, LINE
 
 BAD = "__bad__"  # true on a row that --on-error skip has turned into a gap
 LARGEST_REWARD = 1e100  # its square must stay finite
@@ -68,10 +66,10 @@ class Parser:
 
 def _kept(rows: pl.DataFrame) -> pl.DataFrame:
     """Where flags alone part the episodes, flagged rows stay until they have done so."""
-    flags = [role for role in ("terminated", "truncated") if role in rows.columns]
-    if not flags or {"episode:0", "next_state:0", "path", "wide:0"} & set(rows.columns):
+    roles = [role for role in ("terminated", "truncated") if role in rows.columns]
+    if not roles or {"episode:0", "next_state:0", "path", "wide:0"} & set(rows.columns):
         return rows.filter(KEEP).drop(KEEP)
-    return rows.filter(pl.any_horizontal(KEEP, *(cells.flags(rows[role]).fill_null(False) for role in flags)))
+    return rows.filter(pl.any_horizontal(KEEP, *(flags(rows[role]).fill_null(False) for role in roles)))
 
 
 @dataclass
@@ -112,11 +110,11 @@ class _Audit:
         written = self.rows[column]
         if values.null_count() > written.null_count():
             lost = (values.is_null() & written.is_not_null()).arg_true()
-            lost = lost.filter(~cells.is_missing(written.gather(lost)))
+            lost = lost.filter(~is_missing(written.gather(lost)))
             self.reject(column, pl.repeat(False, len(values), eager=True).scatter(lost, True), cause)
 
     def number(self, column: str) -> pl.Series:
-        values = cells.numbers(self.rows[column], self.parser.numbers)
+        values = numbers(self.rows[column], self.parser.numbers)
         self._unread(column, values, "is not a number")
         return values.alias(column)
 
@@ -126,13 +124,13 @@ class _Audit:
         if not all(-LARGEST_REWARD <= x.min(initial=0) <= x.max(initial=0) <= LARGEST_REWARD for x in pieces):
             values = values.fill_nan(None)
             self.reject(column, values.abs() > LARGEST_REWARD, "is infinite, or beyond 1e100")
-            self.empty_rewards = cells.is_missing(self.rows[column]).sum()  # type: ignore[assignment]
+            self.empty_rewards = is_missing(self.rows[column]).sum()  # type: ignore[assignment]
             values = values.fill_null(0.0).clip(-LARGEST_REWARD, LARGEST_REWARD)
         return values
 
     def weight(self, column: str) -> pl.Series:
         values = self.number(column).fill_nan(None)
-        self.reject(column, cells.is_missing(self.rows[column]), "is empty where a weight is needed")
+        self.reject(column, is_missing(self.rows[column]), "is empty where a weight is needed")
         self.reject(column, values < 0, "is a negative weight")
         self.reject(column, values > LARGEST_WEIGHT, "is a weight beyond 1e12")
         values = values.fill_null(0.0).clip(0, LARGEST_WEIGHT)
@@ -149,7 +147,7 @@ class _Audit:
         return values.fill_null(float("nan"))
 
     def flag(self, column: str) -> pl.Series:
-        values = cells.flags(self.rows[column])
+        values = flags(self.rows[column])
         self._unread(column, values, "is not a flag such as true, false, 1 or 0")
         return values.fill_null(False) if values.has_nulls() else values
 
@@ -157,7 +155,7 @@ class _Audit:
         style = self.parser.orders[column]
         values = style.read(self.rows[column], self.parser.numbers)
         if values.has_nulls():
-            empty = cells.is_missing(self.rows[column])
+            empty = is_missing(self.rows[column])
             self.reject(
                 column, empty, "is empty, so the row has no place (--order '' keeps the file's order)"
             )
@@ -172,7 +170,7 @@ class _Audit:
                 ids = _trimmed_ids(ids)
             elif ids.cast(pl.Int64, strict=False).has_nulls():
                 ids = _trimmed_ids(ids).str.replace(r"^(-?\d+)\.0$", "${1}")
-                ids = ids.set(cells.is_missing(ids) | (ids == "#N/A"), None)
+                ids = ids.set(is_missing(ids) | (ids == "#N/A"), None)
         elif ids.dtype.is_float():
             ids = ids.fill_nan(None)
         if ids.has_nulls():
@@ -224,7 +222,7 @@ def _message(
     if value is None:
         return f"{place}: {cause}. Fix the row, or pass --on-error skip."
     place += f", column {column!r}" if column else ""
-    if cause == "is not a number" and cells.is_ambiguous(value):
+    if cause == "is not a number" and is_ambiguous(value):
         return (
             f"{place}: {value!r} may have a decimal mark or a thousands mark. Pass --decimal . or --decimal ,"
         )

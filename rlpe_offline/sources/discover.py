@@ -1,19 +1,22 @@
 """Turns what the user named (files, globs, folders, archives, pipes, URLs) into local sources."""
 
 import glob
+import logging
 import math
 import os
+import re
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from pathlib import Path, PurePath
+from urllib.parse import unquote
 
 from rlpe_offline.errors import DataError, UsageError, did_you_mean
-from rlpe_offline.reading import fetching, registry, unpacking
-from rlpe_offline.reading.folders import hive_keys, logs_among, parts_before_wildcard
-from rlpe_offline.reading.plugin import Format, Scratch
-from rlpe_offline.reading.secrets import masked, scheme_of
+from rlpe_offline.sources import archives, download, plugins
+from rlpe_offline.sources.download import parts_before_wildcard
+from rlpe_offline.sources.plugins import Format, Scratch
+from rlpe_offline.sources.secrets import masked, scheme_of
 
 _PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
@@ -40,7 +43,7 @@ def find_sources(
     """The sources in the order named, each once. `scratch` makes a folder that the caller removes."""
     if not logs:
         raise UsageError("Name a log: a file, a folder, a glob or a URL.")
-    finder = _Finder(registry.format_named(format) if format else None, scratch)
+    finder = _Finder(plugins.format_named(format) if format else None, scratch)
     named = dict.fromkeys(os.fspath(log) for log in logs)
     return [source for log in named for source in finder.find(log)]
 
@@ -51,7 +54,7 @@ class _Item:
 
     name: str
     path: Path
-    unpacker: unpacking.Unpacker | None = None
+    unpacker: archives.Unpacker | None = None
     nesting: int = 0
 
 
@@ -66,8 +69,8 @@ class _Finder:
     def find(self, log: str) -> Iterator[Source]:
         met = self.met
         scheme = scheme_of(log)
-        if scheme and scheme not in fetching.FILE_SCHEMES:
-            yield Source(masked(log), log, self.format or registry.format_named("sql"))
+        if scheme and scheme not in download.FILE_SCHEMES:
+            yield Source(masked(log), log, self.format or plugins.format_named("sql"))
             return
         for item in self._items(log):
             yield from self._visit(item)
@@ -77,10 +80,10 @@ class _Finder:
     def _items(self, log: str) -> list[_Item]:
         if log == "-":
             with _naming("standard input"):
-                return [_Item("standard input", fetching.spool_stdin(self.scratch()))]
+                return [_Item("standard input", download.spool_stdin(self.scratch()))]
         if scheme_of(log):
             with _naming(masked(log)):
-                path, root = fetching.download(log, self.scratch())
+                path, root = download.download(log, self.scratch())
             return [_Item(masked(root or log), path)]
         expanded = os.path.expanduser(log)  # noqa: PTH111 - Path would rewrite the pattern
         if os.path.lexists(expanded):
@@ -106,12 +109,12 @@ class _Finder:
             yield from self._file(item, status.st_size)
         else:
             with _naming(item.name), item.path.open("rb") as pipe:
-                copy = fetching.spool(pipe, self.scratch() / item.path.name)
+                copy = download.spool(pipe, self.scratch() / item.path.name)
             yield from self._visit(replace(item, path=copy))
 
     def _folder(self, item: _Item) -> Iterator[Source]:
-        format = self.format or registry.format_of_folder(str(item.path))
-        if format and (not self.format or registry.format_of_folder(str(item.path)) == format):
+        format = self.format or plugins.format_of_folder(str(item.path))
+        if format and (not self.format or plugins.format_of_folder(str(item.path)) == format):
             yield self._source(item, format)
             # A glob such as `**` also matches what is inside.
             self.seen.update((s.st_dev, s.st_ino) for s in map(Path.stat, item.path.rglob("*")))
@@ -125,10 +128,10 @@ class _Finder:
     def _file(self, item: _Item, size: int) -> Iterator[Source]:
         with _naming(item.name):
             with item.path.open("rb", buffering=0) as file:
-                head = file.read(unpacking.HEAD_SIZE)
+                head = file.read(archives.HEAD_SIZE)
             if not head:
                 raise DataError("The file is empty. Check what wrote it.")
-            packing = unpacking.packing_of(head)
+            packing = archives.packing_of(head)
             if packing is None or self._is_a_format_itself(item.path, packing):
                 format = self.format or _format_of(item.path, head)
             else:
@@ -139,13 +142,13 @@ class _Finder:
         """Workbooks and npz files are zip archives too."""
         if packing != "zip" or path.suffix.lower() == ".zip":
             return False
-        format = registry.format_of_file(str(path), path.suffix.lower())
+        format = plugins.format_of_file(str(path), path.suffix.lower())
         return format is not None and format.recognises(str(path)) is not False
 
     def _unpack(self, item: _Item, packing: str, size: int) -> _Item:
-        if item.nesting >= unpacking.MAX_NESTING:
-            raise DataError(f"It is packed more than {unpacking.MAX_NESTING} times over. Unpack it first.")
-        unpacker = item.unpacker or unpacking.Unpacker(size)
+        if item.nesting >= archives.MAX_NESTING:
+            raise DataError(f"It is packed more than {archives.MAX_NESTING} times over. Unpack it first.")
+        unpacker = item.unpacker or archives.Unpacker(size)
         return _Item(
             item.name, unpacker.unpack(item.path, packing, self.scratch()), unpacker, item.nesting + 1
         )
@@ -156,7 +159,7 @@ class _Finder:
 
 
 def _format_of(path: Path, head: bytes) -> Format:
-    if format := registry.format_of_file(str(path), path.suffix.lower()):
+    if format := plugins.format_of_file(str(path), path.suffix.lower()):
         return format
     if head.startswith(_PICKLE_STARTS):
         raise DataError(
@@ -167,7 +170,7 @@ def _format_of(path: Path, head: bytes) -> Format:
         raise DataError(
             "It is in no format that is known here. See `rlpe formats`, and name one with --format."
         )
-    return registry.plain_text_format()
+    return plugins.plain_text_format()
 
 
 def _not_found(log: str, path: Path) -> str:
@@ -186,3 +189,54 @@ def _naming(name: str) -> Iterator[None]:
     except DataError as failure:
         failure.args = (f"{name}: {failure}",)
         raise
+
+
+logger = logging.getLogger(__name__)
+
+# What operating systems, editors, Spark and SQLite leave beside the data.
+_CLUTTER = re.compile(
+    r"\..*|~\$.*|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini|.*\.(crc|md5|sha\d*|lock)|.*_\$folder\$"
+    r"|_(SUCCESS|metadata|common_metadata|(started|committed)_\w+)|namespace_metadata\.json"
+    r"|.*\.(db3?|sqlite3?)-(wal|shm|journal)",
+    re.IGNORECASE | re.DOTALL,
+)
+# Documents, code, backups and unfinished writes: somebody may have meant these, so they are mentioned.
+_NOT_A_LOG = re.compile(
+    r"(README|LICEN[CS]E|NOTICE|CITATION|CHANGELOG)(\.(txt|cff))?|_temporary|.*~"
+    r"|.*\.(md|rst|pdf|docx?|pptx?|html?|png|jpe?g|gif|svg|dot|gv|mp4|py|ipynb|r|rmd|sh|toml|ya?ml"
+    r"|bak|tmp|part|crdownload)",
+    re.IGNORECASE | re.DOTALL,
+)
+_VERSIONED_TABLES = {"_delta_log": "Delta", ".hoodie": "Hudi"}
+_HIVE_PART = re.compile(r"(?:^|(?<=[/\\]))([^/\\=?]+)=([^/\\]*)(?=[/\\])")
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+def logs_among(paths: Iterable[str], where: str, chosen_parts: int = 0) -> list[str]:
+    """The paths that may be logs, `part-2` before `part-10`. Their first `chosen_parts` are not judged."""
+    kept: list[str] = []
+    passed_over: list[str] = []
+    for path in sorted(paths, key=_natural):
+        parts = [part for part in PurePath(path).parts[chosen_parts:] if part != ".."]
+        for marker in _VERSIONED_TABLES.keys() & parts:
+            raise DataError(
+                f"{where} is a {_VERSIONED_TABLES[marker]} table, whose files include replaced and deleted "
+                "rows. Export its current version to Parquet, or pass it as a frame from Python."
+            )
+        if not any(map(_CLUTTER.fullmatch, parts)):
+            (passed_over if any(map(_NOT_A_LOG.fullmatch, parts)) else kept).append(path)
+    if passed_over:
+        more = f" and {len(passed_over) - 5} more" if len(passed_over) > 5 else ""
+        logger.warning("%s: not read, as they are no logs: %s%s", where, ", ".join(passed_over[:5]), more)
+    return kept
+
+
+def hive_keys(name: str) -> dict[str, str]:
+    """`{"date": "2024-01-01"}` for `logs/date=2024-01-01/part.parquet`. A null key is empty."""
+    pairs = _HIVE_PART.findall(name) if "=" in name else []
+    return {unquote(key): "" if value == _HIVE_NULL else unquote(value) for key, value in pairs}
+
+
+def _natural(path: str) -> tuple[list[str | int], str]:
+    pieces = re.split(r"([0-9]+)", path)
+    return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], path

@@ -7,9 +7,8 @@ from typing import IO, Any
 from urllib.parse import unquote, urlsplit
 
 from rlpe_offline.errors import DataError, RlpeError
-from rlpe_offline.reading.folders import parts_before_wildcard
-from rlpe_offline.reading.plugin import install_command
-from rlpe_offline.reading.secrets import scheme_of, scrubbed
+from rlpe_offline.sources.plugins import install_command
+from rlpe_offline.sources.secrets import scheme_of, scrubbed
 
 # Any other scheme is taken for a database's.
 FILE_SCHEMES = {"http", "https", "s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "ftp", "sftp", "file"}
@@ -78,6 +77,11 @@ def _download_objects(url: str, folder: Path) -> tuple[Path, str | None]:
     for key, target in zip(keys, targets, strict=True):
         system.get_file(key, str(target))
     return folder, url.rstrip("/").removesuffix(pattern).rstrip("/")
+
+
+def parts_before_wildcard(pattern: str) -> int:
+    parts = PurePath(pattern).parts
+    return next((position for position, part in enumerate(parts) if set(part) & set("*?[")), len(parts))
 
 
 def _keys_under(system: Any, matches: dict[str, dict[str, Any]]) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from rlpe_offline import atomic
 from rlpe_offline.errors import UsageError, did_you_mean
-from rlpe_offline.options import LogOptions, ModelOptions
+from rlpe_offline.options.groups import LogOptions, ModelOptions
 
 _PATHS = ("log", "policy", "states", "bad_rows", "scratch")
 _NO_FILE = r"uniform$|logged$|-$|sample:|\w+[\w+]*://"

@@ -1,0 +1,1 @@
+"""Finds, fetches and unpacks what the user named, and opens it as lazy tables."""
