@@ -21,7 +21,7 @@ import rlpe_offline as rlpe
 
 # Writers start with the library already imported, so that a kill hits the ingest and not Python's start-up.
 START = "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
-PRELOADED = ["rlpe_offline.api.storing", "rlpe_offline.store.log"]
+PRELOADED = ["rlpe_offline.api.stores", "rlpe_offline.store.log"]
 
 
 def context():

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 from rlpe_offline.errors import DataError, RlpeError, SolverError, UsageError
 
 if TYPE_CHECKING:
-    from rlpe_offline.api.analysing import check, compare, explain
-    from rlpe_offline.api.evaluating import coverage, evaluate, fit, solve
-    from rlpe_offline.api.inspecting import formats, inspect, samples
-    from rlpe_offline.api.loading import load
-    from rlpe_offline.api.reporting import write_report
-    from rlpe_offline.api.storing import ingest, remove_source, store_sources
+    from rlpe_offline.api.analyses import check, compare, explain
+    from rlpe_offline.api.inspection import formats, inspect, samples
+    from rlpe_offline.api.logs import load
+    from rlpe_offline.api.report import write_report
+    from rlpe_offline.api.stores import ingest, remove_source, store_sources
+    from rlpe_offline.api.values import coverage, evaluate, fit, solve
     from rlpe_offline.counting.log import Log
     from rlpe_offline.model import Model, Result, read_result
 
@@ -22,22 +22,22 @@ _HOMES = {
     "Log": "counting.log",
     "Model": "model",
     "Result": "model",
-    "check": "api.analysing",
-    "compare": "api.analysing",
-    "coverage": "api.evaluating",
-    "evaluate": "api.evaluating",
-    "explain": "api.analysing",
-    "fit": "api.evaluating",
-    "formats": "api.inspecting",
-    "ingest": "api.storing",
-    "inspect": "api.inspecting",
-    "load": "api.loading",
+    "check": "api.analyses",
+    "compare": "api.analyses",
+    "coverage": "api.values",
+    "evaluate": "api.values",
+    "explain": "api.analyses",
+    "fit": "api.values",
+    "formats": "api.inspection",
+    "ingest": "api.stores",
+    "inspect": "api.inspection",
+    "load": "api.logs",
     "read_result": "model",
-    "remove_source": "api.storing",
-    "samples": "api.inspecting",
-    "solve": "api.evaluating",
-    "store_sources": "api.storing",
-    "write_report": "api.reporting",
+    "remove_source": "api.stores",
+    "samples": "api.inspection",
+    "solve": "api.values",
+    "store_sources": "api.stores",
+    "write_report": "api.report",
 }
 
 __all__ = [

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 import rlpe_offline as rlpe
-from rlpe_offline.cli import analysing, evaluating, inspecting, storing, streams
-from rlpe_offline.cli.declaring import commands_in
+from rlpe_offline.cli import analyses, inspection, stores, streams, values
+from rlpe_offline.cli.commands import commands_in
 from rlpe_offline.cli.typer_classes import QuickCommand, QuickGroup
 
 _HELP = """What each state is worth under the policy that was followed, and how far to trust it.
@@ -18,7 +18,7 @@ Try `rlpe evaluate sample:lecture`, then `rlpe inspect` on a log of your own.
 _EPILOG = "Exit codes: 0 done, 1 the data or a file is at fault, 2 wrong usage, 3 a gate failed."
 _INTERRUPTED = 130
 
-COMMANDS = commands_in(evaluating, analysing, inspecting, storing)
+COMMANDS = commands_in(values, analyses, inspection, stores)
 
 
 def _show_version(asked: bool) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from rlpe_offline.cli.declaring import GENERAL
+from rlpe_offline.cli.commands import GENERAL
 
 
 def _keep_as_typed(parameter: Any) -> None:

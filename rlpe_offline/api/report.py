@@ -11,7 +11,7 @@ import polars as pl
 from rlpe_offline import model
 from rlpe_offline.analysis import checking, comparing
 from rlpe_offline.analysis.records import Check, Comparison
-from rlpe_offline.api.loading import log_and_model_options, logs_named
+from rlpe_offline.api.logs import log_and_model_options, logs_named
 from rlpe_offline.counting.log import Log
 from rlpe_offline.counting.trajectories import Trajectories
 from rlpe_offline.errors import RlpeError, UsageError

@@ -6,8 +6,8 @@ from typing import Any
 from rlpe_offline import model
 from rlpe_offline.analysis import checking, comparing, explaining
 from rlpe_offline.analysis.records import Check, Comparison, Explanation
-from rlpe_offline.api.evaluating import evaluate, fit
-from rlpe_offline.api.loading import log_and_model_options
+from rlpe_offline.api.logs import log_and_model_options
+from rlpe_offline.api.values import evaluate, fit
 from rlpe_offline.errors import UsageError
 from rlpe_offline.model import Model, Result
 from rlpe_offline.options.config import with_config

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import rlpe_offline as rlpe
-from rlpe_offline.cli import showing, streams
-from rlpe_offline.cli.declaring import ALL_OPTIONS, command
-from rlpe_offline.cli.logs import Logs, keeping_bad_rows
-from rlpe_offline.cli.showing import GATE_FAILED, JSON
+from rlpe_offline.cli import output, streams
+from rlpe_offline.cli.commands import ALL_OPTIONS, Logs, command, keeping_bad_rows
+from rlpe_offline.cli.output import GATE_FAILED, JSON
 from rlpe_offline.errors import UsageError
 from rlpe_offline.options.parsers import flag, one_of, option, path, whole
 
@@ -128,7 +127,7 @@ def _policies(given: list[str]) -> list[str] | str | None:
 
 
 def _check_form(json: bool, csv: bool, table: str | None) -> None:
-    showing.check_form(json, csv)
+    output.check_form(json, csv)
     if table and not csv:
         raise UsageError("--table chooses what --csv prints. Give both, or neither.")
 
@@ -137,12 +136,10 @@ def _print(
     found: Analysis, draw: Callable[..., None], json: bool, csv_table: str | bool, top: int | None
 ) -> None:
     if json:
-        tables = (
-            {} if top is None else {name: showing.first(rows, top) for name, rows in found.tables.items()}
-        )
-        showing.print_json(found.summary, **tables)
+        tables = {} if top is None else {name: output.first(rows, top) for name, rows in found.tables.items()}
+        output.print_json(found.summary, **tables)
     elif isinstance(csv_table, str):
-        showing.print_csv(showing.first(found.tables[csv_table], top))
+        output.print_csv(output.first(found.tables[csv_table], top))
     else:
-        showing.print_page(draw, found, showing.rows_shown(top))
-    showing.tell_caveats(found.result.summary, with_assumptions=bool(csv_table))
+        output.print_page(draw, found, output.rows_shown(top))
+    output.tell_caveats(found.result.summary, with_assumptions=bool(csv_table))

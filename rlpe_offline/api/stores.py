@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from rlpe_offline.api.loading import logs_named
+from rlpe_offline.api.logs import logs_named
 from rlpe_offline.errors import UsageError
 from rlpe_offline.options.config import with_config
 from rlpe_offline.options.groups import LogOptions, ModelOptions, refuse_unknown

@@ -5,10 +5,9 @@ from typing import Annotated, Any
 import typer
 
 import rlpe_offline as rlpe
-from rlpe_offline.cli import showing, streams
-from rlpe_offline.cli.declaring import LOG_OPTIONS, command
-from rlpe_offline.cli.logs import Logs, keeping_bad_rows
-from rlpe_offline.cli.showing import CSV, JSON
+from rlpe_offline.cli import output, streams
+from rlpe_offline.cli.commands import LOG_OPTIONS, Logs, command, keeping_bad_rows
+from rlpe_offline.cli.output import CSV, JSON
 from rlpe_offline.errors import DataError
 from rlpe_offline.options.parsers import flag, option
 from rlpe_offline.report.words import count, visible
@@ -38,10 +37,10 @@ def ingest(
     """
     from rlpe_offline.report.terminal.lists import draw_ingested
 
-    showing.check_form(json, csv)
+    output.check_form(json, csv)
     with keeping_bad_rows(options) as options:
         outcomes = rlpe.ingest(log, to, add=add, replace=replace, **options)
-        showing.print_list("sources", outcomes, draw_ingested, json, csv)
+        output.print_list("sources", outcomes, draw_ingested, json, csv)
 
 
 @command(HEADING)
@@ -50,7 +49,7 @@ def sources(store: Store, *, json: bool = JSON, csv: bool = CSV) -> None:
     from rlpe_offline.report.terminal.lists import draw_sources
 
     held = rlpe.store_sources(store)
-    showing.print_list("sources", held, draw_sources, json, csv)
+    output.print_list("sources", held, draw_sources, json, csv)
     if len(problems := held["problem"].drop_nulls()):
         raise DataError(
             f"{store} has {count(len(problems), 'damaged source')}: {problems[0]}. Restore the store from a "

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import rlpe_offline as rlpe
-from rlpe_offline.cli import showing, streams
-from rlpe_offline.cli.declaring import ALL_OPTIONS, command
-from rlpe_offline.cli.logs import Logs, keeping_bad_rows
-from rlpe_offline.cli.showing import CSV, GATE_FAILED, JSON, TOP
+from rlpe_offline.cli import output, streams
+from rlpe_offline.cli.commands import ALL_OPTIONS, Logs, command, keeping_bad_rows
+from rlpe_offline.cli.output import CSV, GATE_FAILED, JSON, TOP
 from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.options.parsers import flag, one_of, option, path
 from rlpe_offline.report.terminal.orders import PAIR_ORDERS, STATE_ORDERS, in_order
@@ -59,15 +58,15 @@ def coverage(
     """Where the log is too thin, and what to log next."""
     from rlpe_offline.report.terminal.coverage import draw_coverage, shortfall
 
-    showing.check_form(json, csv)
+    output.check_form(json, csv)
     with keeping_bad_rows(options) as options:
         result = rlpe.evaluate(log, **options)
         if json or csv:
-            pairs = showing.first(in_order(result.coverage, PAIR_ORDERS[sort or "doubt"]), top)
-            showing.print_json(result.summary, coverage=pairs) if json else showing.print_csv(pairs)
+            pairs = output.first(in_order(result.coverage, PAIR_ORDERS[sort or "doubt"]), top)
+            output.print_json(result.summary, coverage=pairs) if json else output.print_csv(pairs)
         else:
-            showing.print_page(draw_coverage, result, showing.rows_shown(top), sort or "doubt")
-        showing.tell_caveats(result.summary, with_assumptions=csv)
+            output.print_page(draw_coverage, result, output.rows_shown(top), sort or "doubt")
+        output.tell_caveats(result.summary, with_assumptions=csv)
     if fail_on_starved and (lacking := shortfall(result.summary)):
         streams.tell(f"Failed --fail-on-starved: {lacking}.")
         return GATE_FAILED
@@ -94,7 +93,7 @@ def solve(
 
 
 def _check_output(out: str | None, json: bool, csv: bool) -> None:
-    showing.check_form(json, csv)
+    output.check_form(json, csv)
     if out is not None:
         from rlpe_offline.store.result_folder import check_destination
 
@@ -110,12 +109,12 @@ def _finish(
         tables = {}
         if csv or sort or top is not None:
             order = STATE_ORDERS[sort or ("state" if top is None else "visits")]
-            tables["values"] = showing.first(in_order(result.values, order), top)
-        showing.print_json(result.summary, **tables) if json else showing.print_csv(tables["values"])
+            tables["values"] = output.first(in_order(result.values, order), top)
+        output.print_json(result.summary, **tables) if json else output.print_csv(tables["values"])
     else:
         from rlpe_offline.report.terminal.values import draw_result
 
-        showing.print_page(draw_result, result, showing.rows_shown(top), sort or "visits")
-    showing.tell_caveats(result.summary, with_assumptions=csv)
+        output.print_page(draw_result, result, output.rows_shown(top), sort or "visits")
+    output.tell_caveats(result.summary, with_assumptions=csv)
     if out is not None:
         streams.tell(f"Saved the tables in {out}")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from rlpe_offline.api.loading import log_and_model_options
+from rlpe_offline.api.logs import log_and_model_options
 from rlpe_offline.counting.batches import progress
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.options.config import with_config

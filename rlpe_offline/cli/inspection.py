@@ -3,10 +3,9 @@
 from typing import Any
 
 import rlpe_offline as rlpe
-from rlpe_offline.cli import showing, streams
-from rlpe_offline.cli.declaring import ALL_OPTIONS, command
-from rlpe_offline.cli.logs import Logs
-from rlpe_offline.cli.showing import CSV, JSON
+from rlpe_offline.cli import output, streams
+from rlpe_offline.cli.commands import ALL_OPTIONS, Logs, command
+from rlpe_offline.cli.output import CSV, JSON
 from rlpe_offline.options.parsers import flag, option, whole
 
 HEADING = "Logs"
@@ -25,16 +24,16 @@ def inspect(
     """
     from rlpe_offline.report.terminal.inspection import draw_inspection
 
-    showing.check_form(json, csv)
+    output.check_form(json, csv)
     seen = rlpe.inspect(log, **options)
     if json:
-        showing.print_json(seen.summary, columns=seen.columns, steps=showing.first(seen.steps, top))
+        output.print_json(seen.summary, columns=seen.columns, steps=output.first(seen.steps, top))
     elif csv:
-        showing.print_csv(showing.first(seen.steps, top))
+        output.print_csv(output.first(seen.steps, top))
         streams.tell_notes(seen.summary["problems"])
     else:
-        showing.print_page(draw_inspection, seen, top)
-    showing.tell_caveats(seen.summary, with_assumptions=csv)
+        output.print_page(draw_inspection, seen, top)
+    output.tell_caveats(seen.summary, with_assumptions=csv)
 
 
 @command(HEADING)
@@ -42,7 +41,7 @@ def formats(*, json: bool = JSON, csv: bool = CSV) -> None:
     """The formats that can be read, with their -O options."""
     from rlpe_offline.report.terminal.lists import draw_formats
 
-    showing.print_list("formats", rlpe.formats(), draw_formats, json, csv)
+    output.print_list("formats", rlpe.formats(), draw_formats, json, csv)
 
 
 @command(HEADING)
@@ -50,4 +49,4 @@ def samples(*, json: bool = JSON, csv: bool = CSV) -> None:
     """The bundled logs, each usable as sample:NAME."""
     from rlpe_offline.report.terminal.lists import draw_samples
 
-    showing.print_list("samples", rlpe.samples(), draw_samples, json, csv)
+    output.print_list("samples", rlpe.samples(), draw_samples, json, csv)

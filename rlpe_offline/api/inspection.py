@@ -8,7 +8,7 @@ import polars as pl
 
 from rlpe_offline.analysis import inspecting
 from rlpe_offline.analysis.inspecting import Inspection
-from rlpe_offline.api.loading import log_and_model_options, logs_named
+from rlpe_offline.api.logs import log_and_model_options, logs_named
 from rlpe_offline.counting.describing import plain_options
 from rlpe_offline.counting.log import Log
 from rlpe_offline.options.config import as_config, with_config
