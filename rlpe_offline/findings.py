@@ -1,14 +1,64 @@
-"""What the product has to say about a log or a result, as records that a program can tell apart."""
+"""What the product has to say about a log or a result: sentences that a program can tell apart by kind."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from typing import Literal, Self
+
+Kind = Literal[
+    # Reading a log
+    "reading",  # how its files and columns were understood
+    "endings",  # how its episodes end
+    "rewards",  # how its rewards were read
+    "problem",  # why `evaluate` would stop
+    # Any result
+    "policy",  # how a policy table was applied
+    "loops",  # states from which no episode ends
+    "intervals",  # what the intervals leave out
+    "coverage",  # starved or unseen states and actions
+    "sample",  # a figure rests on part of the log
+    "skipped",  # what could not be worked out, and why
+    # check
+    "verdict",
+    "markov",
+    "monte_carlo",
+    "history",
+    "drift",
+    "learning_curve",
+    "off_policy",
+    # compare
+    "start_difference",
+    "state_differences",
+    "segments",
+    # explain
+    "value",
+    "actions",
+    "successors",
+    "removal_effects",
+]
 
 
-@dataclass(frozen=True)
-class Finding:
-    """A sentence for the reader, and its kind, such as "endings" or "markov"."""
+class Finding(str):
+    """A sentence for the reader, with a `kind` for programs. It prints, joins and compares as its text."""
 
-    kind: str
-    text: str
+    _kind: Kind
 
-    def __str__(self) -> str:
-        return self.text
+    def __new__(cls, kind: Kind, text: str) -> Self:
+        finding = super().__new__(cls, text)
+        finding._kind = kind
+        return finding
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Kind, str]]:
+        return type(self), (self.kind, self.text)
+
+    @property
+    def kind(self) -> Kind:
+        return self._kind
+
+    @property
+    def text(self) -> str:
+        """The sentence as a plain string."""
+        return str(self)
+
+
+def of_kind(findings: Iterable[Finding], *kinds: Kind) -> list[Finding]:
+    """The findings that are of one of these kinds, in their order."""
+    return [finding for finding in findings if finding.kind in kinds]
