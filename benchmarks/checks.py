@@ -12,11 +12,9 @@ import polars as pl
 
 import rlpe_offline as rlpe
 from accuracy_worlds import END, WORLDS, simulate
-from rlpe_offline.analysis import drift, markov, monte_carlo, off_policy
-from rlpe_offline.analysis.outcome import LEVEL, CannotCheck
-from rlpe_offline.analysis.parts import units_of
-from rlpe_offline.analysis.returns import Returns
-from rlpe_offline.analysis.walks import Walks
+from rlpe_offline.analysis.check import drift, markov, monte_carlo, off_policy
+from rlpe_offline.analysis.check.episodes import Returns, StepArrays, divide_log
+from rlpe_offline.analysis.check.outcome import LEVEL, CannotCheck
 
 EPISODES = 300
 SMALL = {name: WORLDS[name]() for name in ("FrozenLake 4×4", "Random walk", "Garnet")}
@@ -59,7 +57,7 @@ def as_table(policy):
 def opened(frame, **options):
     trajectories = rlpe.load(frame).trajectories()
     result = rlpe.fit(trajectories.counts, **options).solve()
-    return Walks(trajectories, result.model.logged), result
+    return StepArrays(trajectories, result.model.logged), result
 
 
 def alarm(test, *arguments):
@@ -119,8 +117,8 @@ def drift_rates(runs):
         for _ in range(runs):
             first, second = (sampled(each, rng, EPISODES // 2) for each in (world, later))
             log = pl.concat([first, second.with_columns(pl.col("episode") + EPISODES)])
-            walks, result = opened(log.with_columns(pl.col("state") // merge), intervals=False)
-            alarms.append(alarm(drift.drift_test, walks, units_of(walks), result.estimate, result))
+            sample, result = opened(log.with_columns(pl.col("state") // merge), intervals=False)
+            alarms.append(alarm(drift.drift_test, sample, divide_log(sample), result.estimate, result))
         return share(alarms)
 
     def rows():
@@ -163,8 +161,8 @@ def cut_logs(runs):
             near = 0.7 * world.logging + 0.3 * world.other
             for _ in range(runs):
                 log = sampled(world, rng, limit=rng.integers(1, 2 * CUT_AFTER[name], EPISODES))
-                walks, result = opened(log)
-                averages = monte_carlo.cross_check(walks, Returns(walks, result), result).table
+                sample, result = opened(log)
+                averages = monte_carlo.monte_carlo_check(sample, Returns(sample, result), result).table
                 estimates = {
                     "Monte Carlo": averages.filter(state=start).select("monte_carlo", "standard_error").row(0)
                 }
@@ -175,7 +173,7 @@ def cut_logs(runs):
                     ("finished episodes only", returns.filter("terminated")),
                 ):
                     estimates[f"(naive: {method})"] = kept["reward"].mean(), np.nan
-                other = off_policy.off_policy(walks, result.model.solve(policy=as_table(near))).table
+                other = off_policy.off_policy_check(sample, result.model.solve(policy=as_table(near))).table
                 estimates |= {
                     row[0]: row[1:]
                     for row in other.select("method", "start_value", "standard_error").rows()[1:]

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from rlpe_offline import model
-from rlpe_offline.analysis import checking, comparing, explaining
+from rlpe_offline.analysis import compare as comparing
+from rlpe_offline.analysis import explain as explaining
+from rlpe_offline.analysis.check import verdict
 from rlpe_offline.analysis.records import Check, Comparison, Explanation
 from rlpe_offline.api.logs import log_and_model_options
 from rlpe_offline.api.values import evaluate, fit
@@ -18,7 +20,7 @@ def check(log: Any = None, **options: Any) -> Check:
     """Whether the model should be believed. It takes the keywords of `evaluate`."""
     loaded, model_options = log_and_model_options(log, options)
     trajectories = loaded.trajectories()
-    return checking.check(trajectories, model.fit(trajectories.counts, model_options).solve())
+    return verdict.check(trajectories, model.fit(trajectories.counts, model_options).solve())
 
 
 def compare(

@@ -6,8 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from rlpe_offline.analysis import inspecting
-from rlpe_offline.analysis.inspecting import Inspection
+from rlpe_offline.analysis import inspect as inspecting
+from rlpe_offline.analysis.inspect import Inspection
 from rlpe_offline.api.logs import log_and_model_options, logs_named
 from rlpe_offline.counting.describing import plain_options
 from rlpe_offline.counting.log import Log

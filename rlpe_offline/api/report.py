@@ -9,7 +9,8 @@ from typing import Any
 import polars as pl
 
 from rlpe_offline import model
-from rlpe_offline.analysis import checking, comparing
+from rlpe_offline.analysis import compare as comparing
+from rlpe_offline.analysis.check import verdict
 from rlpe_offline.analysis.records import Check, Comparison
 from rlpe_offline.api.logs import log_and_model_options, logs_named
 from rlpe_offline.counting.log import Log
@@ -109,7 +110,7 @@ def _solved(
 
 def _checked(trajectories: Trajectories, result: Result) -> tuple[Check | None, str]:
     try:
-        return checking.check(trajectories, result), ""
+        return verdict.check(trajectories, result), ""
     except RlpeError as error:
         return None, str(error)
     except MemoryError:

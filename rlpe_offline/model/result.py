@@ -93,7 +93,7 @@ class Result:
 
     def annotate(self, frame: Any) -> Any:
         """The user's own rows, with value, n, status and advantage joined on."""
-        from rlpe_offline.analysis.annotating import annotate
+        from rlpe_offline.analysis.annotate import annotate
 
         return annotate(self, frame)
 

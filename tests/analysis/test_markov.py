@@ -6,13 +6,15 @@ import pytest
 
 import rlpe_offline as rlpe
 from analysis.episodes import CUT, by_state, frame, path, said, sample, two_kinds
-from rlpe_offline.analysis import markov
-from rlpe_offline.analysis.walks import Walks
+from rlpe_offline.analysis.check import markov
+from rlpe_offline.analysis.check.episodes import StepArrays
 
 
 def markov_p(log, **options):
     trajectories = rlpe.load(log, **options).trajectories()
-    return markov.markov_test(Walks(trajectories, rlpe.fit(trajectories.counts).logged)).figures["markov_p"]
+    return markov.markov_test(StepArrays(trajectories, rlpe.fit(trajectories.counts).logged)).figures[
+        "markov_p"
+    ]
 
 
 def test_the_state_that_hides_something_is_named():

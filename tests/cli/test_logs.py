@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 import rlpe_offline as rlpe
-from rlpe_offline.analysis import first_rows
+from rlpe_offline.analysis import inspect
 
 VISITS = "Case_ID,t,Activity,r,done\nx,2,b,2,yes\nx,1,a,1,no\ny,1,a,3,no\ny,2,c,4,no\n"
 
@@ -67,7 +67,7 @@ def test_an_unsettled_ending_is_not_passed_off_as_one(write):
 
 @pytest.mark.parametrize("layout", ["contiguous", "interleaved", "without ids"])
 def test_episodes_that_go_on_beyond_the_first_rows_raise_no_false_alarm(cli, monkeypatch, layout):
-    monkeypatch.setattr(first_rows, "FIRST_ROWS", 101)
+    monkeypatch.setattr(inspect, "FIRST_ROWS", 101)
     row = pl.int_range(900)
     log = pl.select(episode=row // 3, step=row % 3, state=row % 3, reward=1)
     log = log.sort(pl.col("episode") + 4 * pl.col("step")) if layout == "interleaved" else log
@@ -81,7 +81,7 @@ def test_episodes_that_go_on_beyond_the_first_rows_raise_no_false_alarm(cli, mon
 
 
 def test_later_rows_are_not_read(write, monkeypatch):
-    monkeypatch.setattr(first_rows, "FIRST_ROWS", 100)
+    monkeypatch.setattr(inspect, "FIRST_ROWS", 100)
     rows = "".join(f"{n // 2},{n / 7},1\n" for n in range(500))
     seen = rlpe.inspect(write(f"episode,state,reward\n{rows}999,1,oops\n"), bins=2)
     assert seen.summary["problems"] == []

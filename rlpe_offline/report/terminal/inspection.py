@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from rlpe_offline.analysis.inspecting import Inspection
+from rlpe_offline.analysis.inspect import Inspection
 from rlpe_offline.report.terminal.account import draw_understanding, mapping_in_words, sources_in_words
 from rlpe_offline.report.terminal.columns import counts, labels, some_of
 from rlpe_offline.report.terminal.page import Column, Page

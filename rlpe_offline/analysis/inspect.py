@@ -1,20 +1,24 @@
 """How a log will be understood, from its first rows. It goes as far as it can where `evaluate` would stop."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from rlpe_offline.analysis.first_rows import described_columns, first_rows, whole_episodes
 from rlpe_offline.counting.describing import account_of
 from rlpe_offline.counting.log import Log
 from rlpe_offline.counting.settling import Settled, settled
 from rlpe_offline.counting.trajectories import Trajectories, single_steps
 from rlpe_offline.errors import DataError
+from rlpe_offline.parsing.columns import ROW, numbered
 from rlpe_offline.parsing.plan import ReadPlan
 from rlpe_offline.sources.roles import USUAL_NAMES, Roles, chosen_roles, column_named, find_roles, folded
+from rlpe_offline.sources.tables import POLARS_FAILURES, Table, table_of, unreadable
+from rlpe_offline.steps.arranging import are_distinct, begins
 from rlpe_offline.steps.rules import Rules, check_rewards
 
 _NO_STEPS = pl.Schema(
@@ -42,18 +46,18 @@ class Inspection:
 
 
 def inspect(log: Log) -> Inspection:
-    head, heights, whole = first_rows(log)
+    head, heights, whole = _first_rows(log)
     problems: list[str] = []
     roles, steps = _likely_roles(log), _NO_STEPS.to_frame()
     summary: dict[str, Any] = {"notes": []}
-    with _noting(problems):
+    with _collect_errors(problems):
         rows, rules = head.plan({"propensity": ()})
         roles = rows.selections[0].roles
-        with _noting(problems):
+        with _collect_errors(problems):
             check_rewards(rules)
         rewarded = not problems
-        enough = head if whole else whole_episodes(head, heights, rows, rules)
-        steps, summary = _understood(enough or head, roles, problems, complete=enough is not None)
+        enough = head if whole else _whole_episodes(head, heights, rows, rules)
+        steps, summary = _read_steps(enough or head, roles, problems, complete=enough is not None)
         steps = steps if rewarded else steps.with_columns(reward=pl.lit(None, pl.Float64))
     summary.pop("log_options", None)
     summary |= {
@@ -63,11 +67,11 @@ def inspect(log: Log) -> Inspection:
         "mapping": {role: [str(column) for column in columns] for role, columns in roles.items()},
         "problems": list(dict.fromkeys(problems)),
     }
-    return Inspection(_with_roles(described_columns(head.tables[0]), roles, log), steps, summary)
+    return Inspection(_with_roles(_describe_columns(head.tables[0]), roles, log), steps, summary)
 
 
 @contextmanager
-def _noting(problems: list[str]) -> Iterator[None]:
+def _collect_errors(problems: list[str]) -> Iterator[None]:
     try:
         yield
     except DataError as error:
@@ -77,7 +81,7 @@ def _noting(problems: list[str]) -> Iterator[None]:
 def _likely_roles(log: Log) -> Roles:
     """For a log whose roles may not be settled: each role with all its candidates."""
     columns = log.tables[0].columns
-    with _noting([]):
+    with _collect_errors([]):
         return find_roles(columns, log.options)
     roles: Roles = {}
     for role, names in USUAL_NAMES.items():
@@ -91,7 +95,7 @@ def _with_roles(columns: pl.DataFrame, roles: Roles, log: Log) -> pl.DataFrame:
     played: dict[str | None, list[str]] = {}
     for role, names in roles.items():
         for name in names:
-            with _noting([]):
+            with _collect_errors([]):
                 played.setdefault(column_named(name, log.tables[0].columns), []).append(role)
 
     def chooser(role: str) -> str:
@@ -103,7 +107,7 @@ def _with_roles(columns: pl.DataFrame, roles: Roles, log: Log) -> pl.DataFrame:
     ).insert_column(3, pl.Series("chosen_by", [part and chooser(part[0]) for part in parts], pl.String))
 
 
-def _understood(
+def _read_steps(
     log: Log, roles: Roles, problems: list[str], *, complete: bool
 ) -> tuple[pl.DataFrame, dict[str, Any]]:
     """`complete` is false if the last episode may go on beyond these rows."""
@@ -116,22 +120,22 @@ def _understood(
     # Each further try sets one kind of refusal aside, so that the next shows, and at last the steps.
     shaping = rows.options.shaping
     for bins, waiting in ((shaping.bins, account.problems), (0, account.problems), (0, {})):
-        with _noting(problems):
+        with _collect_errors(problems):
             relaxed = replace(steps, account=replace(account, problems=waiting))
             whole = settled(relaxed, rules, replace(shaping, bins=bins))
-            table, summary = _described(whole, rows, rules, unsettled=unsettled in problems)
+            table, summary = _describe_steps(whole, rows, rules, unsettled=unsettled in problems)
             return table if complete else table[:-1], summary
     return _NO_STEPS.to_frame(), {"notes": []}
 
 
-def _described(
+def _describe_steps(
     whole: Settled, rows: ReadPlan, rules: Rules, *, unsettled: bool
 ) -> tuple[pl.DataFrame, dict[str, Any]]:
     counts = whole.counts()
-    walks = Trajectories(counts, whole, timed=False)
-    steps, labels = walks.steps, counts.states["state"]
-    names = walks.episodes.get_column(
-        "segment", default=pl.int_range(1, walks.episodes.height + 1, eager=True)
+    sample = Trajectories(counts, whole, timed=False)
+    steps, labels = sample.steps, counts.states["state"]
+    names = sample.episodes.get_column(
+        "segment", default=pl.int_range(1, sample.episodes.height + 1, eager=True)
     )
     is_last = pl.col("episode").ne_missing(pl.col("episode").shift(-1))
     terminal = counts.states["terminal"]
@@ -156,3 +160,101 @@ def _described(
         then=then,
     )
     return table, account_of(whole, rows, rules) | ({"endings": None} if unsettled else {})
+
+
+FIRST_ROWS = 50_000
+_MOST_CELLS, _FEWEST_ROWS = 10_000_000, 1_000  # very wide rows are fewer
+_MOST_TABLES = 50
+_EXAMPLES, _LONGEST_EXAMPLE = 3, 100
+_COLUMNS = pl.Schema(
+    {"column": pl.String, "type": pl.String, "distinct": pl.Int64, "empty": pl.Int64, "examples": pl.String}
+)
+
+
+def _first_rows(log: Log) -> tuple[Log, list[int], bool]:
+    """The shortened log, the height of each of its tables, and whether that is all of the log."""
+    tables, heights = [], list[int]()
+    width = sum(map(_cells_in, log.tables[0].schema.values()))
+    for table in log.tables[:_MOST_TABLES]:
+        room = min(FIRST_ROWS, max(_FEWEST_ROWS, _MOST_CELLS // max(1, width))) - sum(heights)
+        try:
+            rows = table.frame.head(room + 1).collect()
+        except POLARS_FAILURES as error:
+            raise unreadable(table.name, error) from error
+        tables.append(replace(table, frame=rows.head(room).lazy()))
+        heights.append(min(rows.height, room))
+        if rows.height > room:
+            return Log(tables, log.options), heights, False
+    return Log(tables, log.options), heights, len(tables) == len(log.tables)
+
+
+def _cells_in(dtype: Any) -> int:
+    return math.prod(dtype.shape) if isinstance(dtype, pl.Array) else 1
+
+
+def _whole_episodes(head: Log, heights: list[int], rows: ReadPlan, rules: Rules) -> Log | None:
+    """Without the episodes that may go on beyond these rows. None if they cannot be told from the rest.
+
+    That is the last episode or, where they are interleaved, each with a row in the second half.
+    """
+    if not rules.ids:
+        return head if rules.row_is_episode else None
+    ids = pl.concat(selection.frame.select(rules.ids) for selection in rows.selections).collect()
+    contiguous = are_distinct(ids.filter(begins(ids, rules.ids)))
+    last_row = pl.col("position").max().over(rules.ids)
+    is_over = ids.with_row_index("position").select(
+        last_row < (ids.height - 1 if contiguous else ids.height // 2)
+    )
+    if not is_over.to_series().any():
+        return None
+    masks = np.split(is_over.to_series().to_numpy(), np.cumsum(heights)[:-1])
+    return replace(
+        head, tables=[_filter_rows(*pair) for pair in zip(head.tables, map(pl.Series, masks), strict=True)]
+    )
+
+
+def _filter_rows(table: Table, mask: pl.Series) -> Table:
+    """Rows keep their numbers, for messages."""
+    frame = numbered(table)
+    return table_of(table.name, frame.filter(mask), table.hints)
+
+
+def _describe_columns(table: Table) -> pl.DataFrame:
+    columns = (cells for cells in table.frame.collect() if cells.name in table.columns and cells.name != ROW)
+    rows = [
+        _describe_vector(cells[:1]) if cells.dtype.is_nested() else _describe_column(cells)
+        for cells in columns
+    ]
+    return pl.DataFrame(rows, _COLUMNS, orient="row")
+
+
+def _describe_column(cells: pl.Series) -> tuple[str, str, int, int, str]:
+    filled = cells.drop_nulls()
+    distinct = filled.unique(maintain_order=True)
+    examples = ", ".join(map(_example, distinct[:_EXAMPLES].to_list()))
+    return cells.name, _type_of(distinct), len(distinct), cells.null_count(), examples
+
+
+def _describe_vector(cells: pl.Series) -> tuple[str, str, None, None, str]:
+    dtype = cells.dtype
+    kind = f"vector of {dtype.size}" if isinstance(dtype, pl.Array) else str(dtype.base_type()).lower()
+    return cells.name, kind, None, None, "".join(map(_example, cells.to_list()))
+
+
+def _example(cell: object) -> str:
+    if isinstance(cell, list):
+        return f"[{', '.join(map(_example, cell[:20]))}]"[:_LONGEST_EXAMPLE]
+    return f"{cell:.6g}" if isinstance(cell, float) else str(cell)[:_LONGEST_EXAMPLE]
+
+
+def _type_of(cells: pl.Series) -> str:
+    """Text that reads as numbers is called so, since that is how a CSV file holds them."""
+    dtype = cells.dtype
+    if dtype == pl.String and len(cells):
+        readable = (
+            kind for kind in (pl.Int64(), pl.Float64()) if not cells.cast(kind, strict=False).has_nulls()
+        )
+        dtype = next(readable, dtype)
+    if dtype.is_numeric():
+        return "whole" if dtype.is_integer() else "number"
+    return "text" if dtype == pl.String else str(dtype.base_type()).lower()

@@ -8,10 +8,9 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from rlpe_offline.analysis.outcome import CannotCheck, Outcome, seeded
-from rlpe_offline.analysis.parts import FEW_EPISODES, Units, solved
-from rlpe_offline.analysis.returns import Returns
-from rlpe_offline.analysis.walks import Walks
+from rlpe_offline.analysis.check.episodes import FEW_EPISODES, Returns, StepArrays, Units
+from rlpe_offline.analysis.check.outcome import CannotCheck, CheckOutcome, seeded_rng
+from rlpe_offline.analysis.subsets import try_solve
 from rlpe_offline.analysis.wording import number, percent
 from rlpe_offline.counting.settling import Settled
 from rlpe_offline.model import Result
@@ -24,36 +23,36 @@ _FEWEST_STEPS = 100
 _REACHES_A_BLOCK = 10
 
 
-def history_gain(walks: Walks, units: Units, returns: Returns, result: Result) -> Outcome:
+def history_gain(sample: StepArrays, units: Units, returns: Returns, result: Result) -> CheckOutcome:
     """`result` is the logged policy's."""
-    walks.need_episodes()
-    if walks.n.sum() < _FEWEST_STEPS or not walks.linked.any():
+    sample.need_episodes()
+    if sample.n.sum() < _FEWEST_STEPS or not sample.linked.any():
         raise CannotCheck("too few steps follow another")
-    rng, units = seeded(), units if units.are_episodes else _longer_blocks(units, returns.reach)
-    sampled = np.flatnonzero(rng.permutation(len(units)) < max(2, len(units) * MOST_STEPS / walks.size))
+    rng, units = seeded_rng(), units if units.are_episodes else _longer_blocks(units, returns.reach)
+    sampled = np.flatnonzero(rng.permutation(len(units)) < max(2, len(units) * MOST_STEPS / sample.size))
     folds = np.zeros((2, len(units)), np.int64)
     folds[0, sampled] = rng.binomial(units.copies[sampled], 0.5)
     folds[1, sampled] = units.copies[sampled] - folds[0, sampled]
     at = np.flatnonzero((folds.sum(axis=0) > 0)[units.of_steps])
     units = replace(units, of_steps=units.of_steps[at])
 
-    settled = walks.trajectories.settled
+    settled = sample.trajectories.settled
     shorter = replace(settled, steps=replace(settled.steps, table=settled.steps.table[at]))
-    logs = (shorter, _with_previous_state(shorter, walks, at))
+    logs = (shorter, _with_previous_state(shorter, sample, at))
     predictions = np.array([[_predicted(log, units, fold, result) for fold in folds] for log in logs])
-    unscored = walks.logged.terminal | result.estimate.loops.endless
-    scored = np.isfinite(predictions).all(axis=(0, 1)) & ~unscored[walks.state[at]]
+    unscored = sample.logged.terminal | result.estimate.loops.endless
+    scored = np.isfinite(predictions).all(axis=(0, 1)) & ~unscored[sample.state[at]]
     if not scored.any():
         raise CannotCheck("no state has a finite value. Pass --gamma or --horizon")
     misses = np.where(scored, predictions - returns.following(at), 0.0) ** 2
-    weight = walks.weight_sum[at] * scored / units.copies[units.of_steps]
+    weight = sample.weight_sum[at] * scored / units.copies[units.of_steps]
     # For one copy of each unit, under each model and fold. The other fold's copies are the ones that count.
     errors = np.array(
         [[totals(units.of_steps, weight * miss, len(units)) for miss in model] for model in misses]
     )
     sizes = [int(np.count_nonzero(np.bincount(log.steps.table["state"].to_numpy()))) for log in logs]
     outcome = _compared(errors, totals(units.of_steps, weight, len(units)), folds[::-1], sizes, result)
-    if len(at) < walks.size:
+    if len(at) < sample.size:
         outcome.findings.append(f"The gain from history was measured on a sample of {len(at):,} steps.")
     return outcome
 
@@ -66,12 +65,12 @@ def _longer_blocks(units: Units, reach: float) -> Units:
     return replace(units, of_steps=units.of_steps * blocks // len(units), copies=units.copies[:blocks])
 
 
-def _with_previous_state(log: Settled, walks: Walks, at: Codes) -> Settled:
+def _with_previous_state(log: Settled, sample: StepArrays, at: Codes) -> Settled:
     """The same steps as --history would give them: nothing is remembered at a start, a gap or a terminal."""
-    logged, table = walks.logged, log.steps.table
+    logged, table = sample.logged, log.steps.table
     state, after = table["state"].to_numpy(), table["next_state"].to_numpy()
     present = np.concatenate([state, after]).astype(np.int64)
-    past = np.concatenate([np.where(walks.linked[at], walks.state[at - 1], NONE), state])
+    past = np.concatenate([np.where(sample.linked[at], sample.state[at - 1], NONE), state])
     past[logged.terminal[present]] = NONE
     codes, examples = densified((present + 1) * logged.size + past + 1, logged.size**2)
     codes[present == NONE] = NONE
@@ -86,13 +85,13 @@ def _with_previous_state(log: Settled, walks: Walks, at: Codes) -> Settled:
 
 
 def _predicted(log: Settled, units: Units, fold: Codes, result: Result) -> Floats:
-    fitted = solved(units.count(log, fold), result.options.updated(start=None))
+    fitted = try_solve(units.count(log, fold), result.options.updated(start=None))
     if fitted is None:
         raise CannotCheck("half of the log is too little to fit a model on")
     return fitted.estimate.values.take(log.steps.table["state"].to_numpy())
 
 
-def _compared(errors: Floats, steps: Floats, copies: Codes, sizes: list[int], result: Result) -> Outcome:
+def _compared(errors: Floats, steps: Floats, copies: Codes, sizes: list[int], result: Result) -> CheckOutcome:
     total = (copies * steps).sum()
     before, after = (copies * errors).sum(axis=(1, 2)) / total
     noise = math.sqrt((copies * (errors[0] - errors[1] - (before - after) * steps) ** 2).sum()) / total
@@ -105,4 +104,4 @@ def _compared(errors: Floats, steps: Floats, copies: Codes, sizes: list[int], re
         said = f"would cut the error in predicting held-out returns by {percent(gain)}, {change}"
     else:
         said = f"would not clearly help: the error in predicting held-out returns goes {change}"
-    return Outcome(table, [f"--history {length + 1} {said}."], {"history_gain": gain})
+    return CheckOutcome(table, [f"--history {length + 1} {said}."], {"history_gain": gain})

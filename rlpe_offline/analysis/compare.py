@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import combinations
 from pathlib import PurePath
 from typing import Any
@@ -12,13 +13,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from rlpe_offline.analysis.differences import Margins
-from rlpe_offline.analysis.parts import HEADLINE, headline, recounted, solved
 from rlpe_offline.analysis.records import Comparison
+from rlpe_offline.analysis.subsets import HEADLINE, count_subset, headline, try_solve
 from rlpe_offline.analysis.wording import count, named, percent, with_interval
 from rlpe_offline.counting.trajectories import Trajectories
 from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.model import Model, Result
+from rlpe_offline.model.empirical import Floats
 from rlpe_offline.parsing.labels import cleaned
 from rlpe_offline.sources.secrets import masked
 from rlpe_offline.steps.codes import encode
@@ -91,8 +92,8 @@ def compare_segments(trajectories: Trajectories, result: Result) -> Comparison:
     empty = "(empty)" if "(empty)" not in names else ""
     results, sides, notes = {}, [], []
     for code in sorted(np.flatnonzero(sizes).tolist(), key=lambda code: (-sizes[code], names[code] or "")):
-        name, counts = names[code] or empty, recounted(settled, of_steps == code, of_episodes == code)
-        part = solved(counts, result.options)
+        name, counts = names[code] or empty, count_subset(settled, of_steps == code, of_episodes == code)
+        part = try_solve(counts, result.options)
         sides.append({"name": name, **headline(counts, part)})
         if part:
             results[name] = part
@@ -212,3 +213,42 @@ def _state_findings(states: pl.DataFrame, baseline: str, result: Result) -> list
         f"would give about {percent(1 - result.options.confidence)}. The largest difference is in {state!r}, "
         f"for {name!r}: {with_interval(*largest)}."
     ]
+
+
+@dataclass(frozen=True)
+class Margins:
+    """Of `one` less `base`. Results of one model share their errors, and others are independent."""
+
+    one: Result
+    base: Result
+
+    def at_start(self) -> tuple[float, float]:
+        one, base = self.one.uncertainty, self.base.uncertainty
+        if self.one.model is not self.base.model:
+            below, above = _independent(
+                self.one.start_value, one.start_interval, self.base.start_value, base.start_interval
+            )
+            return float(below), float(above)
+        assert one.estimate.start is not None
+        half = (one.influence - base.influence).half_width(self.one.options.confidence)
+        half += float(abs(one.estimate.start @ (one.bias - base.bias))) + self._rounding
+        return half, half
+
+    def by_state(self) -> tuple[Floats, Floats]:
+        one, base = self.one.uncertainty, self.base.uncertainty
+        if self.one.model is not self.base.model:
+            return _independent(
+                one.estimate.chain.values, one.intervals, base.estimate.chain.values, base.intervals
+            )
+        half = one.difference_half_widths(base) + self._rounding
+        return half, half
+
+    @property
+    def _rounding(self) -> float:
+        return self.one.estimate.chain.error_bound + self.base.estimate.chain.error_bound
+
+
+def _independent(value: Any, interval: Any, base: Any, base_interval: Any) -> tuple[Any, Any]:
+    """Each side of an interval is added on its own, since --value-range may have clipped one."""
+    (low, high), (base_low, base_high) = interval, base_interval
+    return np.hypot(value - low, base_high - base), np.hypot(high - value, base - base_low)

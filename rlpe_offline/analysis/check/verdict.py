@@ -7,12 +7,10 @@ from typing import Any
 
 import polars as pl
 
-from rlpe_offline.analysis import drift, history, learning, markov, monte_carlo, off_policy
-from rlpe_offline.analysis.outcome import CannotCheck, Outcome
-from rlpe_offline.analysis.parts import units_of
+from rlpe_offline.analysis.check import drift, history, markov, monte_carlo, off_policy
+from rlpe_offline.analysis.check.episodes import Returns, StepArrays, divide_log
+from rlpe_offline.analysis.check.outcome import CannotCheck, CheckOutcome
 from rlpe_offline.analysis.records import Check
-from rlpe_offline.analysis.returns import Returns
-from rlpe_offline.analysis.walks import Walks
 from rlpe_offline.counting.trajectories import Trajectories
 from rlpe_offline.model import Result
 
@@ -27,38 +25,40 @@ def check(trajectories: Trajectories, result: Result) -> Check:
     """`result` must be solved from `trajectories.counts`."""
     other_policy = result.options.policy is not None
     as_logged = Result(result.model, result.options.updated(policy=None)) if other_policy else result
-    walks = Walks(trajectories, result.model.logged)
-    units, returns = units_of(walks), Returns(walks, as_logged)
+    sample = StepArrays(trajectories, result.model.logged)
+    units, returns = divide_log(sample), Returns(sample, as_logged)
     state = {"state": trajectories.counts.states["state"].dtype}
-    checks: dict[str, tuple[str, Mapping[str, Any], Callable[[], Outcome]]] = {
-        "markov": ("Markov test", {**state, **markov.COLUMNS}, lambda: markov.markov_test(walks)),
+    checks: dict[str, tuple[str, Mapping[str, Any], Callable[[], CheckOutcome]]] = {
+        "markov": ("Markov test", {**state, **markov.COLUMNS}, lambda: markov.markov_test(sample)),
         "monte_carlo": (
             "Monte Carlo averages",
             {**state, **monte_carlo.COLUMNS},
-            lambda: monte_carlo.cross_check(walks, returns, as_logged),
+            lambda: monte_carlo.monte_carlo_check(sample, returns, as_logged),
         ),
         "history": (
             "trial of --history",
             history.COLUMNS,
-            lambda: history.history_gain(walks, units, returns, as_logged),
+            lambda: history.history_gain(sample, units, returns, as_logged),
         ),
         "drift": (
             "drift test",
             drift.COLUMNS,
-            lambda: drift.drift_test(walks, units, as_logged.estimate, result),
+            lambda: drift.drift_test(sample, units, as_logged.estimate, result),
         ),
         "learning_curve": (
             "learning curve",
-            learning.COLUMNS,
-            lambda: learning.learning_curve(walks, units, result),
+            drift.CURVE_COLUMNS,
+            lambda: drift.learning_curve(sample, units, result),
         ),
         "off_policy": (
             "importance sampling",
             off_policy.COLUMNS,
-            lambda: off_policy.off_policy(walks, result) if other_policy else _nothing(off_policy.COLUMNS),
+            lambda: (
+                off_policy.off_policy_check(sample, result) if other_policy else _nothing(off_policy.COLUMNS)
+            ),
         ),
     }
-    outcomes: dict[str, Outcome] = {}
+    outcomes: dict[str, CheckOutcome] = {}
     skipped: dict[str, list[str]] = {}
     for name, (title, columns, run) in checks.items():
         try:
@@ -69,11 +69,11 @@ def check(trajectories: Trajectories, result: Result) -> Check:
     return _gathered(result, outcomes, skipped)
 
 
-def _nothing(columns: Mapping[str, Any]) -> Outcome:
-    return Outcome(pl.DataFrame(schema=columns), [])
+def _nothing(columns: Mapping[str, Any]) -> CheckOutcome:
+    return CheckOutcome(pl.DataFrame(schema=columns), [])
 
 
-def _gathered(result: Result, outcomes: dict[str, Outcome], skipped: dict[str, list[str]]) -> Check:
+def _gathered(result: Result, outcomes: dict[str, CheckOutcome], skipped: dict[str, list[str]]) -> Check:
     figures: dict[str, Any] = dict.fromkeys(("markov_p", "drift_p", "history_gain", "clear_gaps"))
     for outcome in outcomes.values():
         figures |= outcome.figures

@@ -10,8 +10,8 @@ from itertools import islice
 import numpy as np
 import polars as pl
 
-from rlpe_offline.analysis.outcome import LEVEL, CannotCheck, Outcome, seeded, share_as_large
-from rlpe_offline.analysis.walks import Walks
+from rlpe_offline.analysis.check.episodes import StepArrays
+from rlpe_offline.analysis.check.outcome import LEVEL, CannotCheck, CheckOutcome, permutation_p, seeded_rng
 from rlpe_offline.analysis.wording import count, named, p_value
 from rlpe_offline.model.empirical import Floats
 from rlpe_offline.steps.codes import Codes, changes
@@ -36,10 +36,10 @@ class _Questions:
     past: Codes
 
 
-def markov_test(walks: Walks) -> Outcome:
-    walks.need_episodes()
-    at, thinned = _sample(walks)
-    questions = _questions(walks, at)
+def markov_test(sample: StepArrays) -> CheckOutcome:
+    sample.need_episodes()
+    at, thinned = _sample(sample)
+    questions = _questions(sample, at)
     if len(questions.step) < _FEWEST_STEPS:
         raise CannotCheck("hardly any state is both entered in several ways and left in several ways")
     codes, state = np.unique(questions.state, return_inverse=True)
@@ -52,7 +52,7 @@ def markov_test(walks: Walks) -> Outcome:
     steps = np.bincount(state[np.unique(questions.step, return_index=True)[1]])
     table = pl.DataFrame(
         {
-            "state": walks.logged.counts.states["state"].gather(codes),
+            "state": sample.logged.counts.states["state"].gather(codes),
             "steps": steps,
             "information": (statistics[0] - statistics[1:].mean(axis=0)).clip(0) / (2 * math.log(2) * steps),
             "p": p[:-1],
@@ -63,7 +63,7 @@ def markov_test(walks: Walks) -> Outcome:
     findings = [_finding(table, overall, len(statistics) - 1)]
     if thinned:
         findings.append(f"The Markov test took a sample of {len(at):,} steps, from the busiest states.")
-    return Outcome(table, findings, {"markov_p": overall}, overall <= LEVEL)
+    return CheckOutcome(table, findings, {"markov_p": overall}, overall <= LEVEL)
 
 
 def _evidence(statistics: Floats) -> tuple[Floats, Floats]:
@@ -71,24 +71,24 @@ def _evidence(statistics: Floats) -> tuple[Floats, Floats]:
     # The root of a G statistic has about the same spread whatever its degrees of freedom.
     roots = np.sqrt(np.column_stack([statistics, statistics.sum(axis=1)]))
     evidence = roots - roots.mean(axis=0)
-    return evidence[0], share_as_large(evidence[0], evidence.max(axis=1)).round(9)
+    return evidence[0], permutation_p(evidence[0], evidence.max(axis=1)).round(9)
 
 
-def _sample(walks: Walks) -> tuple[Codes, bool]:
+def _sample(sample: StepArrays) -> tuple[Codes, bool]:
     """The steps to test, each as often as it happened. Busy pairs are thinned, then rare ones dropped."""
-    logged = walks.logged
+    logged = sample.logged
     varied = (np.diff(logged.offsets) > 1) | (logged.by_pair(logged.rows.reward_m2) > 0)
     sizes = logged.by_pair(logged.steps["n"].to_numpy().astype(float))
     wanted = sizes * (varied & (sizes > 1))
-    known = walks.linked | walks.column("first")  # after a gap, the previous state is not
+    known = sample.linked | sample.column("first")  # after a gap, the previous state is not
     if thinned := bool(wanted.sum() > MOST_STEPS):
         wanted = _within_budget(wanted)
-    chance = (wanted / sizes)[walks.logged.pair]
-    if walks.repeats:
+    chance = (wanted / sizes)[sample.logged.pair]
+    if sample.repeats:
         return np.repeat(
-            np.arange(walks.size), seeded().binomial(walks.n * known, chance[walks.row])
+            np.arange(sample.size), seeded_rng().binomial(sample.n * known, chance[sample.row])
         ), thinned
-    return np.flatnonzero(known & (seeded().random(walks.size) < chance[walks.row])), thinned
+    return np.flatnonzero(known & (seeded_rng().random(sample.size) < chance[sample.row])), thinned
 
 
 def _within_budget(sizes: Floats) -> Floats:
@@ -101,27 +101,27 @@ def _within_budget(sizes: Floats) -> Floats:
     return capped
 
 
-def _questions(walks: Walks, at: Codes) -> _Questions:
+def _questions(sample: StepArrays, at: Codes) -> _Questions:
     """Each step answers whether it stops and, if that was logged, where it leads and whether it paid well.
 
     Asking both at once would be unfair to a cut log, which shows less of the steps that go on.
     """
-    rows, row = walks.logged.rows, walks.row[at]
-    stops = walks.row_stops[row]
+    rows, row = sample.logged.rows, sample.row[at]
+    stops = sample.row_stops[row]
     steps = pl.DataFrame(
         {
-            "state": walks.state[at],
-            "pair": walks.logged.pair[row],
-            "past": np.where(walks.linked[at], walks.state[at - 1], -1),
+            "state": sample.state[at],
+            "pair": sample.logged.pair[row],
+            "past": np.where(sample.linked[at], sample.state[at - 1], -1),
         }
     ).with_row_index("step")
     whether = steps.with_columns(kind=pl.lit(2, pl.Int8), answer=pl.Series(stops, dtype=pl.Int64))
-    paid_well = (walks.reward[at] > rows.reward[row]) & (rows.reward_m2[row] > 0)
+    paid_well = (sample.reward[at] > rows.reward[row]) & (rows.reward_m2[row] > 0)
     where = steps.with_columns(
         kind=pl.Series(stops, dtype=pl.Int8), answer=2 * row.astype(np.int64) + paid_well
     )
     asked = (
-        pl.concat([whether, where.filter(~walks.row_hidden[row])])
+        pl.concat([whether, where.filter(~sample.row_hidden[row])])
         .filter(pl.all_horizontal(pl.col("past", "answer").n_unique().over("pair", "kind") > 1))
         .sort("pair", "kind", "answer", "step")
     )
@@ -137,7 +137,7 @@ def _questions(walks: Walks, at: Codes) -> _Questions:
 
 def _g_statistics(questions: _Questions, state: Codes) -> Iterator[Floats]:
     """For each state: first as logged, then again and again with the pasts shuffled within each stratum."""
-    size, rng, state_heads = len(state), seeded(), np.flatnonzero(changes(state))
+    size, rng, state_heads = len(state), seeded_rng(), np.flatnonzero(changes(state))
     counts = np.arange(size + 1)
     entropy = counts * np.log(counts.clip(1))
 

@@ -8,10 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from rlpe_offline.analysis.outcome import CannotCheck, Outcome
-from rlpe_offline.analysis.parts import FEW_EPISODES
-from rlpe_offline.analysis.returns import Returns
-from rlpe_offline.analysis.walks import Walks, carried
+from rlpe_offline.analysis.check.episodes import FEW_EPISODES, Returns, StepArrays, linear_recurrence
+from rlpe_offline.analysis.check.outcome import CannotCheck, CheckOutcome
 from rlpe_offline.analysis.wording import count, percent, with_interval
 from rlpe_offline.model import Result
 from rlpe_offline.model.empirical import Floats, ratio, totals
@@ -54,21 +52,21 @@ class _Episodes:
         return float((self.weight_sum @ weight) ** 2 / (self.weight_sq_sum @ weight**2 or 1))
 
 
-def off_policy(walks: Walks, result: Result) -> Outcome:
-    walks.need_episodes()
+def off_policy_check(sample: StepArrays, result: Result) -> CheckOutcome:
+    sample.need_episodes()
     estimate = result.estimate
     if not estimate.has_start:
         raise CannotCheck("the policy has no finite start value")
-    returns = Returns(walks, result)
-    episodes = _episodes(walks, returns, estimate)
-    ratios, source = _ratios(walks, estimate, episodes.at)
+    returns = Returns(sample, result)
+    episodes = _episodes(sample, returns, estimate)
+    ratios, source = _ratios(sample, estimate, episodes.at)
     with np.errstate(all="ignore"):
-        weight = carried(ratios * (episodes.lag == 0), ratios * (episodes.lag > 0))
+        weight = linear_recurrence(ratios * (episodes.lag == 0), ratios * (episodes.lag > 0))
     if not np.isfinite(weight).all():
         raise CannotCheck("the importance weights overflow. Check --propensity")
     estimates = {
         "importance sampling": _importance_sampling(episodes, weight, returns),
-        "doubly robust": _doubly_robust(episodes, weight, returns, walks, estimate),
+        "doubly robust": _doubly_robust(episodes, weight, returns, sample, estimate),
     }
     rows: list[tuple[str | float | None, ...]] = [
         ("model", result.start_value, result.start_low, result.start_high, None, None, None)
@@ -76,42 +74,42 @@ def off_policy(walks: Walks, result: Result) -> Outcome:
     rows += [(name, *_row(episodes, *found, returns, result)) for name, found in estimates.items()]
     table = pl.DataFrame(rows, COLUMNS, orient="row")
     apart = table.filter((pl.col("low") > pl.col("high").first()) | (pl.col("high") < pl.col("low").first()))
-    return Outcome(table, _findings(table, source, apart.height > 0, result), doubtful=apart.height > 0)
+    return CheckOutcome(table, _findings(table, source, apart.height > 0, result), doubtful=apart.height > 0)
 
 
-def _episodes(walks: Walks, returns: Returns, estimate: Estimate) -> _Episodes:
+def _episodes(sample: StepArrays, returns: Returns, estimate: Estimate) -> _Episodes:
     assert estimate.start is not None
     if estimate.options.start is None:
-        began = walks.trajectories.episodes["state"].is_not_null().to_numpy()
-        origin = np.flatnonzero(walks.column("first"))
-        origin = origin[began[walks.episode[origin]]]
+        began = sample.trajectories.episodes["state"].is_not_null().to_numpy()
+        origin = np.flatnonzero(sample.column("first"))
+        origin = origin[began[sample.episode[origin]]]
     else:
-        origin = np.flatnonzero(estimate.start[walks.state])
-        origin = origin[changes(walks.episode[origin])]
+        origin = np.flatnonzero(estimate.start[sample.state])
+        origin = origin[changes(sample.episode[origin])]
     if not len(origin):
         raise CannotCheck("no episode has a step from its start")
     # An episode that was cut before its first step still counts toward where episodes start.
-    state = walks.state[origin]
-    scale = ratio(estimate.start, totals(state, walks.weight_sum[origin], walks.logged.size))[state]
+    state = sample.state[origin]
+    scale = ratio(estimate.start, totals(state, sample.weight_sum[origin], sample.logged.size))[state]
     length = np.minimum(returns.lengths(origin), min(returns.horizon, _REACHES * returns.reach)).astype(
         np.int64
     )
     owner = np.repeat(np.arange(len(origin)), length)
     lag = np.arange(len(owner)) - (np.cumsum(length) - length)[owner]
-    mass, mass2 = walks.weight_sum[origin] * scale, walks.weight_sq_sum[origin] * scale**2
+    mass, mass2 = sample.weight_sum[origin] * scale, sample.weight_sq_sum[origin] * scale**2
     return _Episodes(origin, length, mass, mass2, owner, lag, origin[owner] + lag)
 
 
-def _ratios(walks: Walks, estimate: Estimate, at: Codes) -> tuple[Floats, str]:
+def _ratios(sample: StepArrays, estimate: Estimate, at: Codes) -> tuple[Floats, str]:
     """Each action's chance under the policy over its chance as logged, and where the latter comes from."""
-    logged, policy, pair = walks.logged, estimate.policy, walks.logged.pair[walks.row[at]]
+    logged, policy, pair = sample.logged, estimate.policy, sample.logged.pair[sample.row[at]]
     ratios = (policy.mix / logged.frequency)[pair]
-    if "propensity" not in walks.trajectories.steps.columns or np.isnan(walks.column("propensity")).all():
+    if "propensity" not in sample.trajectories.steps.columns or np.isnan(sample.column("propensity")).all():
         return ratios, "the logged frequencies"
     chosen = (
         policy.given[logged.pair_state] & logged.counts.actions.is_not_null().to_numpy()[logged.pair_action]
     )
-    propensity, chance = walks.column("propensity")[at], policy.chance[pair]
+    propensity, chance = sample.column("propensity")[at], policy.chance[pair]
     if lacking := int(np.count_nonzero(chosen[pair] & (chance > 0) & ~(propensity > 0))):
         raise CannotCheck(
             f"the propensity is empty or 0 on {count(lacking, 'step')} that the policy could take"
@@ -130,7 +128,7 @@ def _importance_sampling(
 
 
 def _doubly_robust(
-    episodes: _Episodes, weight: Floats, returns: Returns, walks: Walks, estimate: Estimate
+    episodes: _Episodes, weight: Floats, returns: Returns, sample: StepArrays, estimate: Estimate
 ) -> tuple[float, Floats, Floats]:
     """The model's value, plus at each lag the weighted mean of how far the steps beat the model."""
     at, lag, owner, lasts, values = (
@@ -140,15 +138,15 @@ def _doubly_robust(
         episodes.lasts,
         estimate.chain.values,
     )
-    ahead = values[walks.state[np.minimum(at + 1, walks.size - 1)]]
+    ahead = values[sample.state[np.minimum(at + 1, sample.size - 1)]]
     ahead[lasts] = returns.worth(
-        returns.place[walks.stretch[episodes.origin]], returns.horizon - episodes.length
+        returns.place[sample.stretch[episodes.origin]], returns.horizon - episodes.length
     )
     q = np.nan_to_num(
         estimate.q, posinf=0, neginf=0
     )  # the policy never takes a pair that has no finite value
     surprise = returns.discount(lag) * (
-        walks.reward[at] + returns.gamma * ahead - q[walks.logged.pair[walks.row[at]]]
+        sample.reward[at] + returns.gamma * ahead - q[sample.logged.pair[sample.row[at]]]
     )
 
     # An episode that is over keeps its last weight, and surprises no more.
@@ -161,7 +159,7 @@ def _doubly_robust(
     share = ratio(weight, whole[lag])
     means = totals(lag, mass * share * surprise, longest)
     later = np.append(np.cumsum(ratio(means, np.where(whole > 1e-250, whole, 0))[::-1])[::-1], 0)
-    start = values[walks.state[episodes.origin]]
+    start = values[sample.state[episodes.origin]]
     mean_start = episodes.weight_sum @ start / episodes.weight_sum.sum()
     influence = totals(owner, share * (surprise - means[lag]), count) - final * later[episodes.length]
     # Each lag counts by how much of the policy's time is spent there.

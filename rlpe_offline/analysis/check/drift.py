@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from rlpe_offline.analysis.outcome import LEVEL, CannotCheck, Outcome, seeded, share_as_large
-from rlpe_offline.analysis.parts import FEW_EPISODES, HEADLINE, Units
-from rlpe_offline.analysis.walks import Walks
+from rlpe_offline.analysis.check.episodes import FEW_EPISODES, StepArrays, Units
+from rlpe_offline.analysis.check.outcome import LEVEL, CannotCheck, CheckOutcome, permutation_p, seeded_rng
+from rlpe_offline.analysis.subsets import HEADLINE, headline
 from rlpe_offline.analysis.wording import p_value, with_interval
 from rlpe_offline.model import Result
 from rlpe_offline.model.empirical import Flags, Floats, totals
@@ -22,9 +22,9 @@ _MOST_ROWS = 3000  # the commonest transitions; the others still count through t
 _FEWEST_STEPS = 100
 
 
-def drift_test(walks: Walks, units: Units, as_logged: Estimate, result: Result) -> Outcome:
+def drift_test(sample: StepArrays, units: Units, as_logged: Estimate, result: Result) -> CheckOutcome:
     """The test is on the log as it is. The halves' start values are under the policy of `result`."""
-    if walks.repeats and not walks.trajectories.timed:
+    if sample.repeats and not sample.trajectories.timed:
         raise CannotCheck("rows that stand for several have no order in time. Name a time with --order")
     if len(units) < (FEW_EPISODES if units.are_episodes else _FEWEST_STEPS):
         raise CannotCheck("the log is too short to divide")
@@ -32,37 +32,37 @@ def drift_test(walks: Walks, units: Units, as_logged: Estimate, result: Result) 
     block = np.arange(len(units)) * blocks // len(units)
     # Whole blocks change sides, so that steps which depend on each other stay together.
     first = np.arange(blocks) < blocks // 2
-    sides = np.column_stack([first, seeded().permuted(np.tile(first, (_SHUFFLES, 1)), axis=1).T]).astype(
+    sides = np.column_stack([first, seeded_rng().permuted(np.tile(first, (_SHUFFLES, 1)), axis=1).T]).astype(
         float
     )
     of_steps = block[units.of_steps]
-    surprises = _surprises(walks, as_logged, of_steps, block[units.of_episodes], blocks)
+    surprises = _surprises(sample, as_logged, of_steps, block[units.of_episodes], blocks)
     statistics = np.stack(
-        [_changes_in_frequency(walks, of_steps, sides), np.abs(surprises @ (2 * sides - 1))]
+        [_changes_in_frequency(sample, of_steps, sides), np.abs(surprises @ (2 * sides - 1))]
     )
     spread = statistics.std(axis=1, keepdims=True)
     evidence = (statistics - statistics.mean(axis=1, keepdims=True)) / np.where(spread > 1e-6, spread, np.inf)
-    p = float(share_as_large(evidence[:, 0].max(), evidence.max(axis=0)).round(9))
+    p = float(permutation_p(evidence[:, 0].max(), evidence.max(axis=0)).round(9))
 
-    parts = (units.count(walks.trajectories.settled, units.copies * half[block]) for half in (first, ~first))
+    parts = (units.count(sample.trajectories.settled, units.copies * half[block]) for half in (first, ~first))
     rows = [
         {"half": name, **units.headline(counts, result.options)}
         for name, counts in zip(("first", "second"), parts, strict=True)
     ]
     table = pl.DataFrame(rows, COLUMNS)
-    return Outcome(table, [_finding(table, p)], {"drift_p": p}, p <= LEVEL)
+    return CheckOutcome(table, [_finding(table, p)], {"drift_p": p}, p <= LEVEL)
 
 
-def _changes_in_frequency(walks: Walks, block: Codes, sides: Floats) -> Floats:
+def _changes_in_frequency(sample: StepArrays, block: Codes, sides: Floats) -> Floats:
     """The root of a G statistic for which action is taken, whether it stops, and where it leads."""
-    logged, blocks = walks.logged, len(sides)
+    logged, blocks = sample.logged, len(sides)
     rows = np.argsort(-logged.rows.weight_sum, kind="stable")[:_MOST_ROWS]
     line = np.full(len(logged.rows.weight_sum), len(rows))
     line[rows] = np.arange(len(rows))
-    cells = totals(line[walks.row] * blocks + block, walks.weight_sum, (len(rows) + 1) * blocks)
-    cells = cells.reshape(-1, blocks)[:-1] / walks.weight_sum.mean()
-    pair, shown = walks.logged.pair[rows], ~walks.row_hidden[rows]
-    course, everything = 2 * pair + walks.row_stops[rows], np.ones(len(rows), bool)
+    cells = totals(line[sample.row] * blocks + block, sample.weight_sum, (len(rows) + 1) * blocks)
+    cells = cells.reshape(-1, blocks)[:-1] / sample.weight_sum.mean()
+    pair, shown = sample.logged.pair[rows], ~sample.row_hidden[rows]
+    course, everything = 2 * pair + sample.row_stops[rows], np.ones(len(rows), bool)
 
     def entropy(groups: Codes, counted: Flags) -> Floats:
         group = np.unique(groups, return_inverse=True)[1]
@@ -80,20 +80,20 @@ def _entropy(counts: Floats) -> Floats:
 
 
 def _surprises(
-    walks: Walks, estimate: Estimate, block: Codes, block_of_episodes: Codes, blocks: int
+    sample: StepArrays, estimate: Estimate, block: Codes, block_of_episodes: Codes, blocks: int
 ) -> Floats:
     """How much better than the model expects each block turned out, on a scale that has no unit."""
-    logged, values = walks.logged, estimate.chain.values
+    logged, values = sample.logged, estimate.chain.values
     expected = logged.to_rows(logged.by_state(logged.frequency * estimate.logged_q)[logged.pair_state])
     sums = totals(
-        block, walks.weight_sum * (walks.reward + (estimate.following - expected)[walks.row]), blocks
+        block, sample.weight_sum * (sample.reward + (estimate.following - expected)[sample.row]), blocks
     )
     if len(block_of_episodes):
-        episodes = walks.trajectories.episodes
+        episodes = sample.trajectories.episodes
         mass = episodes["weight_sum"].to_numpy() * episodes["state"].is_not_null().to_numpy()
         worth = values[episodes["state"].fill_null(0).to_numpy()]
         sums += totals(block_of_episodes, mass * (worth - mass @ worth / (mass.sum() or 1)), blocks)
-    scale = max(np.abs(values).max(), np.abs(walks.reward).max()) * walks.weight_sum.mean()
+    scale = max(np.abs(values).max(), np.abs(sample.reward).max()) * sample.weight_sum.mean()
     return np.asarray(sums / (scale or 1))
 
 
@@ -108,3 +108,34 @@ def _finding(halves: pl.DataFrame, p: float) -> str:
         return said
     first, second = (with_interval(*row) for row in halves.select("start_value", "low", "high").rows())
     return f"{said} The start value goes from {first} to {second}."
+
+
+CURVE_COLUMNS = pl.Schema({"share": pl.Float64(), **HEADLINE})
+_HALVINGS = 5
+_FEWEST_UNITS = 10
+
+
+def learning_curve(sample: StepArrays, units: Units, result: Result) -> CheckOutcome:
+    """Each part is the first half of the next or, where rows stand for several episodes, a random half."""
+    if not result.estimate.has_start:
+        raise CannotCheck(
+            "there is no start value. Pass --start"
+            if result.start_value is None
+            else "the start value is not finite"
+        )
+    if sample.repeats and not units.are_episodes:
+        raise CannotCheck("rows that stand for several steps have no order")
+    rng, kept, total = seeded_rng(), units.copies, units.copies.sum()
+    rows = [{"share": 1.0, **headline(result.model.counts, result)}]
+    for halving in range(1, _HALVINGS + 1):
+        if total >> halving < _FEWEST_UNITS:
+            break
+        kept = rng.binomial(kept, 0.5) if sample.repeats else np.arange(len(units)) < total >> halving
+        counts = units.count(sample.trajectories.settled, kept)
+        rows.append({"share": kept.sum() / total, **units.headline(counts, result.options)})
+    if len(rows) == 1:
+        raise CannotCheck("the log is too short to divide")
+    table = pl.DataFrame(rows[::-1], CURVE_COLUMNS)
+    whole, half = ([row[name] for name in ("start_value", "low", "high")] for row in rows[:2])
+    earlier = "" if half[0] is None else f"{with_interval(*half)} on half of the log, and "
+    return CheckOutcome(table, [f"The start value is {earlier}{with_interval(*whole)} on the whole."])

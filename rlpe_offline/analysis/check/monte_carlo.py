@@ -8,10 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from rlpe_offline.analysis.outcome import LEVEL, CannotCheck, Outcome
-from rlpe_offline.analysis.parts import FEW_EPISODES
-from rlpe_offline.analysis.returns import Returns
-from rlpe_offline.analysis.walks import Walks
+from rlpe_offline.analysis.check.episodes import FEW_EPISODES, Returns, StepArrays
+from rlpe_offline.analysis.check.outcome import LEVEL, CannotCheck, CheckOutcome
 from rlpe_offline.analysis.wording import count, listed, number, percent
 from rlpe_offline.model import Result
 from rlpe_offline.model.empirical import Flags, Floats, ratio, too_few, totals
@@ -28,11 +26,11 @@ _FEWEST_STANDING_IN = 5
 _REACHES_A_PIECE = 10
 
 
-def cross_check(walks: Walks, returns: Returns, result: Result) -> Outcome:
+def monte_carlo_check(sample: StepArrays, returns: Returns, result: Result) -> CheckOutcome:
     """`result` is the logged policy's."""
-    walks.need_episodes()
-    piece, piece_length = _pieces(walks, returns)
-    table = _beside_the_model(_averages(walks, returns, walks.first_visits(piece)), returns, result)
+    sample.need_episodes()
+    piece, piece_length = _pieces(sample, returns)
+    table = _beside_the_model(_averages(sample, returns, sample.first_visits(piece)), returns, result)
     if table.is_empty():
         raise CannotCheck("no state has a finite value. Pass --gamma or --horizon")
     findings = _findings(table, result.options.min_count)
@@ -41,34 +39,34 @@ def cross_check(walks: Walks, returns: Returns, result: Result) -> Outcome:
             f"With so few episodes, each {piece_length:,} steps count as one in the Monte Carlo averages."
         )
     clear, judged = int(table["clear"].sum()), table["judged"].any()
-    return Outcome(
+    return CheckOutcome(
         table.select("state", *COLUMNS), findings, {"clear_gaps": clear if judged else None}, clear > 0
     )
 
 
-def _pieces(walks: Walks, returns: Returns) -> tuple[Codes, int | None]:
+def _pieces(sample: StepArrays, returns: Returns) -> tuple[Codes, int | None]:
     """A few long episodes have few first visits. But visits far enough apart are as good as independent."""
     length = _REACHES_A_PIECE * returns.reach
-    if (walks.logged.counts.episodes or 0) >= FEW_EPISODES or walks.size < FEW_EPISODES * length:
-        return walks.episode, None
+    if (sample.logged.counts.episodes or 0) >= FEW_EPISODES or sample.size < FEW_EPISODES * length:
+        return sample.episode, None
     length = max(math.ceil(length - 1e-6), 1)
-    begins = changes(walks.episode)
+    begins = changes(sample.episode)
     begins[::length] = True
     return np.cumsum(begins, dtype=np.int32), length
 
 
-def _averages(walks: Walks, returns: Returns, at: Codes) -> pl.DataFrame:
-    size, state, mass, n = walks.logged.size, walks.state[at], walks.weight_sum[at], walks.n[at]
+def _averages(sample: StepArrays, returns: Returns, at: Codes) -> pl.DataFrame:
+    size, state, mass, n = sample.logged.size, sample.state[at], sample.weight_sum[at], sample.n[at]
     found, unshown = returns.following(at), returns.unshown(at)
     cut = totals(state, n * (unshown > 0), size)
     doubt = ratio(
         totals(state, mass * unshown * returns.doubt(at), size), totals(state, mass * unshown, size)
     )
     own, own_unshown, episodes = found.copy(), unshown.copy(), totals(state, n, size)
-    for lag, visits, extra in _stand_ins(walks, returns, at, cut > _NEGLIGIBLE * episodes):
+    for lag, visits, extra in _stand_ins(sample, returns, at, cut > _NEGLIGIBLE * episodes):
         found[visits] += extra * (own[visits] - returns.up_to(at[visits], lag))
         unshown[visits] += extra * (own_unshown[visits] - returns.discount(lag))
-    weight, squares = totals(state, mass, size), walks.weight_sq_sum[at]
+    weight, squares = totals(state, mass, size), sample.weight_sq_sum[at]
     mean, effective = (
         ratio(totals(state, mass * found, size), weight),
         ratio(weight**2, totals(state, squares, size)),
@@ -91,23 +89,23 @@ def _averages(walks: Walks, returns: Returns, at: Codes) -> pl.DataFrame:
 
 
 def _stand_ins(
-    walks: Walks, returns: Returns, at: Codes, has_cuts: Flags
+    sample: StepArrays, returns: Returns, at: Codes, has_cuts: Flags
 ) -> Iterator[tuple[int, Codes, Floats]]:
     """Kaplan and Meier's rule: the episodes that are still shown take on the weight of those that were cut.
 
     Gives lags, which of the visits `at` are shown beyond each, and the weight that those gain there.
     Long lags are taken in bands, within which endings and cuts count as evenly spread.
     """
-    size = walks.logged.size
-    visits = np.flatnonzero(has_cuts[walks.state[at]])
+    size = sample.logged.size
+    visits = np.flatnonzero(has_cuts[sample.state[at]])
     shown = at[visits]
     state, mass, n, length = (
-        walks.state[shown],
-        walks.weight_sum[shown],
-        walks.n[shown],
+        sample.state[shown],
+        sample.weight_sum[shown],
+        sample.n[shown],
         returns.lengths(shown),
     )
-    was_cut = returns.was_cut[walks.stretch[shown]]
+    was_cut = returns.was_cut[sample.stretch[shown]]
     weight, lag, width = np.ones(size), 1, 1
     while len(visits) and lag < returns.horizon and returns.discount(lag) > 1e-6:
         over = np.flatnonzero(length <= lag)

@@ -1,0 +1,365 @@
+"""Where a state's value comes from, or the start value."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from rlpe_offline.analysis.records import Explanation
+from rlpe_offline.analysis.wording import count, listed, named, number, percent, with_interval
+from rlpe_offline.errors import DataError, SolverError, UsageError
+from rlpe_offline.model import Result
+from rlpe_offline.model.chain import system_for
+from rlpe_offline.model.empirical import Codes, Flags, Floats, ratio, totals
+from rlpe_offline.model.estimate import Estimate, find_state
+from rlpe_offline.model.horizon import HorizonSystem
+from rlpe_offline.model.tables import column
+from rlpe_offline.solver.graph import reaching
+
+_SUCCESSORS = dict.fromkeys(("probability", "reward", "next_value", "contribution", "share"), pl.Float64)
+
+
+def explain(result: Result, of: Any = None) -> Explanation:
+    logged = result.model.logged
+    labels = logged.counts.states["state"]
+    code = None if of is None else find_state(logged, of, "--of")
+    if code is not None and logged.unseen[code]:
+        raise DataError(
+            f"The log has no step from {labels[code]!r}, so it has no value. Name another state with --of."
+        )
+    here = result if of is None else Result(result.model, result.options.updated(start=of))
+    endings, steps_left, trouble = _endings(here.estimate)
+    figures = {
+        "of": None if code is None else labels[code],
+        "value": here.start_value,
+        "low": here.start_low,
+        "high": here.start_high,
+        "steps_left": steps_left,
+    }
+    actions, successors = _actions(here, code), _successors(here.estimate, code)
+    states, removals = _removal_effects(result) if code is None else (_no_states(labels), [])
+    depends_on = _depends_on(here)
+    findings = [
+        _value_finding(here, figures),
+        *_choice_findings(actions, successors),
+        *removals,
+        *(trouble or _ending_findings(endings, steps_left)),
+        *_coverage_findings(depends_on, here),
+    ]
+    return Explanation(result, tuple(findings), figures, actions, successors, endings, depends_on, states)
+
+
+def _actions(here: Result, code: int | None) -> pl.DataFrame:
+    labels = here.model.counts.states["state"]
+    pairs = here.coverage.clear() if code is None or not here.model.counts.actions.count() else here.coverage
+    pairs = pairs.filter(pl.col("state").is_in(labels.slice(code or 0, 1).implode()))
+    advantage = (pl.col("q") - (here.start_value or 0)).fill_nan(None)
+    table = pairs.select("action", "probability", "n", "status", "q", advantage=advantage)
+    return table.sort("q", "action", descending=[True, False], nulls_last=True)
+
+
+def _successors(estimate: Estimate, code: int | None) -> pl.DataFrame:
+    logged, chain, gamma = estimate.logged, estimate.chain, estimate.options.gamma
+    labels = logged.counts.states["state"]
+    if code is None:
+        return pl.DataFrame(schema={"next_state": labels.dtype, "kind": pl.String, **_SUCCESSORS})
+    taken, jump = _step_chances(estimate)
+    chance = logged.to_rows(taken * (logged.pair_state == code)) * logged.share
+    at = np.flatnonzero(chance)
+    with np.errstate(invalid="ignore"):  # endless states may bring inf − inf
+        ahead = estimate.moves.following(np.where(estimate.loops.endless, estimate.values, chain.ahead))
+    kind = pl.when("ends").then(pl.lit("end")).when(pl.col("next_state").is_null()).then(pl.lit("cut"))
+    outcomes = (
+        logged.steps[at]
+        .with_columns(kind=kind.otherwise(pl.lit("step")), probability=chance[at], next_value=ahead[at])
+        .group_by("next_state", "kind", maintain_order=True)
+        .agg(
+            pl.sum("probability"),
+            (pl.col("reward", "next_value") * pl.col("probability")).sum() / pl.sum("probability"),
+        )
+    )
+    if jump[code] > 0:
+        hub = (None, "smoothing", jump[code], chain.hub.reward, chain.hub.landing @ chain.ahead)
+        outcomes = outcomes.vstack(pl.DataFrame([hub], outcomes.schema, orient="row"))
+    value = estimate.values[code]
+    contribution = pl.col("probability") * (pl.col("reward") + gamma * pl.col("next_value"))
+    table = outcomes.with_columns(
+        next_state=labels.gather(outcomes["next_state"]),
+        contribution=contribution,
+        share=pl.when(math.isfinite(value) and abs(value) > chain.error_bound).then(contribution / value),
+    )
+    return table.sort(pl.col("contribution").abs(), "probability", descending=True, maintain_order=True)
+
+
+def _depends_on(here: Result) -> pl.DataFrame:
+    """Smoothing leads everywhere, so only the states that logged steps lead to are listed."""
+    estimate = here.estimate
+    ahead = np.zeros(estimate.logged.size, bool)
+    if estimate.start is not None and estimate.has_start:
+        ahead = reaching(estimate.raw.T.tocsr(), estimate.start > 0) & (estimate.visits > 0)
+    thin = here.values.filter(ahead[:-1], pl.col("status").is_in(["starved", "unseen"])).select(
+        "state", "n", "status", "visits"
+    )
+    blame = here.coverage.join(thin, on="state", how="semi").group_by("state").agg(pl.sum("variance_share"))
+    table = thin.join(
+        blame if here.options.intervals else blame.clear(), on="state", how="left", maintain_order="left"
+    )
+    return table.sort("visits", descending=True, maintain_order=True)
+
+
+def _value_finding(here: Result, figures: dict[str, Any]) -> str:
+    value = figures["value"]
+    if value is None:
+        return "The rows are loose steps, so there is no start to explain. Name a state with --of or --start."
+    subject = "The start" if figures["of"] is None else repr(figures["of"])
+    if not math.isfinite(value):
+        return (
+            f"{subject} leads into a loop that pays for ever. For a finite value, pass --gamma or --horizon."
+        )
+    return f"{subject} is worth {with_interval(value, figures['low'], figures['high'])}."
+
+
+def _choice_findings(actions: pl.DataFrame, successors: pl.DataFrame) -> list[str]:
+    findings = []
+    known = actions.filter(pl.col("q").is_finite())
+    if known.height > 1 and known["q"][0] > known["q"][-1]:
+        best, worst = (
+            f"{number(row['q'])} for {row['action']!r} ({count(round(row['n']), 'step')})"
+            for row in (known.row(0, named=True), known.row(-1, named=True))
+        )
+        findings.append(f"Its actions are worth from {worst} to {best}.")
+    ways = {
+        "step": "moving to {!r}",
+        "end": "ending there",
+        "cut": "steps that were cut",
+        "smoothing": "smoothing",
+    }
+    parts = [
+        f"{number(row['contribution'])} from "
+        + (
+            "ending in {!r}" if row["kind"] == "end" and row["next_state"] is not None else ways[row["kind"]]
+        ).format(row["next_state"])
+        for row in successors.filter(pl.col("share").abs() >= 0.005).head(3).iter_rows(named=True)
+    ]
+    return [*findings, f"It gets {listed(parts)}."] if parts else findings
+
+
+def _coverage_findings(depends_on: pl.DataFrame, here: Result) -> list[str]:
+    estimate = here.estimate
+    if not estimate.has_start:
+        return []
+    findings = ["No starved or unseen state lies ahead."]
+    if depends_on.height:
+        share = float(depends_on["visits"].sum()) / (float(estimate.visits @ ~estimate.logged.terminal) or 1)
+        findings = [
+            f"Starved or unseen states take {percent(share)} of the steps: {named(depends_on['state'])}."
+        ]
+    if (lacking := here.summary["unseen_pair_traffic"]) > 0:
+        findings.append(
+            f"On {percent(lacking)} of its steps the policy takes an action that the log lacks there."
+        )
+    return findings
+
+
+_NEGLIGIBLE = 1e-9
+_PHRASES = {
+    "reaching": "end by reaching {!r}",
+    "leaving": "end after {!r}",
+    "never": "never end",
+    "past the horizon": "go on past the horizon",
+}
+
+
+def _step_chances(estimate: Estimate) -> tuple[Floats, Floats]:
+    """The chain's `taken` and `jump`, also for the states in loops, which the chain leaves out."""
+    logged, mix, weight = estimate.logged, estimate.policy.mix, estimate.chain.hub.weight
+    return mix * (1 - weight), logged.by_state(mix * weight) + logged.unseen
+
+
+def _endings(estimate: Estimate) -> tuple[pl.DataFrame, float | None, list[str]]:
+    """The chance of each ending, the expected number of steps, and what stood in the way, if anything."""
+    logged, options, start = estimate.logged, estimate.options, estimate.start
+    labels = logged.counts.states["state"]
+    nothing = pl.DataFrame(schema={"state": labels.dtype, "how": pl.String, "probability": pl.Float64})
+    if start is None:
+        return nothing, None, []
+    trapped = _trapped(estimate)
+    taken, jump = _step_chances(estimate)
+    taken, jump = taken * ~trapped[logged.pair_state], jump * ~trapped
+    P = estimate.moves.between_states(taken)
+    try:
+        system = system_for(P, jump, estimate.chain.hub.landing, options.updated(gamma=1))
+        visits = system.solve_transposed(start).x.clip(0)
+    except (SolverError, UsageError):
+        return nothing, None, ["Episodes last too long to work out how they end."]
+    reached, left = _ending_chances(estimate, visits, taken, jump)
+    rest = max(0.0, 1 - reached.sum() - left.sum()) if trapped.any() or options.horizon else 0.0
+    table = pl.concat(
+        [
+            labels.to_frame().with_columns(how=pl.lit("reaching"), probability=reached[:-1]),
+            labels.to_frame().with_columns(how=pl.lit("leaving"), probability=left[:-1]),
+            pl.DataFrame(
+                [(None, "past the horizon" if options.horizon else "never", rest)],
+                nothing.schema,
+                orient="row",
+            ),
+        ]
+    )
+    table = table.filter(pl.col("probability") > _NEGLIGIBLE).sort(
+        "probability", descending=True, maintain_order=True
+    )
+    for_ever = start @ reaching(estimate.raw, trapped) > 0
+    return table, math.inf if for_ever else float(visits @ ~logged.terminal), []
+
+
+def _trapped(estimate: Estimate) -> Flags:
+    """The states from which no logged steps lead to an ending. Smoothing would hide them."""
+    logged, hub = estimate.logged, estimate.chain.hub
+    if estimate.options.horizon is not None:
+        return np.zeros(logged.size, bool)
+    ends = (logged.by_state(estimate.policy.mix * logged.pair_ends) > 0) | logged.terminal
+    free = reaching(estimate.raw, ends)
+    if hub.pool @ logged.pair_ends > 0 or hub.landing @ free > 0:
+        free = reaching(estimate.raw, free | logged.unseen | (estimate.loops.leak > 0))
+    return ~free
+
+
+def _ending_chances(estimate: Estimate, visits: Floats, taken: Floats, jump: Floats) -> tuple[Floats, Floats]:
+    """For each state, the chance of an ending that names it, and of one after it that names nothing."""
+    logged, hub, size = estimate.logged, estimate.chain.hub, estimate.logged.size
+    lent = (
+        hub.row_shares
+        * ratio(hub.outcomes[0], totals(logged.outcome, hub.row_shares, 2 * size))[logged.outcome]
+    )
+    flow = logged.to_rows(visits[logged.pair_state] * taken) * logged.share + (visits @ jump) * lent
+    rows, state = logged.rows, logged.steps["state"].to_numpy().astype(np.intp)
+    flow *= ~logged.terminal[state]
+    # A step into a terminal is the last one, even if the horizon leaves no time for the terminal's own.
+    entered = totals(rows.next_state, flow * (rows.ends | logged.terminal[rows.next_state]), size)
+    assert estimate.start is not None
+    entered[-1] = 0
+    unnamed = rows.ends & (rows.next_state == logged.somewhere)
+    return entered + estimate.start * logged.terminal, totals(state, flow * unnamed, size)
+
+
+def _ending_findings(endings: pl.DataFrame, steps_left: float | None) -> list[str]:
+    if steps_left is None:
+        return []
+    ways = [
+        f"{percent(chance)} {_PHRASES[how].format(state)}"
+        for state, how, chance in endings.head(3).rows()
+        if chance >= 0.001
+    ]
+    length = f" The expected number of steps is {number(steps_left)}." if math.isfinite(steps_left) else ""
+    return [(f"Of these episodes, {listed(ways)}." if ways else "Episodes end in many ways.") + length]
+
+
+_REMOVAL_COLUMNS = ("visits", "value", "reach", "loss", "removal_effect")
+_WORK = 20_000_000  # main states × the size of the model
+_FEWEST, _MOST = 10, 500
+
+
+def _no_states(labels: pl.Series) -> pl.DataFrame:
+    return pl.DataFrame(schema={"state": labels.dtype, **dict.fromkeys(_REMOVAL_COLUMNS, pl.Float64)})
+
+
+def _removal_effects(result: Result) -> tuple[pl.DataFrame, list[str]]:
+    estimate = result.estimate
+    logged, chain, start = estimate.logged, estimate.chain, estimate.start
+    labels = logged.counts.states["state"]
+    if start is None or not estimate.has_start:
+        return _no_states(labels), []
+    visits = estimate.visits * ~estimate.loops.settled
+    sweeps = max(1, chain.system.steps // 50) if isinstance(chain.system, HorizonSystem) else 1
+    most = int(np.clip(_WORK // (sweeps * (chain.P.nnz + 10 * logged.size)), _FEWEST, _MOST))
+    candidates = np.flatnonzero(estimate.visits[:-1] > 0)
+    main = candidates[np.argsort(-estimate.visits[candidates], kind="stable")[:most]]
+    entering = _paid_for_entering(estimate, main)
+    reach, loss = np.full((2, logged.size), np.nan)
+    removed = _within_horizon if isinstance(chain.system, HorizonSystem) else _without_horizon
+    reach[main], loss[main] = removed(estimate, start, main, entering)
+    loss[np.abs(loss) <= 2 * chain.error_bound] = 0
+    value = float(start @ chain.values)
+    effect = loss / value if abs(value) > 2 * chain.error_bound else np.full(logged.size, np.nan)
+    figures = [
+        column("visits", visits, estimate.loops.settled),
+        column("value", estimate.values, logged.unseen),
+        *(
+            column(name, found, np.isnan(found))
+            for name, found in zip(_REMOVAL_COLUMNS[2:], (reach.clip(0, 1), loss, effect), strict=True)
+        ),
+    ]
+    table = (
+        labels.to_frame()
+        .hstack(pl.DataFrame(figures).head(-1))
+        .with_columns(terminal=logged.terminal[:-1])[candidates]
+    )
+    table = table.sort(
+        pl.col("loss").abs().cast(pl.Float32), "visits", descending=True, nulls_last=True, maintain_order=True
+    )
+    return table.drop("terminal"), _removal_findings(table, len(main))
+
+
+def _paid_for_entering(estimate: Estimate, main: Codes) -> Floats:
+    """A column for each main state: what each state expects from its step there, if rewards come on entry."""
+    logged, chain = estimate.logged, estimate.chain
+    options = logged.counts.account.get("log_options", {})
+    if options.get("reward_on") != "enter" and not options.get("reward_for"):
+        return np.zeros((logged.size, len(main)))
+    place = np.full(2 * logged.size, -1)
+    place[main] = np.arange(len(main))
+    at = np.flatnonzero(place[logged.outcome] >= 0)
+    paid = (logged.to_rows(chain.taken) * logged.share * logged.rows.reward)[at]
+    cells = logged.steps["state"].to_numpy()[at].astype(np.intp) * len(main) + place[logged.outcome[at]]
+    chance, reward = chain.hub.outcomes
+    own = totals(cells, paid, logged.size * len(main)).reshape(logged.size, -1)
+    return own + np.outer(chain.jump, (chance * reward)[main])
+
+
+def _without_horizon(
+    estimate: Estimate, start: Floats, main: Codes, entering: Floats
+) -> tuple[Floats, Floats]:
+    """With N the expected visits from state to state, the chance of reaching k is visits[k] / N[k, k]."""
+    columns = np.arange(len(main))
+    units = np.zeros(entering.shape)
+    units[main, columns] = 1
+    onward = estimate.chain.system.solve_transposed(units).x
+    reach = estimate.visits[main] / onward[main, columns]
+    first_entry = estimate.visits @ entering - reach * np.einsum("ij,ij->j", onward, entering)
+    return reach, reach * estimate.chain.values[main] + first_entry
+
+
+def _within_horizon(
+    estimate: Estimate, start: Floats, main: Codes, entering: Floats
+) -> tuple[Floats, Floats]:
+    """What is lost depends on when, so each column follows the episodes that have not yet met its state."""
+    chain, columns = estimate.chain, np.arange(len(main))
+    assert isinstance(chain.system, HorizonSystem)
+    backward, paid = chain.P.T.tocsr(), chain.reward[:, None] - entering
+    present = np.repeat(start[:, None], len(main), axis=1)
+    reach, kept = np.zeros((2, len(main)))
+    for _ in range(chain.system.steps):
+        reach += present[main, columns]
+        present[main, columns] = 0
+        kept += np.einsum("ij,ij->j", present, paid)
+        present = chain.gamma * (backward @ present + np.outer(chain.hub.landing, chain.jump @ present))
+    return reach, start @ chain.values - kept
+
+
+def _removal_findings(table: pl.DataFrame, main: int) -> list[str]:
+    avoidable = table.filter(~pl.col("terminal"), pl.col("reach") < 0.999, pl.col("loss") != 0)
+    losses = [
+        f"{number(loss) if effect is None else percent(effect)} at {state!r}"
+        for state, loss, effect in avoidable.select("state", "loss", "removal_effect").head(3).rows()
+    ]
+    findings = (
+        [f"If episodes stopped at a state, the start value would lose {listed(losses)}."] if losses else []
+    )
+    if main < table.height:
+        findings.append(
+            f"Removal effects are given for the {main:,} most visited of {table.height:,} states."
+        )
+    return findings

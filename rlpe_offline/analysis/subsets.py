@@ -1,0 +1,57 @@
+"""Parts of a log: its halves, its beginning, a segment, a sample."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from rlpe_offline.counting.counts import Counts
+from rlpe_offline.counting.settling import Settled, with_weights
+from rlpe_offline.errors import DataError, SolverError
+from rlpe_offline.model import Model, Result
+from rlpe_offline.model.empirical import Floats
+from rlpe_offline.options.groups import ModelOptions
+
+HEADLINE = pl.Schema(
+    {"episodes": pl.Int64(), "steps": pl.Int64()}
+    | dict.fromkeys(("start_value", "low", "high"), pl.Float64())
+)
+
+
+def count_subset(settled: Settled, of_steps: Any, of_episodes: Any) -> Counts:
+    """The counts of a share of each step and of each episode's start, with the same codes."""
+    steps = settled.steps
+    table = _scale_rows(
+        steps.table.drop("episode", "first", "linked", "time", "segment", strict=False), of_steps
+    )
+    subset = replace(steps, table=table, starts=_scale_rows(with_weights(steps.starts), of_episodes))
+    return replace(settled, steps=subset).counts()
+
+
+def _scale_rows(table: pl.DataFrame, share: Floats) -> pl.DataFrame:
+    kept = share > 0
+    table, factor = table.filter(pl.Series(kept)), pl.Series(share[kept], dtype=pl.Float64)
+    if (factor == 1).all():
+        return table
+    return table.with_columns(
+        (pl.col("n") * factor).round().cast(pl.Int64),
+        pl.col("weight_sum") * factor,
+        pl.col("weight_sq_sum") * factor,
+    )
+
+
+def try_solve(counts: Counts, options: ModelOptions) -> Result | None:
+    """None for a part that is too small to have steps, the --start state, or values that can be certified."""
+    try:
+        return Model(counts, options).solve()
+    except (DataError, SolverError):
+        return None
+
+
+def headline(counts: Counts, result: Result | None) -> dict[str, Any]:
+    """A row of HEADLINE."""
+    interval = result.uncertainty.start_interval if result and result.options.intervals else None
+    figures = (counts.episodes, int(counts.steps["n"].sum()), result and result.start_value)
+    return dict(zip(HEADLINE, (*figures, *(interval or (None, None))), strict=True))
