@@ -15,7 +15,7 @@ _COMMITTED = ".rlpe-committed"
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path beside `path`. The file written there becomes `path` if the block succeeds."""
+    """Yield a temporary path. The file written there becomes `path` if the block succeeds."""
     temporary = path.parent / _temporary_name()
     try:
         with _explained("write", path):
@@ -61,7 +61,7 @@ def write_files(folder: Path, files: Iterable[tuple[str, bytes]]) -> None:
 
 
 def current(folder: Path, name: str) -> Path:
-    """Where the latest version is of a file that `write_files` wrote."""
+    """Return the path of the latest version of a file that `write_files` wrote."""
     waiting = folder / _COMMITTED / name
     return waiting if os.path.lexists(waiting) else folder / name
 

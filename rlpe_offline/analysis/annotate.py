@@ -13,7 +13,7 @@ from rlpe_offline.parsing.numbers import NumberStyle, numbers
 from rlpe_offline.parsing.selection import select
 from rlpe_offline.sources.frames import lazy_frame
 from rlpe_offline.sources.roles import USUAL_NAMES, chosen_roles, column_named
-from rlpe_offline.sources.tables import table_of
+from rlpe_offline.sources.tables import make_table
 from rlpe_offline.steps.states import binned
 
 
@@ -72,7 +72,7 @@ def _codes(result: Result, rows: pl.DataFrame, options: LogOptions) -> pl.DataFr
     counts, style = result.model.counts, NumberStyle(options.reading.decimal)
     if rows.is_empty():
         return pl.DataFrame(schema={"state": pl.UInt32, "action": pl.UInt32})
-    (selection,) = select([table_of("the frame", rows.lazy())], options, style, {})
+    (selection,) = select([make_table("the frame", rows.lazy())], options, style, {})
     cells = selection.frame.collect().fill_nan(None)
     parts = key_columns(cells.columns, "state")
     if len(parts) != max(1, len(counts.parts)):

@@ -17,7 +17,7 @@ from rlpe_offline.errors import DataError
 from rlpe_offline.parsing.columns import ROW, numbered
 from rlpe_offline.parsing.plan import ReadPlan
 from rlpe_offline.sources.roles import USUAL_NAMES, Roles, chosen_roles, column_named, find_roles, folded
-from rlpe_offline.sources.tables import POLARS_FAILURES, Table, table_of, unreadable
+from rlpe_offline.sources.tables import POLARS_FAILURES, Table, make_table, unreadable
 from rlpe_offline.steps.arranging import are_distinct, begins
 from rlpe_offline.steps.rules import Rules, check_rewards
 
@@ -216,7 +216,7 @@ def _whole_episodes(head: Log, heights: list[int], rows: ReadPlan, rules: Rules)
 def _filter_rows(table: Table, mask: pl.Series) -> Table:
     """Rows keep their numbers, for messages."""
     frame = numbered(table)
-    return table_of(table.name, frame.filter(mask), table.hints)
+    return make_table(table.name, frame.filter(mask), table.hints)
 
 
 def _describe_columns(table: Table) -> pl.DataFrame:

@@ -8,8 +8,15 @@ from rlpe_offline.counting.log import Log
 from rlpe_offline.errors import UsageError
 from rlpe_offline.options.config import with_config
 from rlpe_offline.options.groups import LogOptions, ModelOptions, refuse_unknown
-from rlpe_offline.sources.tables import Scratch, is_path, open_source, open_tables, sample_options, sources_of
-from rlpe_offline.store.finding import store_among, store_named
+from rlpe_offline.sources.tables import (
+    Scratch,
+    find_log_sources,
+    is_path,
+    open_source,
+    open_tables,
+    sample_options,
+)
+from rlpe_offline.store.detection import find_named_store, find_store_among
 
 
 def load(log: Any = None, **options: Any) -> Log:
@@ -40,15 +47,15 @@ def logs_named(log: Any, configured: Any = None) -> list[Any]:
 
 
 def _opened(logs: list[Any], given: Mapping[str, Any]) -> Log:
-    if store := store_named(logs):
+    if store := find_named_store(logs):
         return _opened_store(store, given)
     options = LogOptions().updated(**{**sample_options(logs), **given})
     scratch = Scratch(options.resources.scratch)
     try:
         if not all(map(is_path, logs)):
             return Log(open_tables(logs, options, scratch), options, keeps_alive=scratch)
-        sources = sources_of(logs, options, scratch)
-        if store := store_among(sources):
+        sources = find_log_sources(logs, options, scratch)
+        if store := find_store_among(sources):
             return _opened_store(store, given, scratch)
         return Log(
             [open_source(source, options, scratch) for source in sources], options, keeps_alive=scratch

@@ -13,9 +13,9 @@ from rlpe_offline.options.config import with_config
 from rlpe_offline.options.groups import LogOptions, ModelOptions, refuse_unknown
 from rlpe_offline.sources.secrets import masked, scheme_of
 from rlpe_offline.sources.tables import is_path, sample_options
-from rlpe_offline.store import ingesting
-from rlpe_offline.store.manifest import Entry
-from rlpe_offline.store.snapshot import Snapshot, reading, snapshot_of
+from rlpe_offline.store.ingest import add_logs, delete_source
+from rlpe_offline.store.manifest import StoredSource
+from rlpe_offline.store.snapshot import Snapshot, open_snapshot, read_consistently
 
 _OUTCOMES = pl.Schema({"source": str, "outcome": str, "stored_as": str, "rows": int, "new_rows": int})
 _SOURCES = pl.Schema({"source": str, "rows": int, "bytes": int, "parts": int, "ingested": str})
@@ -40,7 +40,7 @@ def ingest(
     given = with_config(options)
     logs = logs_named(log, given.pop("log", None))
     given = sample_options(logs) | {name: given[name] for name in given if name not in ModelOptions.names()}
-    outcomes = ingesting.ingest(logs, _folder(to), given, add=add, replacing=replace)
+    outcomes = add_logs(logs, _folder(to), given, add=add, replacing=replace)
     return pl.DataFrame(list(map(astuple, outcomes)), _OUTCOMES, orient="row")
 
 
@@ -54,15 +54,15 @@ def store_sources(store: str | os.PathLike[str]) -> pl.DataFrame:
         problems = pl.Series("problem", snapshot.problems(), pl.String)
         return _listed(*snapshot.manifest.sources).with_columns(problems)
 
-    return reading(snapshot_of(_folder(store)), listed)
+    return read_consistently(open_snapshot(_folder(store)), listed)
 
 
 def remove_source(store: str | os.PathLike[str], name: str | os.PathLike[str]) -> pl.DataFrame:
     """Delete a source, under the name that `store_sources` gives it, and return its row of that list."""
-    return _listed(ingesting.remove(_folder(store), masked(os.fspath(name))))
+    return _listed(delete_source(_folder(store), masked(os.fspath(name))))
 
 
-def _listed(*entries: Entry) -> pl.DataFrame:
+def _listed(*entries: StoredSource) -> pl.DataFrame:
     rows = [(e.name, e.rows, sum(p.bytes for p in e.parts), len(e.parts), e.ingested) for e in entries]
     return pl.DataFrame(rows, _SOURCES, orient="row")
 

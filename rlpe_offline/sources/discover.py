@@ -18,6 +18,25 @@ from rlpe_offline.sources.download import parts_before_wildcard
 from rlpe_offline.sources.plugins import Format, Scratch
 from rlpe_offline.sources.secrets import masked, scheme_of
 
+logger = logging.getLogger(__name__)
+
+# What operating systems, editors, Spark and SQLite leave beside the data.
+_CLUTTER = re.compile(
+    r"\..*|~\$.*|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini|.*\.(crc|md5|sha\d*|lock)|.*_\$folder\$"
+    r"|_(SUCCESS|metadata|common_metadata|(started|committed)_\w+)|namespace_metadata\.json"
+    r"|.*\.(db3?|sqlite3?)-(wal|shm|journal)",
+    re.IGNORECASE | re.DOTALL,
+)
+# Documents, code, backups and unfinished writes: somebody may have meant these, so they are mentioned.
+_NOT_A_LOG = re.compile(
+    r"(README|LICEN[CS]E|NOTICE|CITATION|CHANGELOG)(\.(txt|cff))?|_temporary|.*~"
+    r"|.*\.(md|rst|pdf|docx?|pptx?|html?|png|jpe?g|gif|svg|dot|gv|mp4|py|ipynb|r|rmd|sh|toml|ya?ml"
+    r"|bak|tmp|part|crdownload)",
+    re.IGNORECASE | re.DOTALL,
+)
+_VERSIONED_TABLES = {"_delta_log": "Delta", ".hoodie": "Hudi"}
+_HIVE_PART = re.compile(r"(?:^|(?<=[/\\]))([^/\\=?]+)=([^/\\]*)(?=[/\\])")
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
@@ -40,7 +59,7 @@ class Source:
 def find_sources(
     logs: Sequence[str | os.PathLike[str]], format: str | None, scratch: Scratch
 ) -> list[Source]:
-    """The sources in the order named, each once. `scratch` makes a folder that the caller removes."""
+    """List the sources in the order named, each once. `scratch` makes folders that the caller removes."""
     if not logs:
         raise UsageError("Name a log: a file, a folder, a glob or a URL.")
     finder = _Finder(plugins.format_named(format) if format else None, scratch)
@@ -60,6 +79,8 @@ class _Item:
 
 @dataclass
 class _Finder:
+    """Walks folders and archives, and yields each file once."""
+
     format: Format | None
     scratch: Scratch
     seen: set[object] = field(default_factory=set)
@@ -79,10 +100,10 @@ class _Finder:
 
     def _items(self, log: str) -> list[_Item]:
         if log == "-":
-            with _naming("standard input"):
+            with _errors_named("standard input"):
                 return [_Item("standard input", download.spool_stdin(self.scratch()))]
         if scheme_of(log):
-            with _naming(masked(log)):
+            with _errors_named(masked(log)):
                 path, root = download.download(log, self.scratch())
             return [_Item(masked(root or log), path)]
         expanded = os.path.expanduser(log)  # noqa: PTH111 - Path would rewrite the pattern
@@ -92,11 +113,11 @@ class _Finder:
         if not matches:
             raise DataError(_not_found(log, Path(expanded)))
         return [
-            _Item(match, Path(match)) for match in logs_among(matches, log, parts_before_wildcard(expanded))
+            _Item(match, Path(match)) for match in _select_logs(matches, log, parts_before_wildcard(expanded))
         ]
 
     def _visit(self, item: _Item) -> Iterator[Source]:
-        with _naming(item.name):
+        with _errors_named(item.name):
             status = item.path.stat()
         identity = (status.st_dev, status.st_ino) if status.st_ino else item.path.resolve()
         if identity in self.seen:
@@ -108,7 +129,7 @@ class _Finder:
         elif stat.S_ISREG(status.st_mode):
             yield from self._file(item, status.st_size)
         else:
-            with _naming(item.name), item.path.open("rb") as pipe:
+            with _errors_named(item.name), item.path.open("rb") as pipe:
                 copy = download.spool(pipe, self.scratch() / item.path.name)
             yield from self._visit(replace(item, path=copy))
 
@@ -119,14 +140,14 @@ class _Finder:
             # A glob such as `**` also matches what is inside.
             self.seen.update((s.st_dev, s.st_ino) for s in map(Path.stat, item.path.rglob("*")))
             return
-        with _naming(item.name):
+        with _errors_named(item.name):
             entries = [entry.name for entry in item.path.iterdir()]
         prefix = item.name.rstrip("/\\")
-        for entry in logs_among(entries, item.name):
+        for entry in _select_logs(entries, item.name):
             yield from self._visit(_Item(f"{prefix}/{entry}", item.path / entry, item.unpacker, item.nesting))
 
     def _file(self, item: _Item, size: int) -> Iterator[Source]:
-        with _naming(item.name):
+        with _errors_named(item.name):
             with item.path.open("rb", buffering=0) as file:
                 head = file.read(archives.HEAD_SIZE)
             if not head:
@@ -181,7 +202,8 @@ def _not_found(log: str, path: Path) -> str:
 
 
 @contextmanager
-def _naming(name: str) -> Iterator[None]:
+def _errors_named(name: str) -> Iterator[None]:
+    """Put the source's name before the message of any error."""
     try:
         yield
     except OSError as failure:
@@ -191,32 +213,14 @@ def _naming(name: str) -> Iterator[None]:
         raise
 
 
-logger = logging.getLogger(__name__)
+def _select_logs(paths: Iterable[str], where: str, chosen_parts: int = 0) -> list[str]:
+    """Keep the paths that may be logs, `part-2` before `part-10`.
 
-# What operating systems, editors, Spark and SQLite leave beside the data.
-_CLUTTER = re.compile(
-    r"\..*|~\$.*|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini|.*\.(crc|md5|sha\d*|lock)|.*_\$folder\$"
-    r"|_(SUCCESS|metadata|common_metadata|(started|committed)_\w+)|namespace_metadata\.json"
-    r"|.*\.(db3?|sqlite3?)-(wal|shm|journal)",
-    re.IGNORECASE | re.DOTALL,
-)
-# Documents, code, backups and unfinished writes: somebody may have meant these, so they are mentioned.
-_NOT_A_LOG = re.compile(
-    r"(README|LICEN[CS]E|NOTICE|CITATION|CHANGELOG)(\.(txt|cff))?|_temporary|.*~"
-    r"|.*\.(md|rst|pdf|docx?|pptx?|html?|png|jpe?g|gif|svg|dot|gv|mp4|py|ipynb|r|rmd|sh|toml|ya?ml"
-    r"|bak|tmp|part|crdownload)",
-    re.IGNORECASE | re.DOTALL,
-)
-_VERSIONED_TABLES = {"_delta_log": "Delta", ".hoodie": "Hudi"}
-_HIVE_PART = re.compile(r"(?:^|(?<=[/\\]))([^/\\=?]+)=([^/\\]*)(?=[/\\])")
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-
-
-def logs_among(paths: Iterable[str], where: str, chosen_parts: int = 0) -> list[str]:
-    """The paths that may be logs, `part-2` before `part-10`. Their first `chosen_parts` are not judged."""
+    The first `chosen_parts` of each path were named by the user, and are not judged.
+    """
     kept: list[str] = []
     passed_over: list[str] = []
-    for path in sorted(paths, key=_natural):
+    for path in sorted(paths, key=_natural_order):
         parts = [part for part in PurePath(path).parts[chosen_parts:] if part != ".."]
         for marker in _VERSIONED_TABLES.keys() & parts:
             raise DataError(
@@ -237,6 +241,6 @@ def hive_keys(name: str) -> dict[str, str]:
     return {unquote(key): "" if value == _HIVE_NULL else unquote(value) for key, value in pairs}
 
 
-def _natural(path: str) -> tuple[list[str | int], str]:
+def _natural_order(path: str) -> tuple[list[str | int], str]:
     pieces = re.split(r"([0-9]+)", path)
     return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], path

@@ -1,10 +1,8 @@
-"""Finds the installed format plugins, and the one that reads a given file.
+"""Finds the installed format plugins, picks the one that reads a given file, and calls it.
 
 A plugin is an entry point in `rlpe_offline.formats`. It has to be imported to learn its extensions, unless
 it also lists them in `rlpe_offline.extensions`, as entry points named `FORMAT.EXTENSION`.
 """
-
-from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -28,6 +26,13 @@ FOLDER = ".folder"  # stands for an extension in the list of a format that claim
 _GENERAL = ("parquet", "arrow", "jsonl", "json", "csv")
 _PLAIN_TEXT = "csv"
 
+Scratch = Callable[[], Path]
+Wanted = Callable[[Sequence[str]], int]
+T = TypeVar("T")
+
+_SUPPLIED_BY_CORE = ("scratch", "wanted", "hints")
+_FAILURES = (Exception, pl.exceptions.PanicException)
+
 
 @dataclass(frozen=True)
 class FormatInfo:
@@ -40,134 +45,13 @@ class FormatInfo:
     options: tuple[str, ...] = ()
 
 
-def list_formats() -> list[FormatInfo]:
-    """Every installed format by name, the broken ones with their problem."""
-    return [_describe(name) for name in sorted(_installed()[0])]
-
-
-def format_named(name: str) -> Format:
-    """The format that `--format NAME` means."""
-    plugins, extensions = _installed()
-    key = name if name in plugins else name.lower().lstrip(".")
-    if key not in plugins:
-        by_extension = [format for format, listed in extensions.items() if f".{key}" in listed]
-        if len(by_extension) != 1:
-            raise UsageError(
-                f"No format is called {name!r}.{did_you_mean(name, plugins)} See `rlpe formats`."
-            )
-        [key] = by_extension
-    loaded = _load(key)
-    if isinstance(loaded, str):
-        raise DataError(f"The {key} format {loaded}. Reinstall or remove its package.")
-    return loaded
-
-
-def format_of_folder(location: str) -> Format | None:
-    """The format that reads this folder as one log, if any does."""
-    return next((format for format in _candidates(FOLDER) if format.recognises(location)), None)
-
-
-def format_of_file(location: str, extension: str) -> Format | None:
-    """The format of a file: by extension, and by content where that is shared, unknown or untrue."""
-    candidates = _candidates(extension)
-    verdicts = {}
-    for format in candidates:
-        verdicts[format] = format.recognises(location)
-        if verdicts[format]:
-            return format
-    trusting = [format for format in candidates if verdicts[format] is None]
-    if trusting:
-        return trusting[0]
-    if not candidates and (
-        broken := [name for name, listed in _installed()[1].items() if extension in listed]
-    ):
-        return format_named(broken[0])  # which says what is wrong with it
-    others = (format for format in _working(_installed()[0]) if format not in verdicts)
-    by_content = next((format for format in others if format.recognises(location)), None)
-    if by_content and not (candidates and by_content.name == _PLAIN_TEXT and extension != ".xls"):
-        return by_content
-    # What is left is damaged, and its own format says best how.
-    return candidates[-1] if len(candidates) == 1 or any(f.name in _GENERAL for f in candidates) else None
-
-
-def plain_text_format() -> Format:
-    """The format of text that no other claims."""
-    return format_named(_PLAIN_TEXT)
-
-
-@cache
-def _installed() -> tuple[dict[str, EntryPoint], dict[str, set[str]]]:
-    """The plugins in the order in which they are asked, and the extensions of those that list them."""
-    everything = entry_points()
-    extensions: dict[str, set[str]] = {}
-    for point in everything.select(group=EXTENSIONS_GROUP):
-        name, _, extension = point.name.partition(".")
-        extensions.setdefault(name, set()).add(f".{extension.lower()}")
-
-    def rank(point: EntryPoint) -> tuple[int, bool, str]:
-        generality = _GENERAL.index(point.name) if point.name in _GENERAL else -1
-        return generality, point.name in extensions, point.name
-
-    points = sorted(everything.select(group=FORMATS_GROUP), key=rank)
-    return {point.name: point for point in points}, extensions
-
-
-@cache
-def _load(name: str) -> Format | str:
-    """The format, or what is wrong with it."""
-    try:
-        plugin = _installed()[0][name].load()
-    except (Exception, SystemExit) as failure:
-        return f"failed to load: {type(failure).__name__}: {failure}"
-    missing = [part for part in ("name", "extensions", "scan") if not hasattr(plugin, part)]
-    if missing:
-        return f"lacks {' and '.join(missing)}"
-    if not callable(plugin.scan):
-        return "has a scan that is not a function"
-    listed = plugin.extensions
-    if not isinstance(listed, tuple | list | set | frozenset) or not all(isinstance(e, str) for e in listed):
-        return 'needs a tuple of extensions, such as (".abc",)'
-    return Format(name, plugin)
-
-
-def _working(names: Iterable[str]) -> Iterator[Format]:
-    return (format for format in map(_load, names) if isinstance(format, Format))
-
-
-@cache
-def _candidates(extension: str) -> list[Format]:
-    plugins, listed = _installed()
-    possible = _working(name for name in plugins if name not in listed or extension in listed[name])
-    return [f for f in possible if f.name in listed or extension in (FOLDER, *f.extensions)]
-
-
-def _describe(name: str) -> FormatInfo:
-    format = _load(name)
-    if isinstance(format, str):
-        return FormatInfo(name, problem=format)
-    plugin, problem = format.plugin, None
-    missing = [module for module in getattr(plugin, "requires", ()) if find_spec(module) is None]
-    if missing:
-        remedy = f": {install_command(plugin.extra)}" if hasattr(plugin, "extra") else ""
-        problem = f"needs {' and '.join(missing)}{remedy}"
-    return FormatInfo(name, format.extensions, getattr(plugin, "description", ""), problem, format.options)
-
-
-Scratch = Callable[[], Path]
-Wanted = Callable[[Sequence[str]], int]
-T = TypeVar("T")
-
-_SUPPLIED_BY_CORE = ("scratch", "wanted", "hints")
-_FAILURES = (Exception, pl.exceptions.PanicException)
-
-
 def install_command(extra: str) -> str:
     return f'pip install ".[{extra}]" (in the rlpe_offline checkout)'
 
 
 @dataclass(frozen=True)
 class Format:
-    """One format, under the name that `--format` takes."""
+    """A plugin, under the name that `--format` takes. It turns the plugin's failures into our errors."""
 
     name: str
     plugin: Any = field(repr=False, compare=False)
@@ -200,7 +84,7 @@ class Format:
         step_limit: int | None = None,
         hints: dict[str, Any] | None = None,
     ) -> pl.LazyFrame:
-        """The plugin may add to `hints` what it learns by reading."""
+        """Scan a source. The plugin may add to `hints` what it learns by reading."""
         self._check(options)
         keywords, declared = dict(options), _keywords(self.plugin.scan)[0]
         if "wanted" in declared:
@@ -219,7 +103,7 @@ class Format:
         return frame.lazy()
 
     def hints(self, location: str, options: Mapping[str, Any]) -> dict[str, Any]:
-        """The log options that the format suggests for this source."""
+        """Return the log options that the format suggests for this source."""
         self._check(options)
         if not hasattr(self.plugin, "hints"):
             return {}
@@ -265,9 +149,123 @@ class Format:
         )
 
 
+def list_formats() -> list[FormatInfo]:
+    """List every installed format by name, the broken ones with their problem."""
+    return [_describe(name) for name in sorted(_installed()[0])]
+
+
+def format_named(name: str) -> Format:
+    """Return the format that `--format NAME` means."""
+    plugins, extensions = _installed()
+    key = name if name in plugins else name.lower().lstrip(".")
+    if key not in plugins:
+        by_extension = [format for format, listed in extensions.items() if f".{key}" in listed]
+        if len(by_extension) != 1:
+            raise UsageError(
+                f"No format is called {name!r}.{did_you_mean(name, plugins)} See `rlpe formats`."
+            )
+        [key] = by_extension
+    loaded = _load(key)
+    if isinstance(loaded, str):
+        raise DataError(f"The {key} format {loaded}. Reinstall or remove its package.")
+    return loaded
+
+
+def format_of_folder(location: str) -> Format | None:
+    """Return the format that reads this folder as one log, if any does."""
+    return next((format for format in _candidates(FOLDER) if format.recognises(location)), None)
+
+
+def format_of_file(location: str, extension: str) -> Format | None:
+    """Pick a file's format by extension, and by content where that is shared, unknown or untrue."""
+    candidates = _candidates(extension)
+    verdicts = {}
+    for format in candidates:
+        verdicts[format] = format.recognises(location)
+        if verdicts[format]:
+            return format
+    trusting = [format for format in candidates if verdicts[format] is None]
+    if trusting:
+        return trusting[0]
+    if not candidates and (
+        broken := [name for name, listed in _installed()[1].items() if extension in listed]
+    ):
+        return format_named(broken[0])  # which says what is wrong with it
+    others = (format for format in _working(_installed()[0]) if format not in verdicts)
+    by_content = next((format for format in others if format.recognises(location)), None)
+    if by_content and not (candidates and by_content.name == _PLAIN_TEXT and extension != ".xls"):
+        return by_content
+    # What is left is damaged, and its own format says best how.
+    return candidates[-1] if len(candidates) == 1 or any(f.name in _GENERAL for f in candidates) else None
+
+
+def plain_text_format() -> Format:
+    """Return the format of text that no other claims."""
+    return format_named(_PLAIN_TEXT)
+
+
+@cache
+def _installed() -> tuple[dict[str, EntryPoint], dict[str, set[str]]]:
+    """List the plugins in the order in which they are asked, and the extensions that they declare."""
+    everything = entry_points()
+    extensions: dict[str, set[str]] = {}
+    for point in everything.select(group=EXTENSIONS_GROUP):
+        name, _, extension = point.name.partition(".")
+        extensions.setdefault(name, set()).add(f".{extension.lower()}")
+
+    def rank(point: EntryPoint) -> tuple[int, bool, str]:
+        generality = _GENERAL.index(point.name) if point.name in _GENERAL else -1
+        return generality, point.name in extensions, point.name
+
+    points = sorted(everything.select(group=FORMATS_GROUP), key=rank)
+    return {point.name: point for point in points}, extensions
+
+
+@cache
+def _load(name: str) -> Format | str:
+    """Import a plugin, and return its format or what is wrong with it."""
+    try:
+        plugin = _installed()[0][name].load()
+    except (Exception, SystemExit) as failure:
+        return f"failed to load: {type(failure).__name__}: {failure}"
+    missing = [part for part in ("name", "extensions", "scan") if not hasattr(plugin, part)]
+    if missing:
+        return f"lacks {' and '.join(missing)}"
+    if not callable(plugin.scan):
+        return "has a scan that is not a function"
+    listed = plugin.extensions
+    if not isinstance(listed, tuple | list | set | frozenset) or not all(isinstance(e, str) for e in listed):
+        return 'needs a tuple of extensions, such as (".abc",)'
+    return Format(name, plugin)
+
+
+def _working(names: Iterable[str]) -> Iterator[Format]:
+    return (format for format in map(_load, names) if isinstance(format, Format))
+
+
+@cache
+def _candidates(extension: str) -> list[Format]:
+    """List the formats that may read this extension, without importing the others."""
+    plugins, listed = _installed()
+    possible = _working(name for name in plugins if name not in listed or extension in listed[name])
+    return [f for f in possible if f.name in listed or extension in (FOLDER, *f.extensions)]
+
+
+def _describe(name: str) -> FormatInfo:
+    format = _load(name)
+    if isinstance(format, str):
+        return FormatInfo(name, problem=format)
+    plugin, problem = format.plugin, None
+    missing = [module for module in getattr(plugin, "requires", ()) if find_spec(module) is None]
+    if missing:
+        remedy = f": {install_command(plugin.extra)}" if hasattr(plugin, "extra") else ""
+        problem = f"needs {' and '.join(missing)}{remedy}"
+    return FormatInfo(name, format.extensions, getattr(plugin, "description", ""), problem, format.options)
+
+
 @cache
 def _keywords(function: Callable[..., Any]) -> tuple[tuple[str, ...], bool]:
-    """The parameters that follow the source, and whether there is a `**` one."""
+    """List the parameters that follow the source, and say whether there is a `**` one."""
     parameters = list(inspect.signature(function).parameters.values())[1:]
     named = tuple(p.name for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD))
     return named, any(p.kind is p.VAR_KEYWORD for p in parameters)

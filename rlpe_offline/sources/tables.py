@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
@@ -24,12 +24,30 @@ RESERVED = (LINE, FAULT, START, UNORDERED)  # what a format may say about a row,
 POLARS_FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 
 
+class Hints(Mapping[str, Any]):
+    """What a format suggests about one source, mostly log options. It is read-only, and can be pickled."""
+
+    def __init__(self, hints: Mapping[str, Any] | None = None) -> None:
+        self._hints = dict(hints or {})
+
+    def __getitem__(self, name: str) -> Any:
+        return self._hints[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._hints)
+
+    def __len__(self) -> int:
+        return len(self._hints)
+
+
 @dataclass(frozen=True)
 class Table:
+    """The rows of one source, not yet read."""
+
     name: str
     frame: pl.LazyFrame
     schema: pl.Schema
-    hints: dict[str, Any] = field(default_factory=dict)  # log options that the format suggests
+    hints: Hints = field(default_factory=Hints)
     size: float = math.inf  # the bytes of its file, if it is one
 
     @property
@@ -53,7 +71,7 @@ class Scratch:
             raise DataError(f"No scratch folder can be made: {error}. Name one with --scratch.") from None
 
     def for_plugin(self) -> Path:
-        """Most sources need none, so a folder that was left empty is offered again."""
+        """Return an empty folder. Most plugins write nothing, so one that stayed empty is used again."""
         if self._offered is None or any(self._offered.iterdir()):
             self._offered = self()
         return self._offered
@@ -71,11 +89,13 @@ def is_path(log: Any) -> bool:
 
 
 def sample_options(logs: Sequence[Any]) -> dict[str, Any]:
-    """The options that the named samples come with."""
-    return {key: value for log in logs if (sample := _sample(log)) for key, value in sample.options.items()}
+    """Return the options that the named samples come with."""
+    return {
+        key: value for log in logs if (sample := _find_sample(log)) for key, value in sample.options.items()
+    }
 
 
-def _sample(log: Any) -> rlpe_offline_samples.Sample | None:
+def _find_sample(log: Any) -> rlpe_offline_samples.Sample | None:
     if not (isinstance(log, str) and log.startswith(SAMPLE_PREFIX)):
         return None
     name, samples = log.removeprefix(SAMPLE_PREFIX), rlpe_offline_samples.SAMPLES
@@ -84,23 +104,26 @@ def _sample(log: Any) -> rlpe_offline_samples.Sample | None:
     return samples[name]
 
 
-def sources_of(logs: Sequence[Any], options: LogOptions, scratch: Scratch) -> list[Source]:
-    paths = [sample.path if (sample := _sample(log)) else log for log in logs]
+def find_log_sources(logs: Sequence[Any], options: LogOptions, scratch: Scratch) -> list[Source]:
+    """Find the sources that paths, URLs and sample names stand for."""
+    paths = [sample.path if (sample := _find_sample(log)) else log for log in logs]
     names = {str(path): log for path, log in zip(paths, logs, strict=True) if path is not log}
     sources = find_sources(paths, options.reading.format, scratch)
     return [replace(source, name=names.get(source.name, source.name)) for source in sources]
 
 
 def open_tables(logs: Sequence[Any], options: LogOptions, scratch: Scratch) -> list[Table]:
+    """Open files or frames as one table each."""
     if all(map(is_path, logs)):
-        return [open_source(source, options, scratch) for source in sources_of(logs, options, scratch)]
+        return [open_source(source, options, scratch) for source in find_log_sources(logs, options, scratch)]
     if any(map(is_path, logs)):
         raise UsageError("Give either files or frames, not both.")
     names = ["the frame"] if len(logs) == 1 else [f"frame {number + 1}" for number in range(len(logs))]
-    return [table_of(name, lazy_frame(log)) for name, log in zip(names, logs, strict=True)]
+    return [make_table(name, lazy_frame(log)) for name, log in zip(names, logs, strict=True)]
 
 
 def open_source(source: Source, options: LogOptions, scratch: Scratch) -> Table:
+    """Scan a source with its format, and add the columns that its folders give."""
     given, hints = dict(options.reading.format_options), dict[str, Any]()
     # A worker, or this process later on, may be in another folder.
     location = source.location if scheme_of(source.location) else str(Path(source.location).absolute())
@@ -119,21 +142,22 @@ def open_source(source: Source, options: LogOptions, scratch: Scratch) -> Table:
     except RlpeError as error:
         error.args = (f"{source.name}: {error}",)
         raise
-    table = table_of(source.name, frame, hints)
+    table = make_table(source.name, frame, hints)
     keys = {key: pl.lit(value or None, pl.String) for key, value in source.keys.items()}
     keys = {key: value for key, value in keys.items() if key not in table.schema}
-    table = table_of(source.name, frame.with_columns(**keys), hints) if keys else table
+    table = make_table(source.name, frame.with_columns(**keys), hints) if keys else table
     return replace(table, size=source.size)
 
 
-def table_of(name: str, frame: pl.LazyFrame, hints: dict[str, Any] | None = None) -> Table:
+def make_table(name: str, frame: pl.LazyFrame, hints: Mapping[str, Any] | None = None) -> Table:
     try:
-        return Table(name, frame, frame.collect_schema(), hints or {})
+        return Table(name, frame, frame.collect_schema(), Hints(hints))
     except POLARS_FAILURES as error:
         raise unreadable(name, error) from error
 
 
 def unreadable(name: str, error: BaseException) -> DataError:
+    """Make the error for a table that polars failed to read."""
     cause = str(error).strip().partition("\n")[0][:300].rstrip(".")
     if "utf-8" in cause.lower() or "utf8" in cause.lower():
         return DataError(
@@ -143,22 +167,24 @@ def unreadable(name: str, error: BaseException) -> DataError:
 
 
 def read_lines(path: Any) -> pl.Series:
-    """The lines of a text file, in any of the encodings that a log may have."""
+    """Read the lines of a text file, in any of the encodings that a log may have."""
     whole_lines = {"header": "line", "separator": "\x1f", "quote": ""}
     return read_table(path, format="csv", format_options=whole_lines)["line"]
 
 
 def read_table(source: Any, **options: Any) -> pl.DataFrame:
-    """A small side table, such as a policy, from a file of any format or a frame."""
+    """Read a small side table, such as a policy, from a file of any format or a frame."""
     scratch = Scratch()
     try:
-        frames = [_whole(table) for table in open_tables([source], LogOptions().updated(**options), scratch)]
+        frames = [
+            _collect(table) for table in open_tables([source], LogOptions().updated(**options), scratch)
+        ]
     finally:
         scratch.close()
     return pl.concat(frames, how="diagonal_relaxed")
 
 
-def _whole(table: Table) -> pl.DataFrame:
+def _collect(table: Table) -> pl.DataFrame:
     try:
         frame = table.frame.collect()
     except POLARS_FAILURES as error:

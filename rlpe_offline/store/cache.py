@@ -10,8 +10,7 @@ from pathlib import Path
 import polars as pl
 
 from rlpe_offline import __version__
-from rlpe_offline.store.layout import CACHE
-from rlpe_offline.store.manifest import digest
+from rlpe_offline.store.manifest import CACHE, digest
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,9 @@ from rlpe_offline.steps.pairing import Steps
 from rlpe_offline.steps.rules import Rules
 from rlpe_offline.steps.walk import matching
 from rlpe_offline.store.appending import tallied_with_cache
-from rlpe_offline.store.finding import mention_strangers
-from rlpe_offline.store.remembering import overridden
-from rlpe_offline.store.snapshot import Snapshot, reading, snapshot_of
+from rlpe_offline.store.detection import warn_of_foreign_files
+from rlpe_offline.store.remembered_options import merge_options
+from rlpe_offline.store.snapshot import Snapshot, open_snapshot, read_consistently
 
 _STATE_ROLES = ("state", "path", "wide")
 
@@ -37,18 +37,18 @@ class StoreLog(Log):
 
     def reread(self, options: Mapping[str, Any]) -> Log:
         given = {**self.given, **options}
-        return reading(self.snapshot, partial(_log_of, given=given, keeps_alive=self.keeps_alive))
+        return read_consistently(self.snapshot, partial(_log_of, given=given, keeps_alive=self.keeps_alive))
 
     @cached_property
     def counts(self) -> Counts:
-        return reading(self.snapshot, lambda snapshot: super(StoreLog, self._on(snapshot)).counts)
+        return read_consistently(self.snapshot, lambda snapshot: super(StoreLog, self._on(snapshot)).counts)
 
     def trajectories(self, by: Column | None = None) -> Trajectories:
         def read(snapshot: Snapshot) -> Trajectories:
             snapshot.check(snapshot.manifest.parts)
             return super(StoreLog, self._on(snapshot)).trajectories(by)
 
-        return reading(self.snapshot, read)
+        return read_consistently(self.snapshot, read)
 
     def _on(self, snapshot: Snapshot) -> "StoreLog":
         return self if snapshot is self.snapshot else _log_of(snapshot, self.given, self.keeps_alive)
@@ -68,22 +68,22 @@ class StoreLog(Log):
 
 
 def open_store(folder: Path, given: Mapping[str, Any], keeps_alive: object = None) -> Log:
-    snapshot = snapshot_of(folder)
-    mention_strangers(folder)
-    return reading(snapshot, partial(_log_of, given=given, keeps_alive=keeps_alive))
+    snapshot = open_snapshot(folder)
+    warn_of_foreign_files(folder)
+    return read_consistently(snapshot, partial(_log_of, given=given, keeps_alive=keeps_alive))
 
 
 def _log_of(snapshot: Snapshot, given: Mapping[str, Any], keeps_alive: object) -> StoreLog:
     if not snapshot.manifest.sources:
         raise DataError(f"{snapshot.name}: The store is empty. Add a log to it with `rlpe ingest`.")
-    snapshot.glance()
+    snapshot.check_changed_parts()
     remembered = snapshot.manifest.options
-    options = LogOptions().updated(**overridden(remembered, given))
+    options = LogOptions().updated(**merge_options(remembered, given))
     tables = snapshot.tables(portable=bool(options.resources.executor or options.resources.scheduler))
     redefined = bool(given.keys() & _STATE_ROLES) and _is_redefined(tables[0], remembered, options)
     if not redefined:  # naming the store's own state displaces nothing
         stated = {name: value for name, value in given.items() if name in _STATE_ROLES}
-        options = LogOptions().updated(**overridden(remembered | stated, given))
+        options = LogOptions().updated(**merge_options(remembered | stated, given))
     tally = partial(tallied_with_cache, snapshot)
     return StoreLog(tables, options, keeps_alive, tally, snapshot=snapshot, given=given, redefined=redefined)
 

@@ -10,7 +10,7 @@ from rlpe_offline.parsing.numbers import NumberStyle
 from rlpe_offline.parsing.plan import SAMPLE_ROWS, ReadPlan
 from rlpe_offline.parsing.selection import select
 from rlpe_offline.sources.tables import Table
-from rlpe_offline.store.manifest import Entry, Part
+from rlpe_offline.store.manifest import Part, StoredSource
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Place:
         return scan([self.part]).with_row_index(ROW, offset=self.first_row)
 
 
-def places(sources: Sequence[Entry]) -> Iterator[Place]:
+def places(sources: Sequence[StoredSource]) -> Iterator[Place]:
     for source, entry in enumerate(sources):
         first_row = 1
         for part in entry.parts:

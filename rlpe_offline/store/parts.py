@@ -14,7 +14,10 @@ _CHUNK = 1 << 20
 
 
 def write_parts(frame: pl.LazyFrame, folder: Path) -> list[Path]:
-    """The files, in order, in this new folder. None is named *.parquet, so that no glob meets one early."""
+    """Write the rows to a new folder, and list the files in order.
+
+    None is named *.parquet, so that no glob meets one early.
+    """
     target = pl.PartitionBy(
         folder,
         file_path_provider=lambda file: f"{file.index_in_partition:09}.tmp",
@@ -27,7 +30,7 @@ def write_parts(frame: pl.LazyFrame, folder: Path) -> list[Path]:
 
 
 def scan(files: Sequence[Any]) -> pl.LazyFrame:
-    """Paths or open files of one schema, as one frame."""
+    """Scan paths or open files of one schema as one frame."""
     if len({isinstance(file, Path) for file in files}) > 1:  # one scan takes only one kind
         half = len(files) // 2
         return pl.concat([scan(files[:half]), scan(files[half:])])

@@ -9,7 +9,7 @@ from typing import Any
 
 from rlpe_offline import atomic
 from rlpe_offline.errors import DataError
-from rlpe_offline.store.layout import is_store
+from rlpe_offline.store.manifest import is_store
 
 POLICY_FILE = "model-policy.parquet"
 FORMAT, VERSION = "rlpe-result", 1

@@ -12,7 +12,7 @@ import polars as pl
 
 from rlpe_offline.counting.batches import progress
 from rlpe_offline.errors import DataError
-from rlpe_offline.sources.tables import POLARS_FAILURES, Table, table_of
+from rlpe_offline.sources.tables import POLARS_FAILURES, Table, make_table
 from rlpe_offline.store import parts
 from rlpe_offline.store.cache import Cache
 from rlpe_offline.store.manifest import Manifest, Part, read_manifest
@@ -24,7 +24,10 @@ ALWAYS_CHECKED = 64 * 2**20  # a store of up to this many bytes is checksummed w
 
 
 class Snapshot:
-    """Takes no lock and needs no right to write. Parts that it holds open outlive their removal."""
+    """Reads the parts of one manifest, with no lock and no right to write.
+
+    The parts that it holds open outlive their removal.
+    """
 
     def __init__(self, folder: Path, manifest: Manifest, held_parts: int = 0) -> None:
         self.name, self.folder, self.manifest = str(folder), folder.absolute(), manifest
@@ -38,24 +41,24 @@ class Snapshot:
                 self._held[part] = files.enter_context((folder / part.file).open("rb", buffering=0))
 
     def scan(self, chosen: Iterable[Part], *, portable: bool = False) -> pl.LazyFrame:
-        """An open file cannot be sent to a worker, so a portable frame goes by paths."""
+        """Scan these parts. A portable frame goes by paths, since workers cannot be sent open files."""
         held = {} if portable else self._held
         return parts.scan([held.get(part) or self.folder / part.file for part in chosen])
 
     def tables(self, *, portable: bool = False) -> list[Table]:
         return [
-            table_of(entry.name, self.scan(entry.parts, portable=portable), entry.hints)
+            make_table(entry.name, self.scan(entry.parts, portable=portable), entry.hints)
             for entry in self.manifest.sources
         ]
 
     def check(self, chosen: Iterable[Part]) -> None:
-        """Compares every byte of these parts with their checksums."""
+        """Compare every byte of these parts with their checksums."""
         for part in chosen:
             if problem := self.problem(part):
-                raise self._damage(part, problem)
+                raise self._damage_error(part, problem)
 
-    def glance(self) -> None:
-        """Checks the parts that the file system says were touched since they were last checked."""
+    def check_changed_parts(self) -> None:
+        """Check the parts that the file system says were touched since their last check."""
         listed = self.manifest.parts
         if sum(part.bytes for part in listed) <= ALWAYS_CHECKED:
             return self.check(listed)
@@ -67,11 +70,12 @@ class Snapshot:
         return None
 
     def problem(self, part: Part) -> str | None:
+        """Say what is wrong with the part, if anything."""
         if part in self._checked:
             return None
         progress.info("Checking %s", part.file)
         try:
-            with self._opened(part) as file:
+            with self._open(part) as file:
                 size = os.fstat(file.fileno()).st_size
                 if size != part.bytes:
                     how = "cut short" if size < part.bytes else "altered"
@@ -86,7 +90,7 @@ class Snapshot:
         return None
 
     def problems(self) -> list[str | None]:
-        """The first of each source."""
+        """List the first problem of each source."""
         found = [
             next((f"{part.file} {problem}" for part in entry.parts if (problem := self.problem(part))), None)
             for entry in self.manifest.sources
@@ -101,21 +105,21 @@ class Snapshot:
 
     def _stamp(self, part: Part) -> str:
         try:
-            with self._opened(part) as file:
+            with self._open(part) as file:
                 status = os.fstat(file.fileno())
         except OSError:
             return ""  # which is never known, since such a part fails its check
         return f"{part} {status.st_size} {status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}"
 
     @contextmanager
-    def _opened(self, part: Part) -> Iterator[IO[bytes]]:
+    def _open(self, part: Part) -> Iterator[IO[bytes]]:
         if part in self._held:
             yield self._held[part]
             return
         with (self.folder / part.file).open("rb", buffering=0) as file:
             yield file
 
-    def _damage(self, part: Part, problem: str) -> DataError:
+    def _damage_error(self, part: Part, problem: str) -> DataError:
         entry = next(entry for entry in self.manifest.sources if part in entry.parts)
         return DataError(
             f"{Path(self.name, part.file)}, which holds rows of {entry.name}, {problem}. Restore it from a "
@@ -123,16 +127,16 @@ class Snapshot:
         )
 
 
-def snapshot_of(folder: Path) -> Snapshot:
+def open_snapshot(folder: Path) -> Snapshot:
     return Snapshot(folder, read_manifest(folder), HELD_PARTS)
 
 
-def reading(snapshot: Snapshot, read: Callable[[Snapshot], T]) -> T:
-    """Starts again with the store as it is now, if a writer took away a part that was not held."""
+def read_consistently(snapshot: Snapshot, read: Callable[[Snapshot], T]) -> T:
+    """Call `read`, and again on a new snapshot if a writer took away a part meanwhile."""
     while True:
         try:
             return read(snapshot)
         except (DataError, *POLARS_FAILURES):
             if not snapshot.is_outdated():
                 raise
-        snapshot = snapshot_of(snapshot.folder)
+        snapshot = open_snapshot(snapshot.folder)

@@ -9,7 +9,7 @@ from polars.testing import assert_frame_equal
 import rlpe_offline as rlpe
 from reference import frame_of, random_case
 from rlpe_offline import DataError
-from rlpe_offline.store import appending, ingesting, parts
+from rlpe_offline.store import appending, ingest, parts
 
 
 @pytest.fixture(autouse=True)
@@ -17,7 +17,7 @@ def full_counts(monkeypatch):
     """Makes a store of any size keep its counts, and lists the times that it counted everything."""
     calls, count = [], appending._count_everything
     monkeypatch.setattr(appending, "_count_everything", lambda *given: calls.append(1) or count(*given))
-    for module in (appending, ingesting):
+    for module in (appending, ingest):
         monkeypatch.setattr(module, "WORTH_KEEPING", 0)
     return calls
 

@@ -14,7 +14,7 @@ import pytest
 import rlpe_offline as rlpe
 from rlpe_offline import DataError, atomic
 from rlpe_offline.store import appending, snapshot
-from rlpe_offline.store.layout import MANIFEST
+from rlpe_offline.store.manifest import MANIFEST
 
 
 def flip_a_byte(path):

@@ -1,4 +1,4 @@
-"""One change to a store: under its lock, whole or not at all, and on the disk once it has returned.
+"""Changes a store under its lock, whole or not at all.
 
 New parts are written in a work folder, synced, and moved in. Then the manifest is replaced, which is the
 commit. Whatever the manifest does not list is left over, from this writer or a killed one, and goes.
@@ -21,21 +21,34 @@ from rlpe_offline import atomic
 from rlpe_offline.counting.batches import progress
 from rlpe_offline.errors import DataError
 from rlpe_offline.store import parts
-from rlpe_offline.store.layout import CACHE, LOCK, MANIFEST, PART_NAME, WORK, is_store, part_name
-from rlpe_offline.store.manifest import Manifest, Part, read_manifest, write_manifest
+from rlpe_offline.store.manifest import (
+    CACHE,
+    LOCK,
+    MANIFEST,
+    PART_NAME,
+    WORK,
+    Manifest,
+    Part,
+    is_store,
+    part_name,
+    read_manifest,
+    write_manifest,
+)
 
 _UNFINISHED_MANIFEST = re.compile(r"\.rlpe-[0-9a-f]{32}\.tmp")
 _LEFT_BY_SYSTEMS = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
 
 
 @dataclass
-class Change:
+class Transaction:
+    """Collects new parts, and commits them with a new manifest."""
+
     folder: Path
     manifest: Manifest  # as it was before
     staged: dict[Part, Path] = field(default_factory=dict)
 
     def stage(self, frame: pl.LazyFrame) -> tuple[Part, ...]:
-        """Writes rows that a commit may then list."""
+        """Write rows as parts that a commit may then list."""
         (self.folder / WORK).mkdir(exist_ok=True)
         written: dict[Part, Path] = {}
         for path in parts.write_parts(frame, self.folder.absolute() / WORK / uuid.uuid4().hex):
@@ -51,6 +64,7 @@ class Change:
         return parts.scan([self.staged.get(part, self.folder / part.file) for part in chosen])
 
     def commit(self, manifest: Manifest) -> None:
+        """Move the staged parts in and replace the manifest. All is on the disk when this returns."""
         new = [part for part in manifest.parts if part in self.staged]
         for part in new:
             atomic.sync(self.staged[part])
@@ -63,29 +77,30 @@ class Change:
 
 
 @contextmanager
-def changing(folder: Path) -> Iterator[Change]:
-    """Makes the store if need be, and takes it away again if nothing is committed."""
-    check_place(folder)
+def open_transaction(folder: Path) -> Iterator[Transaction]:
+    """Lock the store for one change. A new store is taken away again if nothing is committed."""
+    check_store_folder(folder)
     try:
         made = [path for path in (folder.absolute(), *folder.absolute().parents) if not path.exists()]
-        with _locked(folder):
+        with _hold_lock(folder):
             try:
-                yield Change(folder, _begun(folder, made))
+                yield Transaction(folder, _begin(folder, made))
             finally:
                 with suppress(OSError, DataError):  # the next writer tries again
                     _finish(folder, made)
     except OSError as error:
-        raise unwritable(folder, error) from error
+        raise write_error(folder, error) from error
 
 
-def check_place(folder: Path) -> None:
+def check_store_folder(folder: Path) -> None:
+    """Refuse a folder that cannot be written, or that holds files and is no store."""
     atomic.check_folder(folder)
     try:
         names = {path.name for path in folder.iterdir()} - _LEFT_BY_SYSTEMS
     except FileNotFoundError:
         return
     except OSError as error:
-        raise unwritable(folder, error) from error
+        raise write_error(folder, error) from error
     if names and not (names & {MANIFEST, LOCK} or is_store(folder)):
         raise DataError(
             f"{folder} is no store, and holds other files such as {min(names)}. "
@@ -93,7 +108,7 @@ def check_place(folder: Path) -> None:
         )
 
 
-def unwritable(folder: Path, error: BaseException) -> DataError:
+def write_error(folder: Path, error: BaseException) -> DataError:
     cause = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0][:300]
     return DataError(
         f"Cannot write to the store {folder}: {cause.rstrip('.')}. It is as it was before. "
@@ -102,8 +117,8 @@ def unwritable(folder: Path, error: BaseException) -> DataError:
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """The system releases the lock of a process that dies."""
+def _hold_lock(folder: Path) -> Iterator[None]:
+    """Wait for the store's lock and hold it. The system releases the lock of a process that dies."""
     lock = FileLock(folder / LOCK)
     while not lock.is_locked:
         try:
@@ -118,9 +133,10 @@ def _locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def _begun(folder: Path, made: list[Path]) -> Manifest:
+def _begin(folder: Path, made: list[Path]) -> Manifest:
+    """Clear up after a killed writer, and give a new store its id."""
     manifest = read_manifest(folder)
-    _tidy(folder, manifest)
+    _delete_leftovers(folder, manifest)
     if not manifest.id:
         manifest = Manifest(id=uuid.uuid4().hex[:8])
         write_manifest(folder, manifest)
@@ -130,8 +146,9 @@ def _begun(folder: Path, made: list[Path]) -> Manifest:
 
 
 def _finish(folder: Path, made: list[Path]) -> None:
+    """Clear up, and remove a store that never got a part, with the folders that were made for it."""
     manifest = read_manifest(folder)
-    _tidy(folder, manifest)
+    _delete_leftovers(folder, manifest)
     if manifest.next_part == 1:
         (folder / MANIFEST).unlink(missing_ok=True)
         (folder / LOCK).unlink()
@@ -139,8 +156,8 @@ def _finish(folder: Path, made: list[Path]) -> None:
             path.rmdir()
 
 
-def _tidy(folder: Path, manifest: Manifest) -> None:
-    """Deletes only what this store wrote."""
+def _delete_leftovers(folder: Path, manifest: Manifest) -> None:
+    """Delete the files that this store wrote and its manifest does not list."""
     listed = {part.file for part in manifest.parts}
 
     def is_left_over(name: str) -> bool:

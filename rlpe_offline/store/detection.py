@@ -9,46 +9,47 @@ from typing import Any
 from rlpe_offline.errors import UsageError
 from rlpe_offline.sources.discover import Source
 from rlpe_offline.sources.tables import is_path
-from rlpe_offline.store.layout import MANIFEST, PART_NAME, is_store
+from rlpe_offline.store.manifest import MANIFEST, PART_NAME, is_store
 
 logger = logging.getLogger(__name__)
 
 
-def store_named(logs: Sequence[Any]) -> Path | None:
+def find_named_store(logs: Sequence[Any]) -> Path | None:
+    """Return the store that the user named, if any. It must be the only log."""
     paths = [Path(expanduser(log)) for log in logs if is_path(log) and log != "-"]  # noqa: PTH111 - never raises
     stores = [path for path in paths if is_store(path)]
     if stores and (len(paths) < len(logs) or len({path.resolve() for path in paths}) > 1):
-        raise _mixed(str(stores[0]))
+        raise _mixed_error(str(stores[0]))
     return stores[0] if stores else None
 
 
-def store_of(source: Source) -> Path | None:
-    """The store that this is one of the files of."""
+def find_parent_store(source: Source) -> Path | None:
+    """Return the store that this file belongs to, if any."""
     path = Path(source.location)
     is_ours = path.name == MANIFEST or PART_NAME.match(path.name)
     return path.parent if is_ours and is_store(path.parent) else None
 
 
-def store_among(sources: Sequence[Source]) -> Path | None:
-    """The store that a folder, a glob, an archive or a URL turned out to hold, whole and alone."""
-    stores = {store_of(source): source.name for source in sources}
+def find_store_among(sources: Sequence[Source]) -> Path | None:
+    """Return the store that a folder, glob, archive or URL holds. It must be whole and alone."""
+    stores = {find_parent_store(source): source.name for source in sources}
     store = next(filter(None, stores), None)
     if store is None:
         return None
     if len(stores) > 1 or not any(Path(source.location).name == MANIFEST for source in sources):
-        raise _mixed(stores[store].replace("\\", "/").rpartition("/")[0] or ".")
+        raise _mixed_error(stores[store].replace("\\", "/").rpartition("/")[0] or ".")
     return store
 
 
-def _mixed(store: str) -> UsageError:
+def _mixed_error(store: str) -> UsageError:
     return UsageError(
         f"{store} is a store, which is read whole and alone. Name just that folder, or just the other logs. "
         f"To read both, add them to it with `rlpe ingest LOG --to {store}`."
     )
 
 
-def mention_strangers(folder: Path) -> None:
-    """Somebody who copies a log into the store's folder may think that it counts."""
+def warn_of_foreign_files(folder: Path) -> None:
+    """Warn of files that were copied into the store's folder, since they do not count."""
     names = sorted(path.name for path in folder.glob("[!._]*") if not PART_NAME.match(path.name))
     if names:
         more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""

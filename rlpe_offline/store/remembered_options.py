@@ -32,8 +32,8 @@ _DISPLACES = {
 }
 
 
-def to_remember(given: Mapping[str, Any]) -> dict[str, Any]:
-    """As JSON, with defaults that were spelt out. A file of states is kept as its labels."""
+def options_to_remember(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options that outlast this run, as JSON. A file of states is kept as its labels."""
     options = LogOptions().updated(**given)
     values = {name: getattr(group, name) for group in options.groups().values() for name in group.names()}
     if is_path(values["states"]):
@@ -59,15 +59,17 @@ def plain_hints(hints: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _plain(value, name) for name, value in pairs.items()}
 
 
-def without_secrets(format_options: Mapping[str, Any]) -> dict[str, Any]:
+def drop_secrets(format_options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the format options that hold no password or token, as JSON."""
+
     def is_safe(key: str, value: Any) -> bool:
         return not _SECRET.search(f"{key} {value}") and masked(str(value)) == str(value)
 
     return plain_hints({key: value for key, value in format_options.items() if is_safe(key, value)})
 
 
-def overridden(remembered: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The options of a run. An empty value takes a remembered option back."""
+def merge_options(remembered: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Lay a run's options over the remembered ones. An empty value takes a remembered one back."""
     cleared = {name for name in given.keys() - _SWITCHED_OFF_BY_NOTHING if _is_empty(given[name])}
     cleared &= remembered.keys()
     causes = (name for name in given.keys() & _DISPLACES if not _is_empty(given[name]))
@@ -96,8 +98,8 @@ def _same(name: str, given: Mapping[str, Any], remembered: Mapping[str, Any]) ->
 
 
 def refuse_conflicts(remembered: Mapping[str, Any], given: Mapping[str, Any], store: str) -> None:
-    """An option that comes with new rows must not quietly change what the old ones mean."""
-    merged = overridden(remembered, given)
+    """Refuse an option that comes with new rows and would change what the old rows mean."""
+    merged = merge_options(remembered, given)
     for name in (*remembered, "where"):
         if name != "on_error" and not _same(name, merged, remembered):
             held = ", ".join(map(str, several(remembered[name])))[:80] if name in remembered else None
