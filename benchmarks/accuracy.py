@@ -20,7 +20,7 @@ import numpy as np
 import polars as pl
 
 from accuracy_worlds import WORLDS, simulate
-from rlpe_offline.model import fit
+from rlpe_offline import fit
 from rlpe_offline.model.coverage import traffic
 
 SIZES = (30, 300, 3000)  # episodes
@@ -40,7 +40,7 @@ def policy_table(policy):
 def observe(result, exact, start):
     """One row for each logged state, and one for the start value."""
     estimate, uncertainty = result.estimate, result.uncertainty
-    n = estimate.logged.n
+    n = estimate.empirical.n
     seen = np.flatnonzero(n)
     low, high = uncertainty.intervals
     start_low, start_high = uncertainty.start_interval or (np.nan, np.nan)

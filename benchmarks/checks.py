@@ -57,7 +57,7 @@ def as_table(policy):
 def opened(frame, **options):
     trajectories = rlpe.load(frame).trajectories()
     result = rlpe.fit(trajectories.counts, **options).solve()
-    return StepArrays(trajectories, result.model.logged), result
+    return StepArrays(trajectories, result.model.empirical), result
 
 
 def alarm(test, *arguments):

@@ -10,18 +10,18 @@ if TYPE_CHECKING:
     from rlpe_offline.api.inspection import formats, inspect, samples
     from rlpe_offline.api.logs import load
     from rlpe_offline.api.report import write_report
+    from rlpe_offline.api.results import Model, Result, read_result
     from rlpe_offline.api.stores import ingest, remove_source, store_sources
     from rlpe_offline.api.values import coverage, evaluate, fit, solve
     from rlpe_offline.counting.log import Log
-    from rlpe_offline.model import Model, Result, read_result
 
 __version__ = "0.1.0"
 
 # Each name is imported when it is first used, so that `rlpe --help` and plugins load no heavy library.
 _HOMES = {
     "Log": "counting.log",
-    "Model": "model",
-    "Result": "model",
+    "Model": "api.results",
+    "Result": "api.results",
     "check": "api.analyses",
     "compare": "api.analyses",
     "coverage": "api.values",
@@ -32,7 +32,7 @@ _HOMES = {
     "ingest": "api.stores",
     "inspect": "api.inspection",
     "load": "api.logs",
-    "read_result": "model",
+    "read_result": "api.results",
     "remove_source": "api.stores",
     "samples": "api.inspection",
     "solve": "api.values",

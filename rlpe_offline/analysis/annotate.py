@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 
 from rlpe_offline.errors import DataError, UsageError
-from rlpe_offline.model import Result
+from rlpe_offline.model.result import Evaluation
 from rlpe_offline.options.groups import LogOptions
 from rlpe_offline.parsing.columns import key_columns
 from rlpe_offline.parsing.labels import find_labels, joined, trimmed
@@ -17,7 +17,7 @@ from rlpe_offline.sources.tables import make_table
 from rlpe_offline.steps.states import binned
 
 
-def annotate(result: Result, frame: Any) -> pl.LazyFrame | pl.DataFrame:
+def annotate(result: Evaluation, frame: Any) -> pl.LazyFrame | pl.DataFrame:
     """Each row gains its state's value, n and status, and its action's advantage, Q − V.
 
     A lazy frame stays lazy. A name that the frame already uses gets the suffix `_rlpe`.
@@ -54,7 +54,7 @@ def annotate(result: Result, frame: Any) -> pl.LazyFrame | pl.DataFrame:
     )
 
 
-def _reading_options(result: Result, columns: list[str]) -> LogOptions:
+def _reading_options(result: Evaluation, columns: list[str]) -> LogOptions:
     counts = result.model.counts
     mapping, given = counts.account["mapping"], counts.account["log_options"]
     if "state" not in mapping or given.get("history", 1) > 1:
@@ -67,7 +67,7 @@ def _reading_options(result: Result, columns: list[str]) -> LogOptions:
     return LogOptions().updated(**(roles | counts.expressions), **spelling)
 
 
-def _codes(result: Result, rows: pl.DataFrame, options: LogOptions) -> pl.DataFrame:
+def _codes(result: Evaluation, rows: pl.DataFrame, options: LogOptions) -> pl.DataFrame:
     """Each row's state and action, read as the log's were."""
     counts, style = result.model.counts, NumberStyle(options.reading.decimal)
     if rows.is_empty():

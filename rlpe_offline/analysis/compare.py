@@ -18,8 +18,8 @@ from rlpe_offline.analysis.subsets import HEADLINE, count_subset, headline, try_
 from rlpe_offline.analysis.wording import count, named, percent, with_interval
 from rlpe_offline.counting.trajectories import Trajectories
 from rlpe_offline.errors import DataError, UsageError
-from rlpe_offline.model import Model, Result
 from rlpe_offline.model.empirical import Floats
+from rlpe_offline.model.result import Evaluation, FittedModel
 from rlpe_offline.parsing.labels import cleaned
 from rlpe_offline.sources.secrets import masked
 from rlpe_offline.steps.codes import encode
@@ -60,7 +60,7 @@ def _name(policy: Any, number: int) -> str:
     return masked(os.fspath(policy)) if isinstance(policy, str | os.PathLike) else f"policy {number}"
 
 
-def compare_policies(model: Model, policies: Sequence[Any] | Mapping[str, Any]) -> Comparison:
+def compare_policies(model: FittedModel, policies: Sequence[Any] | Mapping[str, Any]) -> Comparison:
     results = {name: model.solve(policy=policy) for name, policy in named_policies(policies).items()}
     sides = [{"name": name, **headline(model.counts, result)} for name, result in results.items()]
     notes = [f"{name!r}: {note}" for name, result in results.items() for note in result.estimate.policy.notes]
@@ -73,7 +73,7 @@ def compare_policies(model: Model, policies: Sequence[Any] | Mapping[str, Any]) 
     return _comparison(next(iter(results.values())), "policies", results, sides, notes)
 
 
-def compare_segments(trajectories: Trajectories, result: Result) -> Comparison:
+def compare_segments(trajectories: Trajectories, result: Evaluation) -> Comparison:
     """`trajectories` must have been read with `by`. The largest segment is the baseline."""
     settled, episodes = trajectories.settled, trajectories.episodes
     table = settled.steps.table
@@ -93,7 +93,7 @@ def compare_segments(trajectories: Trajectories, result: Result) -> Comparison:
     results, sides, notes = {}, [], []
     for code in sorted(np.flatnonzero(sizes).tolist(), key=lambda code: (-sizes[code], names[code] or "")):
         name, counts = names[code] or empty, count_subset(settled, of_steps == code, of_episodes == code)
-        part = try_solve(counts, result.options)
+        part = try_solve(counts, result.options, type(result.model))
         sides.append({"name": name, **headline(counts, part)})
         if part:
             results[name] = part
@@ -110,9 +110,9 @@ def compare_segments(trajectories: Trajectories, result: Result) -> Comparison:
 
 
 def _comparison(
-    result: Result,
+    result: Evaluation,
     kind: str,
-    results: dict[str, Result],
+    results: dict[str, Evaluation],
     rows: list[dict[str, Any]],
     notes: list[str],
 ) -> Comparison:
@@ -136,7 +136,7 @@ def _comparison(
     return Comparison(result, tuple(findings), figures, sides, differences, states, results)
 
 
-def _at_start(one: Result, base: Result) -> tuple[float | None, ...]:
+def _at_start(one: Evaluation, base: Evaluation) -> tuple[float | None, ...]:
     if one.start_value is None or base.start_value is None:
         return None, None, None
     difference = one.start_value - base.start_value
@@ -146,10 +146,10 @@ def _at_start(one: Result, base: Result) -> tuple[float | None, ...]:
     return difference, difference - below, difference + above
 
 
-def _by_state(name: str, base: str, results: dict[str, Result]) -> pl.DataFrame:
+def _by_state(name: str, base: str, results: dict[str, Evaluation]) -> pl.DataFrame:
     """For the states that both sides have left."""
     one, other = results[name].estimate, results[base].estimate
-    unknown = np.full(one.logged.size, np.nan)
+    unknown = np.full(one.empirical.size, np.nan)
     below, above = (
         Margins(results[name], results[base]).by_state() if one.options.intervals else (unknown, unknown)
     )
@@ -159,12 +159,12 @@ def _by_state(name: str, base: str, results: dict[str, Result]) -> pl.DataFrame:
     table = table.with_columns(
         low=(known - pl.Series(below)).fill_nan(None), high=(known + pl.Series(above)).fill_nan(None)
     )
-    labels = one.logged.counts.states.select("state", name=pl.lit(name), baseline=pl.lit(base))
-    left = (one.logged.n > 0) & (other.logged.n > 0) & ~one.logged.terminal
+    labels = one.empirical.counts.states.select("state", name=pl.lit(name), baseline=pl.lit(base))
+    left = (one.empirical.n > 0) & (other.empirical.n > 0) & ~one.empirical.terminal
     return labels.hstack(table.head(-1)).filter(left[:-1])
 
 
-def _findings(differences: pl.DataFrame, ranked: pl.DataFrame, result: Result) -> list[str]:
+def _findings(differences: pl.DataFrame, ranked: pl.DataFrame, result: Evaluation) -> list[str]:
     """The best side against each of the next few."""
     if differences["difference"].is_null().all():
         loose = result.start_value is None
@@ -201,7 +201,7 @@ def _findings(differences: pl.DataFrame, ranked: pl.DataFrame, result: Result) -
     return findings
 
 
-def _state_findings(states: pl.DataFrame, baseline: str, result: Result) -> list[str]:
+def _state_findings(states: pl.DataFrame, baseline: str, result: Evaluation) -> list[str]:
     if not (judged := states["clear"].count()):
         return []
     clear = states.filter("clear")
@@ -219,8 +219,8 @@ def _state_findings(states: pl.DataFrame, baseline: str, result: Result) -> list
 class Margins:
     """Of `one` less `base`. Results of one model share their errors, and others are independent."""
 
-    one: Result
-    base: Result
+    one: Evaluation
+    base: Evaluation
 
     def at_start(self) -> tuple[float, float]:
         one, base = self.one.uncertainty, self.base.uncertainty

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,26 +12,26 @@ import polars as pl
 from rlpe_offline.analysis.records import Explanation
 from rlpe_offline.analysis.wording import count, listed, named, number, percent, with_interval
 from rlpe_offline.errors import DataError, SolverError, UsageError
-from rlpe_offline.model import Result
-from rlpe_offline.model.chain import system_for
+from rlpe_offline.model.chain import make_system
 from rlpe_offline.model.empirical import Codes, Flags, Floats, ratio, totals
 from rlpe_offline.model.estimate import Estimate, find_state
-from rlpe_offline.model.horizon import HorizonSystem
+from rlpe_offline.model.result import Evaluation
 from rlpe_offline.model.tables import column
 from rlpe_offline.solver.graph import reaching
+from rlpe_offline.solver.horizon import HorizonSystem
 
 _SUCCESSORS = dict.fromkeys(("probability", "reward", "next_value", "contribution", "share"), pl.Float64)
 
 
-def explain(result: Result, of: Any = None) -> Explanation:
-    logged = result.model.logged
-    labels = logged.counts.states["state"]
-    code = None if of is None else find_state(logged, of, "--of")
-    if code is not None and logged.unseen[code]:
+def explain(result: Evaluation, of: Any = None) -> Explanation:
+    empirical = result.model.empirical
+    labels = empirical.counts.states["state"]
+    code = None if of is None else find_state(empirical, of, "--of")
+    if code is not None and empirical.unseen[code]:
         raise DataError(
             f"The log has no step from {labels[code]!r}, so it has no value. Name another state with --of."
         )
-    here = result if of is None else Result(result.model, result.options.updated(start=of))
+    here = result if of is None else replace(result, options=result.options.updated(start=of))
     endings, steps_left, trouble = _endings(here.estimate)
     figures = {
         "of": None if code is None else labels[code],
@@ -52,7 +53,7 @@ def explain(result: Result, of: Any = None) -> Explanation:
     return Explanation(result, tuple(findings), figures, actions, successors, endings, depends_on, states)
 
 
-def _actions(here: Result, code: int | None) -> pl.DataFrame:
+def _actions(here: Evaluation, code: int | None) -> pl.DataFrame:
     labels = here.model.counts.states["state"]
     pairs = here.coverage.clear() if code is None or not here.model.counts.actions.count() else here.coverage
     pairs = pairs.filter(pl.col("state").is_in(labels.slice(code or 0, 1).implode()))
@@ -62,18 +63,20 @@ def _actions(here: Result, code: int | None) -> pl.DataFrame:
 
 
 def _successors(estimate: Estimate, code: int | None) -> pl.DataFrame:
-    logged, chain, gamma = estimate.logged, estimate.chain, estimate.options.gamma
-    labels = logged.counts.states["state"]
+    empirical, chain, gamma = estimate.empirical, estimate.chain, estimate.options.gamma
+    labels = empirical.counts.states["state"]
     if code is None:
         return pl.DataFrame(schema={"next_state": labels.dtype, "kind": pl.String, **_SUCCESSORS})
     taken, jump = _step_chances(estimate)
-    chance = logged.to_rows(taken * (logged.pair_state == code)) * logged.share
+    chance = empirical.per_transition(taken * (empirical.pair_state == code)) * empirical.probability
     at = np.flatnonzero(chance)
     with np.errstate(invalid="ignore"):  # endless states may bring inf − inf
-        ahead = estimate.moves.following(np.where(estimate.loops.endless, estimate.values, chain.ahead))
+        ahead = estimate.successors.values_after(
+            np.where(estimate.loops.endless, estimate.values, chain.next_values)
+        )
     kind = pl.when("ends").then(pl.lit("end")).when(pl.col("next_state").is_null()).then(pl.lit("cut"))
     outcomes = (
-        logged.steps[at]
+        empirical.steps[at]
         .with_columns(kind=kind.otherwise(pl.lit("step")), probability=chance[at], next_value=ahead[at])
         .group_by("next_state", "kind", maintain_order=True)
         .agg(
@@ -82,8 +85,14 @@ def _successors(estimate: Estimate, code: int | None) -> pl.DataFrame:
         )
     )
     if jump[code] > 0:
-        hub = (None, "smoothing", jump[code], chain.hub.reward, chain.hub.landing @ chain.ahead)
-        outcomes = outcomes.vstack(pl.DataFrame([hub], outcomes.schema, orient="row"))
+        prior = (
+            None,
+            "smoothing",
+            jump[code],
+            chain.prior.reward,
+            chain.prior.next_states @ chain.next_values,
+        )
+        outcomes = outcomes.vstack(pl.DataFrame([prior], outcomes.schema, orient="row"))
     value = estimate.values[code]
     contribution = pl.col("probability") * (pl.col("reward") + gamma * pl.col("next_value"))
     table = outcomes.with_columns(
@@ -94,12 +103,12 @@ def _successors(estimate: Estimate, code: int | None) -> pl.DataFrame:
     return table.sort(pl.col("contribution").abs(), "probability", descending=True, maintain_order=True)
 
 
-def _depends_on(here: Result) -> pl.DataFrame:
+def _depends_on(here: Evaluation) -> pl.DataFrame:
     """Smoothing leads everywhere, so only the states that logged steps lead to are listed."""
     estimate = here.estimate
-    ahead = np.zeros(estimate.logged.size, bool)
+    ahead = np.zeros(estimate.empirical.size, bool)
     if estimate.start is not None and estimate.has_start:
-        ahead = reaching(estimate.raw.T.tocsr(), estimate.start > 0) & (estimate.visits > 0)
+        ahead = reaching(estimate.raw_matrix.T.tocsr(), estimate.start > 0) & (estimate.visits > 0)
     thin = here.values.filter(ahead[:-1], pl.col("status").is_in(["starved", "unseen"])).select(
         "state", "n", "status", "visits"
     )
@@ -110,7 +119,7 @@ def _depends_on(here: Result) -> pl.DataFrame:
     return table.sort("visits", descending=True, maintain_order=True)
 
 
-def _value_finding(here: Result, figures: dict[str, Any]) -> str:
+def _value_finding(here: Evaluation, figures: dict[str, Any]) -> str:
     value = figures["value"]
     if value is None:
         return "The rows are loose steps, so there is no start to explain. Name a state with --of or --start."
@@ -147,13 +156,15 @@ def _choice_findings(actions: pl.DataFrame, successors: pl.DataFrame) -> list[st
     return [*findings, f"It gets {listed(parts)}."] if parts else findings
 
 
-def _coverage_findings(depends_on: pl.DataFrame, here: Result) -> list[str]:
+def _coverage_findings(depends_on: pl.DataFrame, here: Evaluation) -> list[str]:
     estimate = here.estimate
     if not estimate.has_start:
         return []
     findings = ["No starved or unseen state lies ahead."]
     if depends_on.height:
-        share = float(depends_on["visits"].sum()) / (float(estimate.visits @ ~estimate.logged.terminal) or 1)
+        share = float(depends_on["visits"].sum()) / (
+            float(estimate.visits @ ~estimate.empirical.terminal) or 1
+        )
         findings = [
             f"Starved or unseen states take {percent(share)} of the steps: {named(depends_on['state'])}."
         ]
@@ -175,23 +186,23 @@ _PHRASES = {
 
 def _step_chances(estimate: Estimate) -> tuple[Floats, Floats]:
     """The chain's `taken` and `jump`, also for the states in loops, which the chain leaves out."""
-    logged, mix, weight = estimate.logged, estimate.policy.mix, estimate.chain.hub.weight
-    return mix * (1 - weight), logged.by_state(mix * weight) + logged.unseen
+    empirical, mix, weight = estimate.empirical, estimate.policy.mix, estimate.chain.prior.weight
+    return mix * (1 - weight), empirical.by_state(mix * weight) + empirical.unseen
 
 
 def _endings(estimate: Estimate) -> tuple[pl.DataFrame, float | None, list[str]]:
     """The chance of each ending, the expected number of steps, and what stood in the way, if anything."""
-    logged, options, start = estimate.logged, estimate.options, estimate.start
-    labels = logged.counts.states["state"]
+    empirical, options, start = estimate.empirical, estimate.options, estimate.start
+    labels = empirical.counts.states["state"]
     nothing = pl.DataFrame(schema={"state": labels.dtype, "how": pl.String, "probability": pl.Float64})
     if start is None:
         return nothing, None, []
     trapped = _trapped(estimate)
     taken, jump = _step_chances(estimate)
-    taken, jump = taken * ~trapped[logged.pair_state], jump * ~trapped
-    P = estimate.moves.between_states(taken)
+    taken, jump = taken * ~trapped[empirical.pair_state], jump * ~trapped
+    P = estimate.successors.between_states(taken)
     try:
-        system = system_for(P, jump, estimate.chain.hub.landing, options.updated(gamma=1))
+        system = make_system(P, jump, estimate.chain.prior.next_states, options.horizon)
         visits = system.solve_transposed(start).x.clip(0)
     except (SolverError, UsageError):
         return nothing, None, ["Episodes last too long to work out how they end."]
@@ -211,38 +222,43 @@ def _endings(estimate: Estimate) -> tuple[pl.DataFrame, float | None, list[str]]
     table = table.filter(pl.col("probability") > _NEGLIGIBLE).sort(
         "probability", descending=True, maintain_order=True
     )
-    for_ever = start @ reaching(estimate.raw, trapped) > 0
-    return table, math.inf if for_ever else float(visits @ ~logged.terminal), []
+    for_ever = start @ reaching(estimate.raw_matrix, trapped) > 0
+    return table, math.inf if for_ever else float(visits @ ~empirical.terminal), []
 
 
 def _trapped(estimate: Estimate) -> Flags:
     """The states from which no logged steps lead to an ending. Smoothing would hide them."""
-    logged, hub = estimate.logged, estimate.chain.hub
+    empirical, prior = estimate.empirical, estimate.chain.prior
     if estimate.options.horizon is not None:
-        return np.zeros(logged.size, bool)
-    ends = (logged.by_state(estimate.policy.mix * logged.pair_ends) > 0) | logged.terminal
-    free = reaching(estimate.raw, ends)
-    if hub.pool @ logged.pair_ends > 0 or hub.landing @ free > 0:
-        free = reaching(estimate.raw, free | logged.unseen | (estimate.loops.leak > 0))
+        return np.zeros(empirical.size, bool)
+    ends = (empirical.by_state(estimate.policy.mix * empirical.pair_ends) > 0) | empirical.terminal
+    free = reaching(estimate.raw_matrix, ends)
+    if prior.pool @ empirical.pair_ends > 0 or prior.next_states @ free > 0:
+        free = reaching(estimate.raw_matrix, free | empirical.unseen | (estimate.loops.leak > 0))
     return ~free
 
 
 def _ending_chances(estimate: Estimate, visits: Floats, taken: Floats, jump: Floats) -> tuple[Floats, Floats]:
     """For each state, the chance of an ending that names it, and of one after it that names nothing."""
-    logged, hub, size = estimate.logged, estimate.chain.hub, estimate.logged.size
+    empirical, prior, size = estimate.empirical, estimate.chain.prior, estimate.empirical.size
     lent = (
-        hub.row_shares
-        * ratio(hub.outcomes[0], totals(logged.outcome, hub.row_shares, 2 * size))[logged.outcome]
+        prior.transition_shares
+        * ratio(prior.outcomes[0], totals(empirical.outcome, prior.transition_shares, 2 * size))[
+            empirical.outcome
+        ]
     )
-    flow = logged.to_rows(visits[logged.pair_state] * taken) * logged.share + (visits @ jump) * lent
-    rows, state = logged.rows, logged.steps["state"].to_numpy().astype(np.intp)
-    flow *= ~logged.terminal[state]
+    flow = (
+        empirical.per_transition(visits[empirical.pair_state] * taken) * empirical.probability
+        + (visits @ jump) * lent
+    )
+    rows, state = empirical.transitions, empirical.steps["state"].to_numpy().astype(np.intp)
+    flow *= ~empirical.terminal[state]
     # A step into a terminal is the last one, even if the horizon leaves no time for the terminal's own.
-    entered = totals(rows.next_state, flow * (rows.ends | logged.terminal[rows.next_state]), size)
+    entered = totals(rows.next_state, flow * (rows.ends | empirical.terminal[rows.next_state]), size)
     assert estimate.start is not None
     entered[-1] = 0
-    unnamed = rows.ends & (rows.next_state == logged.somewhere)
-    return entered + estimate.start * logged.terminal, totals(state, flow * unnamed, size)
+    unnamed = rows.ends & (rows.next_state == empirical.unknown_state)
+    return entered + estimate.start * empirical.terminal, totals(state, flow * unnamed, size)
 
 
 def _ending_findings(endings: pl.DataFrame, steps_left: float | None) -> list[str]:
@@ -266,27 +282,27 @@ def _no_states(labels: pl.Series) -> pl.DataFrame:
     return pl.DataFrame(schema={"state": labels.dtype, **dict.fromkeys(_REMOVAL_COLUMNS, pl.Float64)})
 
 
-def _removal_effects(result: Result) -> tuple[pl.DataFrame, list[str]]:
+def _removal_effects(result: Evaluation) -> tuple[pl.DataFrame, list[str]]:
     estimate = result.estimate
-    logged, chain, start = estimate.logged, estimate.chain, estimate.start
-    labels = logged.counts.states["state"]
+    empirical, chain, start = estimate.empirical, estimate.chain, estimate.start
+    labels = empirical.counts.states["state"]
     if start is None or not estimate.has_start:
         return _no_states(labels), []
     visits = estimate.visits * ~estimate.loops.settled
     sweeps = max(1, chain.system.steps // 50) if isinstance(chain.system, HorizonSystem) else 1
-    most = int(np.clip(_WORK // (sweeps * (chain.P.nnz + 10 * logged.size)), _FEWEST, _MOST))
+    most = int(np.clip(_WORK // (sweeps * (chain.matrix.nnz + 10 * empirical.size)), _FEWEST, _MOST))
     candidates = np.flatnonzero(estimate.visits[:-1] > 0)
     main = candidates[np.argsort(-estimate.visits[candidates], kind="stable")[:most]]
     entering = _paid_for_entering(estimate, main)
-    reach, loss = np.full((2, logged.size), np.nan)
+    reach, loss = np.full((2, empirical.size), np.nan)
     removed = _within_horizon if isinstance(chain.system, HorizonSystem) else _without_horizon
     reach[main], loss[main] = removed(estimate, start, main, entering)
     loss[np.abs(loss) <= 2 * chain.error_bound] = 0
     value = float(start @ chain.values)
-    effect = loss / value if abs(value) > 2 * chain.error_bound else np.full(logged.size, np.nan)
+    effect = loss / value if abs(value) > 2 * chain.error_bound else np.full(empirical.size, np.nan)
     figures = [
         column("visits", visits, estimate.loops.settled),
-        column("value", estimate.values, logged.unseen),
+        column("value", estimate.values, empirical.unseen),
         *(
             column(name, found, np.isnan(found))
             for name, found in zip(_REMOVAL_COLUMNS[2:], (reach.clip(0, 1), loss, effect), strict=True)
@@ -295,7 +311,7 @@ def _removal_effects(result: Result) -> tuple[pl.DataFrame, list[str]]:
     table = (
         labels.to_frame()
         .hstack(pl.DataFrame(figures).head(-1))
-        .with_columns(terminal=logged.terminal[:-1])[candidates]
+        .with_columns(terminal=empirical.terminal[:-1])[candidates]
     )
     table = table.sort(
         pl.col("loss").abs().cast(pl.Float32), "visits", descending=True, nulls_last=True, maintain_order=True
@@ -305,18 +321,20 @@ def _removal_effects(result: Result) -> tuple[pl.DataFrame, list[str]]:
 
 def _paid_for_entering(estimate: Estimate, main: Codes) -> Floats:
     """A column for each main state: what each state expects from its step there, if rewards come on entry."""
-    logged, chain = estimate.logged, estimate.chain
-    options = logged.counts.account.get("log_options", {})
+    empirical, chain = estimate.empirical, estimate.chain
+    options = empirical.counts.account.get("log_options", {})
     if options.get("reward_on") != "enter" and not options.get("reward_for"):
-        return np.zeros((logged.size, len(main)))
-    place = np.full(2 * logged.size, -1)
+        return np.zeros((empirical.size, len(main)))
+    place = np.full(2 * empirical.size, -1)
     place[main] = np.arange(len(main))
-    at = np.flatnonzero(place[logged.outcome] >= 0)
-    paid = (logged.to_rows(chain.taken) * logged.share * logged.rows.reward)[at]
-    cells = logged.steps["state"].to_numpy()[at].astype(np.intp) * len(main) + place[logged.outcome[at]]
-    chance, reward = chain.hub.outcomes
-    own = totals(cells, paid, logged.size * len(main)).reshape(logged.size, -1)
-    return own + np.outer(chain.jump, (chance * reward)[main])
+    at = np.flatnonzero(place[empirical.outcome] >= 0)
+    paid = (
+        empirical.per_transition(chain.own_weight) * empirical.probability * empirical.transitions.reward
+    )[at]
+    cells = empirical.steps["state"].to_numpy()[at].astype(np.intp) * len(main) + place[empirical.outcome[at]]
+    chance, reward = chain.prior.outcomes
+    own = totals(cells, paid, empirical.size * len(main)).reshape(empirical.size, -1)
+    return own + np.outer(chain.prior_weight, (chance * reward)[main])
 
 
 def _without_horizon(
@@ -338,14 +356,14 @@ def _within_horizon(
     """What is lost depends on when, so each column follows the episodes that have not yet met its state."""
     chain, columns = estimate.chain, np.arange(len(main))
     assert isinstance(chain.system, HorizonSystem)
-    backward, paid = chain.P.T.tocsr(), chain.reward[:, None] - entering
+    paid = chain.reward[:, None] - entering
     present = np.repeat(start[:, None], len(main), axis=1)
     reach, kept = np.zeros((2, len(main)))
     for _ in range(chain.system.steps):
         reach += present[main, columns]
         present[main, columns] = 0
         kept += np.einsum("ij,ij->j", present, paid)
-        present = chain.gamma * (backward @ present + np.outer(chain.hub.landing, chain.jump @ present))
+        present = chain.step_back(present)
     return reach, start @ chain.values - kept
 
 

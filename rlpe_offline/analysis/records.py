@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 if TYPE_CHECKING:
-    from rlpe_offline.model import Result
+    from rlpe_offline.model.result import Evaluation
 
 SUMMARY_ROWS = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Analysis:
-    result: Result  # what `evaluate` gives for the same log
+    result: Evaluation  # what `evaluate` gives for the same log
     findings: tuple[str, ...]  # the answer in plain sentences, with what could not be done and why
     figures: dict[str, Any]  # the single numbers; None for one that could not be had
 
@@ -85,7 +85,7 @@ class Comparison(Analysis):
     sides: pl.DataFrame
     differences: pl.DataFrame
     state_differences: pl.DataFrame
-    results: dict[str, Result]
+    results: dict[str, Evaluation]
 
     def _head(self, name: str, table: pl.DataFrame) -> pl.DataFrame:
         return super()._head(name, table) if name == "state_differences" else table

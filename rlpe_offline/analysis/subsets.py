@@ -10,8 +10,8 @@ import polars as pl
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.settling import Settled, with_weights
 from rlpe_offline.errors import DataError, SolverError
-from rlpe_offline.model import Model, Result
 from rlpe_offline.model.empirical import Floats
+from rlpe_offline.model.result import Evaluation, FittedModel
 from rlpe_offline.options.groups import ModelOptions
 
 HEADLINE = pl.Schema(
@@ -42,15 +42,17 @@ def _scale_rows(table: pl.DataFrame, share: Floats) -> pl.DataFrame:
     )
 
 
-def try_solve(counts: Counts, options: ModelOptions) -> Result | None:
+def try_solve(
+    counts: Counts, options: ModelOptions, model_type: type[FittedModel] = FittedModel
+) -> Evaluation | None:
     """None for a part that is too small to have steps, the --start state, or values that can be certified."""
     try:
-        return Model(counts, options).solve()
+        return model_type(counts, options).solve()
     except (DataError, SolverError):
         return None
 
 
-def headline(counts: Counts, result: Result | None) -> dict[str, Any]:
+def headline(counts: Counts, result: Evaluation | None) -> dict[str, Any]:
     """A row of HEADLINE."""
     interval = result.uncertainty.start_interval if result and result.options.intervals else None
     figures = (counts.episodes, int(counts.steps["n"].sum()), result and result.start_value)

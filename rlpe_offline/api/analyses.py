@@ -3,15 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rlpe_offline import model
 from rlpe_offline.analysis import compare as comparing
 from rlpe_offline.analysis import explain as explaining
 from rlpe_offline.analysis.check import verdict
 from rlpe_offline.analysis.records import Check, Comparison, Explanation
 from rlpe_offline.api.logs import log_and_model_options
+from rlpe_offline.api.results import Model, Result, fit_counts
 from rlpe_offline.api.values import evaluate, fit
 from rlpe_offline.errors import UsageError
-from rlpe_offline.model import Model, Result
 from rlpe_offline.options.config import with_config
 from rlpe_offline.options.groups import Column
 
@@ -20,7 +19,7 @@ def check(log: Any = None, **options: Any) -> Check:
     """Whether the model should be believed. It takes the keywords of `evaluate`."""
     loaded, model_options = log_and_model_options(log, options)
     trajectories = loaded.trajectories()
-    return verdict.check(trajectories, model.fit(trajectories.counts, model_options).solve())
+    return verdict.check(trajectories, fit_counts(trajectories.counts, model_options).solve())
 
 
 def compare(
@@ -56,7 +55,7 @@ def compare(
     only = None if not policies or comparing.is_logged(policies[0]) else policies[0]
     loaded, model_options = log_and_model_options(log, {**options, "policy": only})
     trajectories = loaded.trajectories(by)
-    return comparing.compare_segments(trajectories, model.fit(trajectories.counts, model_options).solve())
+    return comparing.compare_segments(trajectories, fit_counts(trajectories.counts, model_options).solve())
 
 
 def _with_names(policies: list[Any], names: list[str] | None) -> list[Any] | Mapping[str, Any]:

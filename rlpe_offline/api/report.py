@@ -8,18 +8,19 @@ from typing import Any
 
 import polars as pl
 
-from rlpe_offline import model
 from rlpe_offline.analysis import compare as comparing
 from rlpe_offline.analysis.check import verdict
 from rlpe_offline.analysis.records import Check, Comparison
 from rlpe_offline.api.logs import log_and_model_options, logs_named
+from rlpe_offline.api.results import Model, fit_counts
 from rlpe_offline.counting.log import Log
 from rlpe_offline.counting.trajectories import Trajectories
 from rlpe_offline.errors import RlpeError, UsageError
-from rlpe_offline.model import Model, Result
+from rlpe_offline.model.result import Evaluation
 from rlpe_offline.options.config import with_config
 from rlpe_offline.options.groups import Column
 from rlpe_offline.report import files, words
+from rlpe_offline.report.plots import Plots
 from rlpe_offline.sources.secrets import masked
 from rlpe_offline.sources.tables import POLARS_FAILURES, is_path, unreadable
 
@@ -52,7 +53,7 @@ def write_report(
     loaded.plan()  # a wrong column is refused before the rows are counted
 
     trajectories = loaded.trajectories(by) if by is not None or _fits_in_memory(loaded) else None
-    fitted = model.fit(trajectories.counts if trajectories else loaded.counts, model_options)
+    fitted = fit_counts(trajectories.counts if trajectories else loaded.counts, model_options)
     result, comparison = _solved(fitted, policies, trajectories if by is not None else None)
     check, why_unchecked = _checked(trajectories, result) if trajectories else (None, _TOO_LARGE)
     command = _command(result.summary, logs, policies, options, {"--by": by, "--out": out, "--dot": dot})
@@ -61,7 +62,7 @@ def write_report(
 
     text = page_of(Report(result, check, why_unchecked, comparison, command))
     if graph:
-        files.write_sealed(graph, result.plot.dot(), files.DOT_SEAL)
+        files.write_sealed(graph, Plots(result).dot(), files.DOT_SEAL)
     files.write_sealed(page, text, files.PAGE_SEAL)
     return page
 
@@ -100,7 +101,7 @@ def _fits_in_memory(log: Log) -> bool:
 
 def _solved(
     fitted: Model, policies: list[Any], segments: Trajectories | None
-) -> tuple[Result, Comparison | None]:
+) -> tuple[Evaluation, Comparison | None]:
     if policies and not segments:
         comparison = comparing.compare_policies(fitted, policies)
         return list(comparison.results.values())[-len(policies)], comparison
@@ -108,7 +109,7 @@ def _solved(
     return result, comparing.compare_segments(segments, result) if segments else None
 
 
-def _checked(trajectories: Trajectories, result: Result) -> tuple[Check | None, str]:
+def _checked(trajectories: Trajectories, result: Evaluation) -> tuple[Check | None, str]:
     try:
         return verdict.check(trajectories, result), ""
     except RlpeError as error:

@@ -16,7 +16,7 @@ from rlpe_offline.options.config import with_config
 from rlpe_offline.options.groups import ModelOptions, refuse_unknown
 
 if TYPE_CHECKING:
-    from rlpe_offline.model import Model, Result
+    from rlpe_offline.api.results import Model, Result
 
 
 def evaluate(log: Any = None, **options: Any) -> Result:
@@ -32,12 +32,12 @@ def fit(log: Any = None, **options: Any) -> Model:
         loaded, model_options = log_and_model_options(log, options)
         _ = loaded.counting_plan  # an import beside it would only hold it up: both need the interpreter
         with ThreadPoolExecutor(1) as beside:
-            beside.submit(import_module, "rlpe_offline.model")  # scipy loads while the log is read
+            beside.submit(import_module, "rlpe_offline.api.results")  # scipy loads while the log is read
             counts = loaded.counts
-    from rlpe_offline import model
+    from rlpe_offline.api.results import fit_counts
 
     progress.info("Solving for %s states", f"{counts.states.height:,}")
-    return model.fit(counts, model_options)
+    return fit_counts(counts, model_options)
 
 
 def coverage(log: Any = None, **options: Any) -> pl.DataFrame:
@@ -47,8 +47,10 @@ def coverage(log: Any = None, **options: Any) -> pl.DataFrame:
 
 def solve(folder: str | os.PathLike[str], **options: Any) -> Result:
     """Values from a saved result, for other model options, without the log."""
-    from rlpe_offline.model import read_model
+    from rlpe_offline.api.results import read_result
 
     refuse_unknown(options, ["config", *ModelOptions.names()])
     given = with_config(options)
-    return read_model(folder).solve(**{name: given[name] for name in ModelOptions.names() if name in given})
+    return read_result(folder).model.solve(
+        **{name: given[name] for name in ModelOptions.names() if name in given}
+    )

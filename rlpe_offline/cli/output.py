@@ -44,7 +44,7 @@ def print_page(draw: Callable[..., None], *subject: Any) -> None:
 
 
 def print_json(record: Mapping[str, Any], **tables: pl.DataFrame) -> None:
-    from rlpe_offline.model import strict_json
+    from rlpe_offline.model.saving import strict_json
 
     streams.write(strict_json({**record, **{name: rows.to_dicts() for name, rows in tables.items()}}) + "\n")
 

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from rlpe_offline.model.empirical import Codes, Floats, too_few
 from rlpe_offline.model.estimate import Estimate
-from rlpe_offline.model.intervals import Influence
-from rlpe_offline.model.noise import quantile
+from rlpe_offline.model.intervals import Influence, critical_value
 from rlpe_offline.model.tables import STATUSES, Statuses, column, status_codes, status_column
 from rlpe_offline.steps.codes import stable_order
 
@@ -21,32 +20,32 @@ _Number = TypeVar("_Number", bound=np.generic)
 
 def traffic(estimate: Estimate) -> Floats:
     """Each state's share of the steps that the policy takes; a terminal takes none."""
-    visits = estimate.visits * ~estimate.logged.terminal
+    visits = estimate.visits * ~estimate.empirical.terminal
     return visits / (visits.sum() or 1.0)
 
 
 def pair_statuses(estimate: Estimate) -> Statuses:
-    logged = estimate.logged
-    never = np.zeros(len(logged.pair_n), bool)
-    starved = too_few(logged.pair_n, estimate.options.min_count)
-    return status_codes(starved, never, logged.terminal[logged.pair_state], never)
+    empirical = estimate.empirical
+    never = np.zeros(len(empirical.pair_n), bool)
+    starved = too_few(empirical.pair_n, estimate.options.min_count)
+    return status_codes(starved, never, empirical.terminal[empirical.pair_state], never)
 
 
 def unseen_pair_count(estimate: Estimate) -> int:
     policy = estimate.policy
     if policy.uniform:
-        return round(float(policy.missing.sum()) * estimate.logged.counts.actions.count())
+        return round(float(policy.missing.sum()) * estimate.empirical.counts.actions.count())
     return 0 if policy.absent is None else len(policy.absent)
 
 
 def coverage_table(estimate: Estimate, influence: Influence | None) -> pl.DataFrame:
     """The pairs that matter most come first."""
-    logged = estimate.logged
+    empirical = estimate.empirical
     absent = _unseen_pairs(estimate)
     holes = len(absent)
-    state = _then(logged.pair_state, absent["state"].to_numpy().astype(np.intp))
+    state = _then(empirical.pair_state, absent["state"].to_numpy().astype(np.intp))
     chance = _then(estimate.policy.chance, absent["probability"].to_numpy())
-    n = _then(logged.pair_n, np.zeros(holes))
+    n = _then(empirical.pair_n, np.zeros(holes))
     share = traffic(estimate)[state] * chance
     needed, blame = estimate.options.min_count - n, None
     if influence is not None:
@@ -54,20 +53,22 @@ def coverage_table(estimate: Estimate, influence: Influence | None) -> pl.DataFr
         if estimate.options.target_width is not None:
             np.maximum(needed, _for_target(estimate, variance, n, influence) - n, out=needed)
         blame = np.divide(variance, variance.sum() + elsewhere or 1.0, out=variance)
-    needed[logged.terminal[state]] = 0
+    needed[empirical.terminal[state]] = 0
 
     # Each column is put in order as it is made, so that the table is never in memory twice.
     order = _largest_first([share] if blame is None else [share, blame])
     share, needed = share[order], np.ceil(needed - 1e-6).clip(0, 1e18)[order]
     blame, n = None if blame is None else blame[order], n[order]
-    actions = pl.concat([logged.counts.actions.cast(absent["action"].dtype), absent["action"]], rechunk=True)
-    action = _then(logged.pair_action, len(logged.counts.actions) + np.arange(holes))
+    actions = pl.concat(
+        [empirical.counts.actions.cast(absent["action"].dtype), absent["action"]], rechunk=True
+    )
+    action = _then(empirical.pair_action, len(empirical.counts.actions) + np.arange(holes))
     statuses = _then(pair_statuses(estimate), np.full(holes, STATUSES.index("unseen"), np.uint8))
     return pl.DataFrame(
         [
-            logged.counts.states["state"].gather(state[order]),
+            empirical.counts.states["state"].gather(state[order]),
             actions.alias("action").gather(action[order]),
-            logged.shown(n),
+            empirical.shown(n),
             status_column(statuses[order]),
             column("q", _then(estimate.q, np.zeros(holes))[order], n == 0),
             pl.Series("p_other", _then(_unlogged(estimate), np.ones(holes))[order]),
@@ -97,17 +98,17 @@ def _largest_first(keys: list[Floats]) -> Codes:
 
 def _unlogged(estimate: Estimate) -> Floats:
     """Each pair's smoothed chance of the outcomes that it has not shown."""
-    logged, hub = estimate.logged, estimate.chain.hub
-    unlogged: Floats = hub.weight * (1 - logged.by_pair(hub.outcomes[0][logged.outcome])).clip(0)
+    empirical, prior = estimate.empirical, estimate.chain.prior
+    unlogged: Floats = prior.weight * (1 - empirical.by_pair(prior.outcomes[0][empirical.outcome])).clip(0)
     return unlogged
 
 
 def _unseen_pairs(estimate: Estimate) -> pl.DataFrame:
     """The pairs that the policy needs and the log lacks: state code, action and probability."""
-    logged, policy = estimate.logged, estimate.policy
+    empirical, policy = estimate.empirical, estimate.policy
     if policy.absent is not None:
         return policy.absent
-    actions = logged.counts.actions
+    actions = empirical.counts.actions
     named = np.flatnonzero(actions.is_not_null().to_numpy())
     states = np.flatnonzero(policy.missing)
     if unseen_pair_count(estimate) > MOST_UNSEEN_PAIRS:
@@ -116,7 +117,9 @@ def _unseen_pairs(estimate: Estimate) -> pl.DataFrame:
         states = np.sort(states[: max(1, int(np.searchsorted(listed, MOST_UNSEEN_PAIRS + 0.5)))])
     keys = np.add.outer(states * len(actions), named).ravel()
     if len(keys):
-        keys = keys[~np.isin(keys, logged.pair_state * len(actions) + logged.pair_action, assume_unique=True)]
+        keys = keys[
+            ~np.isin(keys, empirical.pair_state * len(actions) + empirical.pair_action, assume_unique=True)
+        ]
     state, action = np.divmod(keys, len(actions))
     chance = np.ones(len(keys)) / len(named)
     return pl.DataFrame({"state": state, "action": actions.gather(action), "probability": chance})
@@ -126,14 +129,14 @@ def _variances(
     estimate: Estimate, influence: Influence, state: Codes, chance: Floats
 ) -> tuple[Floats, float]:
     """What each pair adds to the start value's variance, and the variance that is no pair's."""
-    logged, policy = estimate.logged, estimate.policy
-    pairs = len(logged.pair_state)
+    empirical, policy = estimate.empirical, estimate.policy
+    pairs = len(empirical.pair_state)
     variance = influence.states[state] ** 2 * chance
     variance[:pairs] += (
-        logged.by_pair(influence.rows**2) + logged.by_pair(influence.rewards**2) + influence.pairs**2
+        empirical.by_pair(influence.rows**2) + empirical.by_pair(influence.rewards**2) + influence.pairs**2
     )
     # What missing actions add to the half-width is counted as the variance that would add as much.
-    slack = influence.missing / quantile(estimate.options.confidence)
+    slack = influence.missing / critical_value(estimate.options.confidence)
     holes = state[pairs:]
     variance[pairs:] += slack.sum() * slack[holes] * chance[pairs:] / policy.missing[holes]
     return variance, max(0.0, influence.variance + slack.sum() ** 2 - variance.sum())
@@ -144,12 +147,12 @@ def _for_target(estimate: Estimate, variance: Floats, n: Floats, influence: Infl
     options = estimate.options
     if options.target_width is None or not estimate.has_start:
         return np.zeros(len(n))
-    allowed = (options.target_width / 2 / quantile(options.confidence)) ** 2
+    allowed = (options.target_width / 2 / critical_value(options.confidence)) ** 2
     if influence.half_width(options.confidence) <= options.target_width / 2:
         return np.zeros(len(n))
     deviation = np.sqrt(variance * np.maximum(n, 1))
     of_starts = np.sqrt(
-        influence.starts @ influence.starts * (estimate.logged.counts.effective_episodes or 0)
+        influence.starts @ influence.starts * (estimate.empirical.counts.effective_episodes or 0)
     )
     sizes: Floats = deviation * (deviation.sum() + of_starts) / allowed
     return sizes

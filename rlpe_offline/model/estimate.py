@@ -9,13 +9,11 @@ from typing import Any
 import numpy as np
 
 from rlpe_offline.errors import DataError, did_you_mean
-from rlpe_offline.model.chain import Chain, solve_chain
-from rlpe_offline.model.empirical import EmpiricalModel, Floats, Matrix
-from rlpe_offline.model.hub import laplace_hub, pooled_hub
+from rlpe_offline.model.chain import SolvedChain, solve_chain
+from rlpe_offline.model.empirical import EmpiricalModel, Floats, Matrix, Successors
 from rlpe_offline.model.loops import Loops, find_loops, smoothable, without_bound
-from rlpe_offline.model.moves import Moves
 from rlpe_offline.model.policy import Policy, resolve_policy
-from rlpe_offline.model.strength import choose_beta
+from rlpe_offline.model.smoothing import choose_beta, laplace_hub, pooled_hub
 from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.parsing.labels import as_typed, find_labels
 from rlpe_offline.solver import Solution
@@ -25,15 +23,15 @@ from rlpe_offline.solver import Solution
 class Estimate:
     """Arrays are over the states, pairs or rows of `logged`."""
 
-    logged: EmpiricalModel
-    moves: Moves
+    empirical: EmpiricalModel
+    successors: Successors
     options: ModelOptions
     policy: Policy
     start: Floats | None  # where episodes start, as chances; None for loose steps
-    raw: Matrix  # the policy's unsmoothed, undiscounted matrix
+    raw_matrix: Matrix  # the policy's unsmoothed, undiscounted matrix
     loops: Loops
     plain: Solution  # the values unsmoothed, but for the leaks of `loops`
-    chain: Chain
+    chain: SolvedChain
     beta: float
 
     @cached_property
@@ -45,7 +43,7 @@ class Estimate:
     def raw_values(self) -> Floats:
         if self.loops.leak.any():
             unsmoothed = self.options.updated(smoothing="none")
-            return _solved(self.logged, self.moves, unsmoothed, self.policy, self.start).values
+            return _solved(self.empirical, self.successors, unsmoothed, self.policy, self.start).values
         return np.where(self.loops.settled, self.loops.value, self.plain.x)
 
     @cached_property
@@ -65,68 +63,84 @@ class Estimate:
     def visits(self) -> Floats:
         """Expected discounted visits from the start; without one, each state's share of the log."""
         if self.start is None or not self.has_start:
-            return self.logged.weight_sum / float(self.logged.weight_sum.sum())
+            return self.empirical.weight_sum / float(self.empirical.weight_sum.sum())
         return self.chain.system.solve_transposed(self.start).x.clip(0)
 
     @cached_property
     def following(self) -> Floats:
         """For each row, the discounted value of what follows its step."""
-        return self.moves.following(self.options.gamma * self.chain.ahead)
+        return self.successors.values_after(self.options.gamma * self.chain.next_values)
 
     @property
     def y(self) -> Floats:
         """For each row, its mean reward plus the discounted value of what follows."""
-        return self.logged.rows.reward + self.following
+        return self.empirical.transitions.reward + self.following
 
     @cached_property
-    def logged_q(self) -> Floats:
+    def raw_q(self) -> Floats:
         """The mean of `y` in each pair."""
-        return self.logged.pair_reward + self.options.gamma * self.moves.expected(self.chain.ahead)
+        return self.empirical.pair_reward + self.options.gamma * self.successors.expected(
+            self.chain.next_values
+        )
 
     @cached_property
     def q(self) -> Floats:
-        weight = self.chain.hub.weight
-        q = (1 - weight) * self.logged_q + weight * self.chain.hub_value
+        weight = self.chain.prior.weight
+        q = (1 - weight) * self.raw_q + weight * self.chain.prior_values
         if self.loops.endless.any():
             unbounded = (~(sign * self.loops.value <= 0) for sign in (1, -1))
-            q += without_bound(*(self.moves.expected(states.astype(float)) > 0 for states in unbounded))
+            q += without_bound(*(self.successors.expected(states.astype(float)) > 0 for states in unbounded))
         return q
 
 
-def estimate(logged: EmpiricalModel, moves: Moves, options: ModelOptions) -> Estimate:
+def estimate(empirical: EmpiricalModel, successors: Successors, options: ModelOptions) -> Estimate:
     return _solved(
-        logged, moves, options, resolve_policy(logged, options.policy), _start(logged, options.start)
+        empirical,
+        successors,
+        options,
+        resolve_policy(empirical, options.policy),
+        _start(empirical, options.start),
     )
 
 
 def _solved(
-    logged: EmpiricalModel, moves: Moves, options: ModelOptions, policy: Policy, start: Floats | None
+    empirical: EmpiricalModel,
+    successors: Successors,
+    options: ModelOptions,
+    policy: Policy,
+    start: Floats | None,
 ) -> Estimate:
-    raw = moves.between_states(policy.mix)
-    loops = find_loops(logged, moves, policy, raw, options)
+    raw = successors.between_states(policy.mix)
+    loops = find_loops(empirical, successors, policy, raw, options)
     chain = plain = solve_chain(
-        moves, policy, raw, loops, pooled_hub(logged, moves, policy, loops, 0.0), options
+        successors, policy, raw, loops, pooled_hub(empirical, successors, policy, loops, 0.0), options
     )
     method, _, alpha = options.smoothing.partition(":")
     beta = 0.0
     if method == "auto":
-        y = moves.following(options.gamma * plain.ahead)
-        y += logged.rows.reward
-        beta = choose_beta(logged, moves, smoothable(logged, loops) * policy.mix, y)
+        y = successors.values_after(options.gamma * plain.next_values)
+        y += empirical.transitions.reward
+        beta = choose_beta(empirical, successors, smoothable(empirical, loops) * policy.mix, y)
         del y
         chain = solve_chain(
-            moves, policy, raw, loops, pooled_hub(logged, moves, policy, loops, beta), options, plain
+            successors,
+            policy,
+            raw,
+            loops,
+            pooled_hub(empirical, successors, policy, loops, beta),
+            options,
+            plain,
         )
     elif method == "laplace":
-        hub = laplace_hub(plain.hub, loops, float(alpha or 1))
-        chain = solve_chain(moves, policy, raw, loops, hub, options, plain)
+        prior = laplace_hub(plain.prior, loops, float(alpha or 1))
+        chain = solve_chain(successors, policy, raw, loops, prior, options, plain)
     unsmoothed = Solution(plain.values, plain.error_bound)
-    return Estimate(logged, moves, options, policy, start, raw, loops, unsmoothed, chain, beta)
+    return Estimate(empirical, successors, options, policy, start, raw, loops, unsmoothed, chain, beta)
 
 
-def find_state(logged: EmpiricalModel, label: Any, option: str) -> int:
+def find_state(empirical: EmpiricalModel, label: Any, option: str) -> int:
     """The code of a state that the user named with `option`."""
-    labels = logged.counts.states["state"]
+    labels = empirical.counts.states["state"]
     code = find_labels(labels, [label])[0]
     if code is None:
         text = as_typed([label])[0]
@@ -135,12 +149,12 @@ def find_state(logged: EmpiricalModel, label: Any, option: str) -> int:
     return int(code)
 
 
-def _start(logged: EmpiricalModel, label: Any) -> Floats | None:
+def _start(empirical: EmpiricalModel, label: Any) -> Floats | None:
     if label is None:
-        return logged.starts / logged.starts.sum() if logged.starts.any() else None
-    code = find_state(logged, label, "--start")
-    if logged.unseen[code]:
+        return empirical.starts / empirical.starts.sum() if empirical.starts.any() else None
+    code = find_state(empirical, label, "--start")
+    if empirical.unseen[code]:
         raise DataError(f"The log has no step from {label!r}, so it has no value. Name another --start.")
-    start = np.zeros(logged.size)
+    start = np.zeros(empirical.size)
     start[code] = 1
     return start

@@ -12,8 +12,17 @@ from functools import partial
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
-from rlpe_offline.model.empirical import Codes, EmpiricalModel, Flags, Floats, Matrix, ratio, too_few, totals
-from rlpe_offline.model.moves import Moves
+from rlpe_offline.model.empirical import (
+    Codes,
+    EmpiricalModel,
+    Flags,
+    Floats,
+    Matrix,
+    Successors,
+    ratio,
+    too_few,
+    totals,
+)
 from rlpe_offline.model.policy import Policy
 from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.solver import System
@@ -38,77 +47,80 @@ class Loops:
 
 
 def find_loops(
-    logged: EmpiricalModel, moves: Moves, policy: Policy, P: Matrix, options: ModelOptions
+    empirical: EmpiricalModel, successors: Successors, policy: Policy, P: Matrix, options: ModelOptions
 ) -> Loops:
     """`P` is the policy's unsmoothed matrix."""
     if options.gamma < 1 or options.horizon is not None:
-        return Loops.none(logged.size)
-    ends = (logged.by_state(policy.mix * logged.pair_ends) > 0) | logged.terminal
-    classes = closed_classes(P, ends | logged.unseen)
+        return Loops.none(empirical.size)
+    ends = (empirical.by_state(policy.mix * empirical.pair_ends) > 0) | empirical.terminal
+    classes = closed_classes(P, ends | empirical.unseen)
 
     def of_states(of_pairs: Floats, pool: Floats | None = None) -> Floats:
-        mean = logged.by_state(policy.mix * of_pairs)
-        mean[logged.somewhere] = 0 if pool is None else pool @ of_pairs
+        mean = empirical.by_state(policy.mix * of_pairs)
+        mean[empirical.unknown_state] = 0 if pool is None else pool @ of_pairs
         return mean
 
     # A loop can leak only to a hub that finds an ending.
-    for leak in (_leaks(logged, policy, classes, options), np.zeros(logged.size)):
-        loops = _settle(logged, P, of_states, np.where(leak > 0, -1, classes), leak)
-        pool = pooled(logged, policy.mix, loops, ratio(1.0, logged.n))
-        exits = (logged.terminal | loops.settled).astype(float)
-        if not pool.any() or pool @ logged.pair_ends > 0 or pool @ moves.expected(exits) > 0:
+    for leak in (_leaks(empirical, policy, classes, options), np.zeros(empirical.size)):
+        loops = _settle(empirical, P, of_states, np.where(leak > 0, -1, classes), leak)
+        pool = pooled(empirical, policy.mix, loops, ratio(1.0, empirical.n))
+        exits = (empirical.terminal | loops.settled).astype(float)
+        if not pool.any() or pool @ empirical.pair_ends > 0 or pool @ successors.expected(exits) > 0:
             return loops
     # The hub fills the holes, so without an ending it closes one more loop.
-    P = csr_array(P + _through_hub(logged, moves.arrivals(pool)))
-    return _settle(logged, P, partial(of_states, pool=pool), closed_classes(P, ends), leak)
+    P = csr_array(P + _through_hub(empirical, successors.arrivals(pool)))
+    return _settle(empirical, P, partial(of_states, pool=pool), closed_classes(P, ends), leak)
 
 
-def smoothable(logged: EmpiricalModel, loops: Loops) -> Flags:
+def smoothable(empirical: EmpiricalModel, loops: Loops) -> Flags:
     """The pairs that take part in smoothing: all but those of terminals and settled states."""
-    return ~(logged.terminal | loops.settled)[logged.pair_state]
+    return ~(empirical.terminal | loops.settled)[empirical.pair_state]
 
 
-def pooled(logged: EmpiricalModel, mix: Floats, loops: Loops, of_states: Floats) -> Floats:
+def pooled(empirical: EmpiricalModel, mix: Floats, loops: Loops, of_states: Floats) -> Floats:
     """Each pair's share in a hub that takes this fraction of each state's steps, with this mix of actions."""
-    pool = smoothable(logged, loops) * (of_states * logged.weight_sum)[logged.pair_state] * mix
+    pool = smoothable(empirical, loops) * (of_states * empirical.weight_sum)[empirical.pair_state] * mix
     return pool / float(pool.sum() or 1)
 
 
-def _leaks(logged: EmpiricalModel, policy: Policy, classes: Codes, options: ModelOptions) -> Floats:
+def _leaks(empirical: EmpiricalModel, policy: Policy, classes: Codes, options: ModelOptions) -> Floats:
     """Short logs make false loops. If episodes do end, a loop with a starved member is taken to leak."""
     member = classes >= 0
     if (
         options.smoothing != "auto"
         or not member.any()
-        or not (logged.pair_ends.any() or logged.terminal.any())
+        or not (empirical.pair_ends.any() or empirical.terminal.any())
     ):
-        return np.zeros(logged.size)
-    n = ratio(1.0, logged.by_state(policy.mix**2 / logged.pair_n))  # of the pairs that the policy takes
+        return np.zeros(empirical.size)
+    n = ratio(1.0, empirical.by_state(policy.mix**2 / empirical.pair_n))  # of the pairs that the policy takes
     doubted = np.isin(classes, classes[member & too_few(n, options.min_count)])
     return np.where(doubted, 1 / (n + 1), 0.0)
 
 
-def _through_hub(logged: EmpiricalModel, landing: Floats) -> Matrix:
+def _through_hub(empirical: EmpiricalModel, next_states: Floats) -> Matrix:
     """Every unseen state leads somewhere, and from there the hub's step is taken."""
-    holes, lands = np.flatnonzero(logged.unseen[:-1]), np.flatnonzero(landing)
-    source = np.concatenate([holes, np.full(len(lands), logged.somewhere)])
-    target = np.concatenate([np.full(len(holes), logged.somewhere), lands])
-    chance = np.concatenate([np.ones(len(holes)), landing[lands]])
-    return csr_array((chance, (source, target)), shape=(logged.size, logged.size))
+    holes, lands = np.flatnonzero(empirical.unseen[:-1]), np.flatnonzero(next_states)
+    source = np.concatenate([holes, np.full(len(lands), empirical.unknown_state)])
+    target = np.concatenate([np.full(len(holes), empirical.unknown_state), lands])
+    chance = np.concatenate([np.ones(len(holes)), next_states[lands]])
+    return csr_array((chance, (source, target)), shape=(empirical.size, empirical.size))
 
 
 def _settle(
-    logged: EmpiricalModel, P: Matrix, of_states: Callable[[Floats], Floats], classes: Codes, leak: Floats
+    empirical: EmpiricalModel, P: Matrix, of_states: Callable[[Floats], Floats], classes: Codes, leak: Floats
 ) -> Loops:
     """`of_states` averages a quantity over each state's pairs."""
     member = classes >= 0
     value = np.zeros(len(classes))
     if member.any():
-        stakes = logged.by_pair(
-            logged.share
-            * (np.abs(logged.rows.reward) + np.sqrt(logged.rows.reward_m2 / logged.rows.weight_sum))
+        stakes = empirical.by_pair(
+            empirical.probability
+            * (
+                np.abs(empirical.transitions.reward)
+                + np.sqrt(empirical.transitions.reward_m2 / empirical.transitions.weight_sum)
+            )
         )
-        value[member] = _class_totals(P, of_states(logged.pair_reward), of_states(stakes), classes)[
+        value[member] = _class_totals(P, of_states(empirical.pair_reward), of_states(stakes), classes)[
             classes[member]
         ]
         value = without_bound(*(reaching(P, ~(sign * value <= 0)) for sign in (1, -1)))

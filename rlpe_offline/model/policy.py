@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,10 +10,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from rlpe_offline.errors import DataError, did_you_mean
+from rlpe_offline.errors import DataError, UsageError, did_you_mean
 from rlpe_offline.model.empirical import EmpiricalModel, Flags, Floats, totals
-from rlpe_offline.model.policy_table import policy_table
-from rlpe_offline.parsing.labels import find_labels
+from rlpe_offline.parsing.labels import as_typed, find_labels, joined, trimmed
+from rlpe_offline.parsing.numbers import numbers
+from rlpe_offline.sources.tables import is_path, read_table
 
 _TOLERANCE = 0.002  # 0.333 three times passes, and 0.33 does not
 
@@ -37,33 +39,41 @@ class Policy:
         return totals(self.absent["state"].to_numpy().astype(np.intp), tags.to_numpy(), len(self.missing))
 
 
-def resolve_policy(logged: EmpiricalModel, source: Any) -> Policy:
+def resolve_policy(empirical: EmpiricalModel, source: Any) -> Policy:
     """`source` is None for the logged policy, 'uniform', a mapping, a frame or a file."""
     if source is None:
-        return Policy(logged.frequency, np.zeros(logged.size), np.zeros(logged.size, bool), logged.frequency)
-    if logged.counts.actions.is_null().all():
+        return Policy(
+            empirical.frequency, np.zeros(empirical.size), np.zeros(empirical.size, bool), empirical.frequency
+        )
+    if empirical.counts.actions.is_null().all():
         raise DataError("The log has no actions, so it cannot judge another policy. Name them with --action.")
     if isinstance(source, str) and source.lower() == "uniform":
-        return _uniform(logged)
-    return _from_table(logged, policy_table(source, logged.counts.parts))
+        return _uniform(empirical)
+    return _from_table(empirical, policy_table(source, empirical.counts.parts))
 
 
-def _laid_over(logged: EmpiricalModel, chance: Floats, missing: Floats, given: Flags, **rest: Any) -> Policy:
-    chance = np.where(given[logged.pair_state], chance, logged.frequency)
+def _laid_over(
+    empirical: EmpiricalModel, chance: Floats, missing: Floats, given: Flags, **rest: Any
+) -> Policy:
+    chance = np.where(given[empirical.pair_state], chance, empirical.frequency)
     missing = missing * given
-    return Policy(chance, missing, given, chance + missing[logged.pair_state] * logged.frequency, **rest)
+    return Policy(
+        chance, missing, given, chance + missing[empirical.pair_state] * empirical.frequency, **rest
+    )
 
 
-def _uniform(logged: EmpiricalModel) -> Policy:
-    named = logged.counts.actions.is_not_null().to_numpy()
-    choices, present = named.sum(), named[logged.pair_action]
-    given = ~logged.terminal
-    given[logged.somewhere] = False
-    return _laid_over(logged, present / choices, 1 - logged.by_state(present) / choices, given, uniform=True)
+def _uniform(empirical: EmpiricalModel) -> Policy:
+    named = empirical.counts.actions.is_not_null().to_numpy()
+    choices, present = named.sum(), named[empirical.pair_action]
+    given = ~empirical.terminal
+    given[empirical.unknown_state] = False
+    return _laid_over(
+        empirical, present / choices, 1 - empirical.by_state(present) / choices, given, uniform=True
+    )
 
 
-def _from_table(logged: EmpiricalModel, table: pl.DataFrame) -> Policy:
-    labels, actions = logged.counts.states["state"], logged.counts.actions
+def _from_table(empirical: EmpiricalModel, table: pl.DataFrame) -> Policy:
+    labels, actions = empirical.counts.states["state"], empirical.counts.actions
     coded = table.with_columns(
         code=find_labels(labels, table["state"]), act=find_labels(actions, table["action"])
     )
@@ -77,26 +87,26 @@ def _from_table(logged: EmpiricalModel, table: pl.DataFrame) -> Policy:
     _refuse_misspelt("state", coded["state"], coded["code"], labels)
     _refuse_misspelt("action", known["action"], known["act"], actions)
     _refuse_foreign_actions(known, actions)
-    used = known.filter((pl.col("probability") > 0) & ~pl.Series(logged.terminal).gather(known["code"]))
+    used = known.filter((pl.col("probability") > 0) & ~pl.Series(empirical.terminal).gather(known["code"]))
     state, probability = used["code"].to_numpy().astype(np.intp), used["probability"].to_numpy()
     action = used["act"].fill_null(len(actions)).to_numpy()
 
     keys, wanted = (
-        logged.pair_state * (len(actions) + 1) + logged.pair_action,
+        empirical.pair_state * (len(actions) + 1) + empirical.pair_action,
         state * (len(actions) + 1) + action,
     )
     pair = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
     found = keys[pair] == wanted
-    given = np.zeros(logged.size, bool)
+    given = np.zeros(empirical.size, bool)
     given[state] = True
     return _laid_over(
-        logged,
+        empirical,
         totals(pair[found], probability[found], len(keys)),
-        totals(state[~found], probability[~found], logged.size),
+        totals(state[~found], probability[~found], empirical.size),
         given,
         table=table,
         absent=_absent(used.filter(~found), actions),
-        notes=_notes(logged, coded, used, given),
+        notes=_notes(empirical, coded, used, given),
     )
 
 
@@ -157,13 +167,85 @@ def _absent(rows: pl.DataFrame, actions: pl.Series) -> pl.DataFrame:
     return absent.group_by("state", "action", maintain_order=True).sum()
 
 
-def _notes(logged: EmpiricalModel, coded: pl.DataFrame, used: pl.DataFrame, given: Flags) -> tuple[str, ...]:
+def _notes(
+    empirical: EmpiricalModel, coded: pl.DataFrame, used: pl.DataFrame, given: Flags
+) -> tuple[str, ...]:
     strange_states = coded.filter(pl.col("code").is_null())["state"].unique(maintain_order=True)
     strange_actions = used.filter(pl.col("act").is_null())["action"].unique(maintain_order=True)
-    omitted = logged.counts.states["state"].filter((~given & (logged.n > 0) & ~logged.terminal)[:-1])
+    omitted = empirical.counts.states["state"].filter((~given & (empirical.n > 0) & ~empirical.terminal)[:-1])
     findings = (
         ("The policy names states that the log lacks, and they are ignored", strange_states),
         ("The policy takes actions that the log has nowhere; the logged mix stands in", strange_actions),
         ("The policy omits states, which keep their logged actions", omitted),
     )
     return tuple(f"{text} ({len(found):,}, such as {found[0]!r})." for text, found in findings if len(found))
+
+
+SCHEMA = pl.Schema({"state": pl.String(), "action": pl.String(), "probability": pl.Float64()})
+_PROBABILITY = ("probability", "probabilities", "prob", "p", "pi", "chance", "action_prob", "propensity")
+
+
+def policy_table(source: Any, parts: list[str]) -> pl.DataFrame:
+    """State and action as text, and probability. `parts` may stand for a composite state."""
+    if not (isinstance(source, Mapping | pl.LazyFrame) or is_path(source) or hasattr(source, "columns")):
+        raise UsageError(
+            "A policy is 'uniform', a file, a frame, or a mapping from state to action, "
+            f"not a {type(source).__name__}."
+        )
+    frame = _from_mapping(source) if isinstance(source, Mapping) else read_table(source)
+    frame = frame.filter(~pl.all_horizontal(pl.all().is_null()))
+    if frame.is_empty():
+        raise DataError("The policy is empty. Give it a row for each state: state, action and probability.")
+    columns = _by_plain_name(frame)
+    # A part that shares its name with a column of the counts, such as state, has had `_part` added.
+    names = [name if name in columns else name.removesuffix("_part") for name in map(str.casefold, parts)]
+    by_parts = columns.keys() >= set(names) and not SCHEMA.keys() >= set(names)
+    if "action" not in columns or not (by_parts or "state" in columns):
+        state = f"`state` (or {', '.join(parts)})" if parts else "`state`"
+        raise DataError(
+            f"A policy needs the columns {state} and `action`, and may have `probability`. "
+            f"This one has {', '.join(map(repr, frame.columns))}."
+        )
+    chances = [name for name in _PROBABILITY if name in columns and not (by_parts and name in names)]
+    written = columns[chances[0]] if chances else pl.ones(len(frame), eager=True)
+    table = pl.DataFrame({"action": as_typed(columns["action"]), "probability": numbers(written)})
+    if "state" in columns and not by_parts:
+        state_label = trimmed(pl.lit(as_typed(columns["state"])))
+    else:
+        state_label = joined([trimmed(pl.lit(as_typed(columns[name]))) for name in names])
+    table = table.select(state=state_label, action=trimmed(pl.col("action")), probability="probability")
+    _refuse_bad_cells(table, written)
+    return table
+
+
+def _by_plain_name(frame: pl.DataFrame) -> dict[str, pl.Series]:
+    columns: dict[str, pl.Series] = {}
+    for column in frame:
+        first = columns.setdefault(column.name.strip().casefold(), column)
+        if first is not column:
+            raise DataError(f"The policy has both the columns {first.name!r} and {column.name!r}. Keep one.")
+    return columns
+
+
+def _from_mapping(policy: Mapping[Any, Any]) -> pl.DataFrame:
+    """{state: action} or {state: {action: probability}}."""
+    choices = [
+        (state, action, probability)
+        for state, choice in policy.items()
+        for action, probability in (
+            (choice or {None: 0}).items() if isinstance(choice, Mapping) else [(choice, 1)]
+        )
+    ]
+    return pl.DataFrame({name: as_typed(row[at] for row in choices) for at, name in enumerate(SCHEMA)})
+
+
+def _refuse_bad_cells(table: pl.DataFrame, written: pl.Series) -> None:
+    if table["state"].has_nulls():
+        row = table["state"].is_null().arg_true()[0] + 1
+        raise DataError(f"Row {row:,} of the policy has no state. Fill it in, or remove the row.")
+    bad = (~table["probability"].is_between(0, 1 + 1e-6)).fill_null(True).arg_true()
+    if len(bad):
+        cell = "an empty probability" if written[bad[0]] is None else f"the probability {written[bad[0]]!r}"
+        raise DataError(
+            f"The policy gives state {table['state'][bad[0]]!r} {cell}. Write a number from 0 to 1."
+        )

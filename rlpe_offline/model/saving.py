@@ -1,4 +1,4 @@
-"""Writes a result to its folder."""
+"""Writes a result to its folder, and reads it back with the counts behind it."""
 
 from __future__ import annotations
 
@@ -10,18 +10,31 @@ import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
 
 from rlpe_offline import atomic
-from rlpe_offline.model.policy_table import SCHEMA
+from rlpe_offline.counting.counts import Counts
+from rlpe_offline.errors import DataError, UsageError
+from rlpe_offline.model.policy import SCHEMA
+from rlpe_offline.model.result import Evaluation
+from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.sources.tables import is_path
-from rlpe_offline.store.result_folder import FILES, FORMAT, SUMMARY_FILE, VERSION, check_destination
-
-if TYPE_CHECKING:
-    from rlpe_offline.model.result import Result
+from rlpe_offline.store.result_folder import (
+    ACTIONS_FILE,
+    FILES,
+    FORMAT,
+    POLICY_FILE,
+    STATES_FILE,
+    SUMMARY_FILE,
+    TABLES,
+    VERSION,
+    check_destination,
+    read_summary,
+)
 
 
 def strict_json(data: Any) -> str:
@@ -37,14 +50,14 @@ def strict_json(data: Any) -> str:
     return json.dumps(strict(data), indent=2, allow_nan=False, default=str)
 
 
-def save_result(result: Result, folder: Path) -> Path:
+def save_result(result: Evaluation, folder: Path) -> Path:
     policy, sources = result.options.policy, result.model.counts.account.get("sources", ())
     check_destination(folder, [*sources, *([policy] if is_path(policy) else [])])
     atomic.write_files(folder, _files(result))
     return folder
 
 
-def _files(result: Result) -> Iterator[tuple[str, bytes]]:
+def _files(result: Evaluation) -> Iterator[tuple[str, bytes]]:
     counts, checksums = result.model.counts, {}
     for name, content in zip(FILES, _encoded(_frames(result)), strict=True):
         yield name, content
@@ -60,7 +73,7 @@ def _files(result: Result) -> Iterator[tuple[str, bytes]]:
     yield SUMMARY_FILE, f"{strict_json(result.summary | {'saved': record})}\n".encode()
 
 
-def _frames(result: Result) -> Iterator[pl.DataFrame]:
+def _frames(result: Evaluation) -> Iterator[pl.DataFrame]:
     counts, policy = result.model.counts, result.estimate.policy.table
     # The two long tables are built on a copy, so that their memory is free again for the others.
     passing = copy.copy(result)
@@ -91,3 +104,75 @@ def _parquet(frame: pl.DataFrame) -> bytes:
     buffer = io.BytesIO()
     frame.write_parquet(buffer, compression="snappy", statistics=False)
     return buffer.getvalue()
+
+
+_REMEDY = "Restore it, or run `rlpe evaluate` with --out in a new folder."
+
+
+@dataclass(frozen=True, eq=False)
+class SavedResult:
+    """What a result's folder holds."""
+
+    counts: Counts
+    options: ModelOptions
+    tables: dict[str, pl.DataFrame]  # values, transitions, rewards and coverage
+    summary: dict[str, Any]
+
+
+def read_saved(folder: Path) -> SavedResult:
+    """Read what `save_result` wrote, and refuse it if a file is damaged."""
+    summary = read_summary(folder)
+    try:
+        saved = summary.pop("saved")
+        frames = {name: _read_part(folder, name, saved["crc32"][name]) for name in FILES}
+        counts, options = _counts(frames, summary, saved), _options(summary, frames[POLICY_FILE])
+        if isinstance(summary["start_value"], str):
+            summary["start_value"] = float(summary["start_value"])
+    except (KeyError, TypeError, ValueError, UsageError) as error:
+        raise DataError(f"{folder / SUMMARY_FILE} is damaged ({error}). {_REMEDY}") from None
+    return SavedResult(counts, options, {name: frames[f"{name}.parquet"] for name in TABLES}, summary)
+
+
+def _read_part(folder: Path, name: str, checksum: int) -> pl.DataFrame:
+    path = atomic.current(folder, name)
+    if not path.exists():
+        raise DataError(f"{path} is missing. {_REMEDY}")
+    content = atomic.read(path)
+    if zlib.crc32(content) != checksum:
+        raise DataError(f"{path} is damaged, or was changed after it was saved. {_REMEDY}")
+    return pl.read_parquet(content)
+
+
+def _options(summary: dict[str, Any], policy: pl.DataFrame) -> ModelOptions:
+    options = ModelOptions().updated(**summary["model_options"])
+    return options.updated(policy=policy) if len(policy) else options
+
+
+def _counts(frames: dict[str, pl.DataFrame], summary: dict[str, Any], saved: dict[str, Any]) -> Counts:
+    """The rewards table holds all the sufficient statistics."""
+    states, actions, rows = frames[STATES_FILE], frames[ACTIONS_FILE]["action"], frames["rewards.parquet"]
+    n, mass, mass2 = map(
+        pl.col, ("steps", "weight", "weight_squared") if "weight" in rows else ("n", "n", "n")
+    )
+    steps = rows.select(
+        state=_codes(rows["state"], states["state"]),
+        action=_codes(rows["action"], actions),
+        next_state=_codes(rows["next_state"], states["state"]),
+        ends="ends",
+        n=n,
+        weight_sum=mass.cast(pl.Float64),
+        weight_sq_sum=mass2.cast(pl.Float64),
+        reward="reward_raw",
+        reward_m2=pl.col("reward_sd").fill_null(0) ** 2 * (mass - mass2 / mass),
+    )
+    account = {key: summary[key] for key in saved["account_keys"]}
+    if "notes" in account:
+        account["notes"] = account["notes"][: saved["log_notes"]]
+    return Counts(states, actions, steps, summary["episodes"], saved["effective_episodes"], account)
+
+
+def _codes(column: pl.Series, labels: pl.Series) -> pl.Series:
+    known = labels.to_frame("label").with_row_index("code")
+    return column.to_frame("label").join(
+        known, on="label", how="left", nulls_equal=True, maintain_order="left"
+    )["code"]

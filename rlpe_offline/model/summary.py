@@ -20,10 +20,10 @@ from rlpe_offline.store.result_folder import POLICY_FILE
 
 
 def summarise(estimate: Estimate, uncertainty: Uncertainty | None) -> dict[str, Any]:
-    logged, options = estimate.logged, estimate.options
+    empirical, options = estimate.empirical, estimate.options
     low, high = (uncertainty and uncertainty.start_interval) or (None, None)
     statuses = np.bincount(state_statuses(estimate)[:-1], minlength=len(STATUSES))
-    account = copy.deepcopy(logged.counts.account)
+    account = copy.deepcopy(empirical.counts.account)
     summary = {
         "start_value": estimate.start_value,
         "start_low": low,
@@ -31,10 +31,10 @@ def summarise(estimate: Estimate, uncertainty: Uncertainty | None) -> dict[str, 
         "confidence": options.confidence,
         "gamma": options.gamma,
         "horizon": options.horizon,
-        "steps": int(logged.counts.steps["n"].sum()),
-        "episodes": logged.counts.episodes,
-        "states": logged.size - 1,
-        "actions": logged.counts.actions.count(),
+        "steps": int(empirical.counts.steps["n"].sum()),
+        "episodes": empirical.counts.episodes,
+        "states": empirical.size - 1,
+        "actions": empirical.counts.actions.count(),
         **dict(zip(STATUSES, statuses.tolist(), strict=True)),
         **_coverage(estimate),
         "beta": estimate.beta,
@@ -47,22 +47,22 @@ def summarise(estimate: Estimate, uncertainty: Uncertainty | None) -> dict[str, 
 
 
 def _coverage(estimate: Estimate) -> dict[str, Any]:
-    logged, policy, share = estimate.logged, estimate.policy, traffic(estimate)
+    empirical, policy, share = estimate.empirical, estimate.policy, traffic(estimate)
     starved_pairs = pair_statuses(estimate) == STATUSES.index("starved")
     return {
-        "pairs": len(logged.pair_state),
+        "pairs": len(empirical.pair_state),
         "starved_pairs": int(starved_pairs.sum()),
         "unseen_pairs": unseen_pair_count(estimate),
         "starved_traffic": float(share[state_statuses(estimate) == STATUSES.index("starved")].sum()),
-        "unseen_traffic": float(share[logged.unseen].sum()),
-        "starved_pair_traffic": float(share @ logged.by_state(policy.chance * starved_pairs)),
+        "unseen_traffic": float(share[empirical.unseen].sum()),
+        "starved_pair_traffic": float(share @ empirical.by_state(policy.chance * starved_pairs)),
         "unseen_pair_traffic": float(share @ policy.missing),
     }
 
 
 def _still_needed(estimate: Estimate, uncertainty: Uncertainty | None) -> dict[str, int | None]:
     """How much more of the same log would bring the start value's interval to --target-width."""
-    counts, growth = estimate.logged.counts, _growth(estimate, uncertainty)
+    counts, growth = estimate.empirical.counts, _growth(estimate, uncertainty)
     sizes = {"more_episodes": counts.episodes, "more_steps": int(counts.steps["n"].sum())}
     return {
         name: None if growth is None or size is None else math.ceil(size * growth)
@@ -88,15 +88,15 @@ def _growth(estimate: Estimate, uncertainty: Uncertainty | None) -> float | None
 
 
 def _notes(estimate: Estimate, uncertainty: Uncertainty | None) -> list[str]:
-    logged, options, loops = estimate.logged, estimate.options, estimate.loops
+    empirical, options, loops = estimate.empirical, estimate.options, estimate.loops
 
     def named(states: Flags) -> str:
         codes = np.flatnonzero(states)
-        busiest = logged.counts.states["state"][int(codes[logged.n[codes].argmax()])]
+        busiest = empirical.counts.states["state"][int(codes[empirical.n[codes].argmax()])]
         return f"{len(codes):,} states, such as {busiest!r}" if len(codes) > 1 else f"state {busiest!r}"
 
     notes = []
-    shown, (low, high) = ~logged.unseen, options.value_range or (-math.inf, math.inf)
+    shown, (low, high) = ~empirical.unseen, options.value_range or (-math.inf, math.inf)
     if (endless := loops.endless & shown).any():
         notes.append(
             f"The return has no finite total from {named(endless)}: the log leads into a loop that pays and "
@@ -114,9 +114,9 @@ def _notes(estimate: Estimate, uncertainty: Uncertainty | None) -> list[str]:
         & ((estimate.values < low - slack) | (estimate.values > high + slack))
     ).any():
         notes.append(f"The value lies outside --value-range for {named(outside)}. Check the range.")
-    if uncertainty and (smoothed := ~(logged.terminal | logged.unseen | loops.settled)).any():
+    if uncertainty and (smoothed := ~(empirical.terminal | empirical.unseen | loops.settled)).any():
         own = uncertainty.noise.own
-        surprise = max((own.states * logged.n)[smoothed].max(), (own.pairs * logged.pair_n).max())
+        surprise = max((own.states * empirical.n)[smoothed].max(), (own.pairs * empirical.pair_n).max())
         if surprise <= 10 * estimate.chain.error_bound + 1e-13 * np.abs(estimate.values[smoothed]).max():
             notes.append(
                 "Every logged step has the same return, so the intervals have no width. "

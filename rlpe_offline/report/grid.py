@@ -13,7 +13,7 @@ from rlpe_offline.model.empirical import Codes, Floats, totals
 from rlpe_offline.report import words
 
 if TYPE_CHECKING:
-    from rlpe_offline.model import Result
+    from rlpe_offline.model.result import Evaluation
 
 # As (down, across), in the order of the columns of `headings`.
 DIRECTIONS = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])
@@ -41,7 +41,7 @@ class Grid:
     headings: Floats | None = None  # for each state, the policy's chance of each direction
 
 
-def find_grid(result: Result, columns: int | None = None) -> Grid | None:
+def find_grid(result: Evaluation, columns: int | None = None) -> Grid | None:
     """With `columns`, the labels are whole numbers that count the cells row by row."""
     parts = _parts(result, columns)
     if not parts:
@@ -54,7 +54,7 @@ def find_grid(result: Result, columns: int | None = None) -> Grid | None:
     return _with_headings(grid, result)
 
 
-def _parts(result: Result, columns: int | None) -> list[pl.Series]:
+def _parts(result: Evaluation, columns: int | None) -> list[pl.Series]:
     counts = result.model.counts
     labels = counts.states["state"].cast(pl.String).alias("")
     if columns:
@@ -90,14 +90,14 @@ def _side(part: pl.Series, edges: list[float] | None) -> Side:
     return Side(part.name, names, place["index"].to_numpy().astype(np.intp), is_ordered)
 
 
-def _with_headings(grid: Grid, result: Result) -> Grid:
+def _with_headings(grid: Grid, result: Evaluation) -> Grid:
     """Turned and mirrored so that 'up' in the log is up on the page."""
-    logged, policy = result.estimate.logged, result.estimate.policy
-    direction = _directions(logged.counts.actions)[logged.pair_action]
-    if 2 * logged.pair_mass[direction >= 0].sum() <= logged.pair_mass[direction < 0].sum():
+    empirical, policy = result.estimate.empirical, result.estimate.policy
+    direction = _directions(empirical.counts.actions)[empirical.pair_action]
+    if 2 * empirical.pair_weight[direction >= 0].sum() <= empirical.pair_weight[direction < 0].sum():
         return grid
-    steps = logged.steps.filter(pl.col("next_state").is_not_null())
-    way = _directions(logged.counts.actions)[steps["action"].to_numpy()]
+    steps = empirical.steps.filter(pl.col("next_state").is_not_null())
+    way = _directions(empirical.counts.actions)[steps["action"].to_numpy()]
     intended = DIRECTIONS[way] * (steps["weight_sum"].to_numpy() * (way >= 0))[:, None]
     source, target = steps["state"].to_numpy(), steps["next_state"].to_numpy()
 
@@ -109,7 +109,7 @@ def _with_headings(grid: Grid, result: Result) -> Grid:
     down, across = max([*product(*ways), *product(*reversed(ways))], key=agreement)
     if agreement((down, across)) < _LEAST_AGREEMENT * np.abs(intended).sum():
         return grid
-    chances = [logged.by_state(policy.chance * (direction == way)) for way in range(4)]
+    chances = [empirical.by_state(policy.chance * (direction == way)) for way in range(4)]
     headings = np.column_stack(chances) + _unlogged_headings(result)
     return Grid(down, across, headings[:-1])
 
@@ -119,14 +119,14 @@ def _directions(actions: pl.Series) -> Codes:
     return text.replace_strict(_DIRECTION_OF, default=-1, return_dtype=pl.Int64).fill_null(-1).to_numpy()
 
 
-def _unlogged_headings(result: Result) -> Floats:
+def _unlogged_headings(result: Evaluation) -> Floats:
     """Where the policy heads with actions that the log lacks."""
-    logged, policy = result.estimate.logged, result.estimate.policy
+    empirical, policy = result.estimate.empirical, result.estimate.policy
     absent = result.coverage.filter(status="unseen") if policy.missing.any() else None
     if absent is None:
-        return np.zeros((logged.size, 4))
-    codes = logged.counts.states.select("state").with_row_index("code")
+        return np.zeros((empirical.size, 4))
+    codes = empirical.counts.states.select("state").with_row_index("code")
     absent = absent.join(codes, on="state")
     direction, chance = _directions(absent["action"]), absent["probability"].to_numpy()
     state = absent["code"].to_numpy().astype(np.intp)
-    return np.column_stack([totals(state, chance * (direction == way), logged.size) for way in range(4)])
+    return np.column_stack([totals(state, chance * (direction == way), empirical.size) for way in range(4)])

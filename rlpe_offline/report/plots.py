@@ -16,7 +16,7 @@ from rlpe_offline.report.grid import find_grid
 
 if TYPE_CHECKING:
     from rlpe_offline.analysis.records import Check, Comparison
-    from rlpe_offline.model import Result
+    from rlpe_offline.model.result import Evaluation
 
 _MOST_ROWS, _MOST_BOXES = 1000, 60
 
@@ -25,7 +25,7 @@ _MOST_ROWS, _MOST_BOXES = 1000, 60
 class Plots:
     """Each chart is Altair's, and saves as PNG or SVG. `top` is how many states or rows it shows."""
 
-    result: Result
+    result: Evaluation
 
     def values(self, top: int = 24) -> alt.LayerChart:
         """The most visited states' values, with their intervals and n."""

@@ -9,10 +9,10 @@ import polars as pl
 from rlpe_offline.model.empirical import Codes
 
 if TYPE_CHECKING:
-    from rlpe_offline.model import Result
+    from rlpe_offline.model.result import Evaluation
 
 
-def plain_values(result: Result) -> pl.DataFrame:
+def plain_values(result: Evaluation) -> pl.DataFrame:
     """The values with each state's `code`, and without the state's parts, which may have any name."""
     columns = ("state", "value", "low", "high", "n", "status", "exposure", "visits")
     return result.values.select(columns).with_row_index("code")
@@ -32,9 +32,9 @@ def busiest_with(chosen: pl.DataFrame, values: pl.DataFrame, top: int) -> pl.Dat
     return busiest(pl.concat([chosen, others]).head(top), top)
 
 
-def with_prizes(result: Result, codes: Codes) -> pl.DataFrame:
+def with_prizes(result: Evaluation, codes: Codes) -> pl.DataFrame:
     """Plain values with `prize`: for a terminal state, the reward for entering it, if that never varies."""
-    chosen, steps = plain_values(result)[codes], result.estimate.logged.steps
+    chosen, steps = plain_values(result)[codes], result.estimate.empirical.steps
     terminals = chosen.filter(status="terminal")["code"]
     prizes = (
         steps.filter(pl.col("next_state").is_in(terminals.implode()))

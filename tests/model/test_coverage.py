@@ -3,7 +3,7 @@ import pytest
 from pytest import approx
 
 from model.tiny_logs import END, by_state, counts_of
-from rlpe_offline.model import fit
+from rlpe_offline import fit
 from rlpe_offline.model.coverage import _largest_first
 
 # A is well logged, but a quarter of its steps lead to B, which is not.

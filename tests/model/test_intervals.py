@@ -4,8 +4,9 @@ from pytest import approx
 from scipy.special import stdtrit
 
 from model.tiny_logs import CUT, END, by_state, counts_of, counts_of_episodes, lecture
-from rlpe_offline.model import fit, intervals
-from rlpe_offline.model.noise import quantile
+from rlpe_offline import fit
+from rlpe_offline.model import intervals
+from rlpe_offline.model.intervals import critical_value
 
 
 def width(result):
@@ -87,7 +88,7 @@ def test_a_log_of_three_steps_gets_about_students_interval():
 @pytest.mark.parametrize("freedom", [3, 16, 1000])
 @pytest.mark.parametrize("confidence", [0.5, 0.95, 0.99])
 def test_the_quantile_is_students(confidence, freedom):
-    assert quantile(confidence, freedom) == approx(stdtrit(freedom, 0.5 + confidence / 2), rel=0.01)
+    assert critical_value(confidence, freedom) == approx(stdtrit(freedom, 0.5 + confidence / 2), rel=0.01)
 
 
 def test_a_state_that_has_not_yet_shown_a_rare_loss_allows_for_it():

@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 
 from model.tiny_logs import CUT, END, by_state, counts_of, random_steps
-from rlpe_offline.model import fit
+from rlpe_offline import fit
 
 ENDING = [("C", "go", 5, END)]
 

@@ -6,8 +6,8 @@ import pytest
 from pytest import approx
 
 from model.tiny_logs import END, by_state, counts_of
-from rlpe_offline import DataError, UsageError, evaluate
-from rlpe_offline.model import coverage, fit
+from rlpe_offline import DataError, UsageError, evaluate, fit
+from rlpe_offline.model import coverage
 
 STEPS = [("A", "left", 0, "B")] * 30 + [("A", "right", 4, END)] * 90 + [("B", "left", 8, END)] * 40
 

@@ -9,8 +9,7 @@ from polars.testing import assert_frame_equal
 from pytest import approx
 
 from model.tiny_logs import END, by_state, counts_of, lecture, random_steps
-from rlpe_offline import DataError
-from rlpe_offline.model import fit, read_model, read_result
+from rlpe_offline import DataError, fit, read_result
 from rlpe_offline.store.result_folder import check_destination
 
 TABLES = ("values", "transitions", "rewards", "coverage")
@@ -36,7 +35,7 @@ def test_a_saved_result_reopens_and_solves_again_as_the_log_would(tmp_path, seed
     result = model.solve(gamma=0.9, **options)
     reopened = read_result(result.save(tmp_path))
     assert (reopened.summary, repr(reopened)) == (result.summary, repr(result))
-    again, expected = read_model(tmp_path).solve(gamma=0.5), model.solve(gamma=0.5, **options)
+    again, expected = read_result(tmp_path).model.solve(gamma=0.5), model.solve(gamma=0.5, **options)
     assert again.summary["notes"] == expected.summary["notes"]
     for table in TABLES:
         assert getattr(reopened, table).equals(getattr(result, table))
@@ -104,4 +103,4 @@ def test_a_newer_format_is_refused(saved):
     path = saved / "summary.json"
     path.write_text(path.read_text().replace('"version": 1', '"version": 2'))
     with pytest.raises(DataError, match=r"format version 2.*Upgrade"):
-        read_model(saved)
+        read_result(saved)

@@ -10,9 +10,9 @@ from rlpe_offline.analysis.check.episodes import FEW_EPISODES, StepArrays, Units
 from rlpe_offline.analysis.check.outcome import LEVEL, CannotCheck, CheckOutcome, permutation_p, seeded_rng
 from rlpe_offline.analysis.subsets import HEADLINE, headline
 from rlpe_offline.analysis.wording import p_value, with_interval
-from rlpe_offline.model import Result
 from rlpe_offline.model.empirical import Flags, Floats, totals
 from rlpe_offline.model.estimate import Estimate
+from rlpe_offline.model.result import Evaluation
 from rlpe_offline.steps.codes import Codes
 
 COLUMNS = pl.Schema({"half": pl.String(), **HEADLINE})
@@ -22,7 +22,7 @@ _MOST_ROWS = 3000  # the commonest transitions; the others still count through t
 _FEWEST_STEPS = 100
 
 
-def drift_test(sample: StepArrays, units: Units, as_logged: Estimate, result: Result) -> CheckOutcome:
+def drift_test(sample: StepArrays, units: Units, as_logged: Estimate, result: Evaluation) -> CheckOutcome:
     """The test is on the log as it is. The halves' start values are under the policy of `result`."""
     if sample.repeats and not sample.trajectories.timed:
         raise CannotCheck("rows that stand for several have no order in time. Name a time with --order")
@@ -55,13 +55,13 @@ def drift_test(sample: StepArrays, units: Units, as_logged: Estimate, result: Re
 
 def _changes_in_frequency(sample: StepArrays, block: Codes, sides: Floats) -> Floats:
     """The root of a G statistic for which action is taken, whether it stops, and where it leads."""
-    logged, blocks = sample.logged, len(sides)
-    rows = np.argsort(-logged.rows.weight_sum, kind="stable")[:_MOST_ROWS]
-    line = np.full(len(logged.rows.weight_sum), len(rows))
+    empirical, blocks = sample.empirical, len(sides)
+    rows = np.argsort(-empirical.transitions.weight_sum, kind="stable")[:_MOST_ROWS]
+    line = np.full(len(empirical.transitions.weight_sum), len(rows))
     line[rows] = np.arange(len(rows))
     cells = totals(line[sample.row] * blocks + block, sample.weight_sum, (len(rows) + 1) * blocks)
     cells = cells.reshape(-1, blocks)[:-1] / sample.weight_sum.mean()
-    pair, shown = sample.logged.pair[rows], ~sample.row_hidden[rows]
+    pair, shown = sample.empirical.pair[rows], ~sample.row_hidden[rows]
     course, everything = 2 * pair + sample.row_stops[rows], np.ones(len(rows), bool)
 
     def entropy(groups: Codes, counted: Flags) -> Floats:
@@ -70,7 +70,7 @@ def _changes_in_frequency(sample: StepArrays, block: Codes, sides: Floats) -> Fl
         first, whole = sums @ sides, sums.sum(axis=1, keepdims=True)
         return _entropy(first) + _entropy(whole - first) - _entropy(whole)
 
-    gained = entropy(course, everything) - entropy(logged.pair_state[pair], everything)
+    gained = entropy(course, everything) - entropy(empirical.pair_state[pair], everything)
     gained += entropy(rows, shown) - entropy(course, shown)
     return np.asarray(np.sqrt(gained.clip(0).round(6)))
 
@@ -83,8 +83,10 @@ def _surprises(
     sample: StepArrays, estimate: Estimate, block: Codes, block_of_episodes: Codes, blocks: int
 ) -> Floats:
     """How much better than the model expects each block turned out, on a scale that has no unit."""
-    logged, values = sample.logged, estimate.chain.values
-    expected = logged.to_rows(logged.by_state(logged.frequency * estimate.logged_q)[logged.pair_state])
+    empirical, values = sample.empirical, estimate.chain.values
+    expected = empirical.per_transition(
+        empirical.by_state(empirical.frequency * estimate.raw_q)[empirical.pair_state]
+    )
     sums = totals(
         block, sample.weight_sum * (sample.reward + (estimate.following - expected)[sample.row]), blocks
     )
@@ -115,7 +117,7 @@ _HALVINGS = 5
 _FEWEST_UNITS = 10
 
 
-def learning_curve(sample: StepArrays, units: Units, result: Result) -> CheckOutcome:
+def learning_curve(sample: StepArrays, units: Units, result: Evaluation) -> CheckOutcome:
     """Each part is the first half of the next or, where rows stand for several episodes, a random half."""
     if not result.estimate.has_start:
         raise CannotCheck(

@@ -16,19 +16,19 @@ from rlpe_offline.analysis.subsets import count_subset, headline, try_solve
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.settling import Settled
 from rlpe_offline.counting.trajectories import Trajectories
-from rlpe_offline.model import Result
 from rlpe_offline.model.empirical import EmpiricalModel, Flags, Floats
-from rlpe_offline.model.horizon import HorizonSystem
-from rlpe_offline.model.noise import quantile
+from rlpe_offline.model.intervals import critical_value
+from rlpe_offline.model.result import Evaluation
 from rlpe_offline.options.groups import ModelOptions
+from rlpe_offline.solver.horizon import HorizonSystem
 from rlpe_offline.steps.codes import Codes, changes, densified, packed, stable_order
 
 
 class StepArrays:
     """Arrays are over steps unless they say otherwise. Codes, rows and pairs are those of `logged`."""
 
-    def __init__(self, trajectories: Trajectories, logged: EmpiricalModel) -> None:
-        self.trajectories, self.logged = trajectories, logged
+    def __init__(self, trajectories: Trajectories, empirical: EmpiricalModel) -> None:
+        self.trajectories, self.empirical = trajectories, empirical
         self.size = trajectories.steps.height
         self.episode: Codes = self.column("episode")
         self.state: Codes = self.column("state").view(np.int32)
@@ -40,10 +40,10 @@ class StepArrays:
 
     @cached_property
     def row(self) -> Codes:
-        steps, states = self.trajectories.steps, self.logged.size
+        steps, states = self.trajectories.steps, self.empirical.size
         key = [
             (self.state, states),
-            (self.column("action"), len(self.logged.counts.actions)),
+            (self.column("action"), len(self.empirical.counts.actions)),
             ((steps["next_state"] + 1).fill_null(0).to_numpy(), states),
             (self.column("ends"), 2),
         ]
@@ -52,20 +52,22 @@ class StepArrays:
     @cached_property
     def row_stops(self) -> Flags:
         """For each row, whether its step ends the episode or enters a terminal."""
-        rows = self.logged.rows
-        stops: Flags = rows.ends | self.logged.terminal[rows.next_state]
+        rows = self.empirical.transitions
+        stops: Flags = rows.ends | self.empirical.terminal[rows.next_state]
         return stops
 
     @cached_property
     def row_hidden(self) -> Flags:
         """For each row, whether its step was cut before its next state was logged."""
-        hidden: Flags = ~self.logged.rows.ends & (self.logged.rows.next_state == self.logged.somewhere)
+        hidden: Flags = ~self.empirical.transitions.ends & (
+            self.empirical.transitions.next_state == self.empirical.unknown_state
+        )
         return hidden
 
     @cached_property
     def linked(self) -> Flags:
         """The step above led here. Where rows are missing, it names another next state."""
-        rows = self.logged.rows
+        rows = self.empirical.transitions
         linked = self.column("linked").copy()
         linked[1:] &= (
             np.where(rows.ends, -1, rows.next_state).astype(np.int32)[self.row[:-1]] == self.state[1:]
@@ -84,7 +86,7 @@ class StepArrays:
     @cached_property
     def no_episodes(self) -> str | None:
         """Why the steps cannot be followed through episodes, if they cannot."""
-        if self.logged.counts.episodes is None:
+        if self.empirical.counts.episodes is None:
             return "the rows are loose steps, not episodes. If a column names the episodes, pass --episode"
         if self.repeats and (changes(self.n) & ~changes(self.episode)).any():
             return "--weight changes within an episode, so its rows are not one episode's steps"
@@ -101,7 +103,7 @@ class StepArrays:
 
     def first_visits(self, piece: Codes) -> Codes:
         """The position at which each state first occurs in each piece of the log."""
-        key = [(piece, int(piece.max()) + 1), (self.state, self.logged.size)]
+        key = [(piece, int(piece.max()) + 1), (self.state, self.empirical.size)]
         order, ordered = stable_order(*packed(key))
         return order[changes(ordered)]
 
@@ -124,15 +126,15 @@ _MOST_VALUES = 50_000_000  # states × horizon
 class Returns:
     """A *place* is where a stretch leaves off: a state, a row that hides its next state, or the end."""
 
-    def __init__(self, sample: StepArrays, result: Result) -> None:
+    def __init__(self, sample: StepArrays, result: Evaluation) -> None:
         self._walks, self._result, self._estimate = sample, result, result.estimate
         estimate = result.estimate
-        logged, system = estimate.logged, estimate.chain.system
+        empirical, system = estimate.empirical, estimate.chain.system
         self.gamma = estimate.options.gamma
         self.horizon = system.steps if isinstance(system, HorizonSystem) else 2**62
         self._hidden = np.flatnonzero(sample.row_hidden)
-        place = np.where(logged.rows.ends, -1, logged.rows.next_state)
-        place[self._hidden] = logged.size + np.arange(len(self._hidden))
+        place = np.where(empirical.transitions.ends, -1, empirical.transitions.next_state)
+        place[self._hidden] = empirical.size + np.arange(len(self._hidden))
         last_rows = sample.row[sample.stops - 1]
         self.place: Codes = place[last_rows]  # of each stretch
         self.was_cut: Flags = ~sample.row_stops[last_rows]
@@ -177,7 +179,7 @@ class Returns:
         """The standard error of the model's value where each return is cut."""
         if not self.was_cut.any():
             return np.zeros(len(at))
-        hiding = self._walks.logged.steps["state"].to_numpy()[self._hidden]
+        hiding = self._walks.empirical.steps["state"].to_numpy()[self._hidden]
         of_places = np.concatenate([self.deviation, self.deviation[hiding], [0.0]])
         return of_places[self.place[self._walks.stretch[at]]]
 
@@ -185,7 +187,7 @@ class Returns:
     def deviation(self) -> Floats:
         """The standard error of the model's value of each state."""
         (low, high), values = self._result.uncertainty.intervals, self._estimate.chain.values
-        return np.maximum(high - values, values - low) / quantile(self._result.options.confidence)
+        return np.maximum(high - values, values - low) / critical_value(self._result.options.confidence)
 
     def worth(self, places: Codes, left: Any) -> Floats:
         """The model's value of each place with this many steps to go."""
@@ -208,14 +210,14 @@ class Returns:
             raise CannotCheck("completing the cut episodes takes too much memory under so long a --horizon")
         worths, values = np.zeros((self.horizon + 1, len(places))), np.zeros(len(chain.values))
         for worth in worths[1:]:
-            values = chain.reward + self.gamma * (
-                chain.P @ values + chain.jump * (chain.hub.landing @ values)
-            )
+            values = chain.reward + chain.step(values)
             worth[:] = self._at_places(values)
         return worths
 
     def _at_places(self, values: Floats) -> Floats:
-        hidden = self._estimate.moves.following(values)[self._hidden] if len(self._hidden) else np.zeros(0)
+        hidden = (
+            self._estimate.successors.values_after(values)[self._hidden] if len(self._hidden) else np.zeros(0)
+        )
         return np.concatenate([values, hidden, [0.0]])
 
 

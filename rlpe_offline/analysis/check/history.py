@@ -13,8 +13,8 @@ from rlpe_offline.analysis.check.outcome import CannotCheck, CheckOutcome, seede
 from rlpe_offline.analysis.subsets import try_solve
 from rlpe_offline.analysis.wording import number, percent
 from rlpe_offline.counting.settling import Settled
-from rlpe_offline.model import Result
 from rlpe_offline.model.empirical import Floats, totals
+from rlpe_offline.model.result import Evaluation
 from rlpe_offline.steps.codes import NONE, Codes, densified
 
 COLUMNS = pl.Schema({"history": pl.Int64, "states": pl.Int64, "error": pl.Float64})
@@ -23,7 +23,7 @@ _FEWEST_STEPS = 100
 _REACHES_A_BLOCK = 10
 
 
-def history_gain(sample: StepArrays, units: Units, returns: Returns, result: Result) -> CheckOutcome:
+def history_gain(sample: StepArrays, units: Units, returns: Returns, result: Evaluation) -> CheckOutcome:
     """`result` is the logged policy's."""
     sample.need_episodes()
     if sample.n.sum() < _FEWEST_STEPS or not sample.linked.any():
@@ -40,7 +40,7 @@ def history_gain(sample: StepArrays, units: Units, returns: Returns, result: Res
     shorter = replace(settled, steps=replace(settled.steps, table=settled.steps.table[at]))
     logs = (shorter, _with_previous_state(shorter, sample, at))
     predictions = np.array([[_predicted(log, units, fold, result) for fold in folds] for log in logs])
-    unscored = sample.logged.terminal | result.estimate.loops.endless
+    unscored = sample.empirical.terminal | result.estimate.loops.endless
     scored = np.isfinite(predictions).all(axis=(0, 1)) & ~unscored[sample.state[at]]
     if not scored.any():
         raise CannotCheck("no state has a finite value. Pass --gamma or --horizon")
@@ -67,14 +67,16 @@ def _longer_blocks(units: Units, reach: float) -> Units:
 
 def _with_previous_state(log: Settled, sample: StepArrays, at: Codes) -> Settled:
     """The same steps as --history would give them: nothing is remembered at a start, a gap or a terminal."""
-    logged, table = sample.logged, log.steps.table
+    empirical, table = sample.empirical, log.steps.table
     state, after = table["state"].to_numpy(), table["next_state"].to_numpy()
     present = np.concatenate([state, after]).astype(np.int64)
     past = np.concatenate([np.where(sample.linked[at], sample.state[at - 1], NONE), state])
-    past[logged.terminal[present]] = NONE
-    codes, examples = densified((present + 1) * logged.size + past + 1, logged.size**2)
+    past[empirical.terminal[present]] = NONE
+    codes, examples = densified((present + 1) * empirical.size + past + 1, empirical.size**2)
     codes[present == NONE] = NONE
-    states = pl.DataFrame({"state": np.arange(len(examples)), "terminal": logged.terminal[present[examples]]})
+    states = pl.DataFrame(
+        {"state": np.arange(len(examples)), "terminal": empirical.terminal[present[examples]]}
+    )
     steps = replace(
         log.steps,
         states=states.select("state"),
@@ -84,14 +86,16 @@ def _with_previous_state(log: Settled, sample: StepArrays, at: Codes) -> Settled
     return replace(log, steps=steps, states=states)
 
 
-def _predicted(log: Settled, units: Units, fold: Codes, result: Result) -> Floats:
+def _predicted(log: Settled, units: Units, fold: Codes, result: Evaluation) -> Floats:
     fitted = try_solve(units.count(log, fold), result.options.updated(start=None))
     if fitted is None:
         raise CannotCheck("half of the log is too little to fit a model on")
     return fitted.estimate.values.take(log.steps.table["state"].to_numpy())
 
 
-def _compared(errors: Floats, steps: Floats, copies: Codes, sizes: list[int], result: Result) -> CheckOutcome:
+def _compared(
+    errors: Floats, steps: Floats, copies: Codes, sizes: list[int], result: Evaluation
+) -> CheckOutcome:
     total = (copies * steps).sum()
     before, after = (copies * errors).sum(axis=(1, 2)) / total
     noise = math.sqrt((copies * (errors[0] - errors[1] - (before - after) * steps) ** 2).sum()) / total

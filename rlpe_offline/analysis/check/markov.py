@@ -52,7 +52,7 @@ def markov_test(sample: StepArrays) -> CheckOutcome:
     steps = np.bincount(state[np.unique(questions.step, return_index=True)[1]])
     table = pl.DataFrame(
         {
-            "state": sample.logged.counts.states["state"].gather(codes),
+            "state": sample.empirical.counts.states["state"].gather(codes),
             "steps": steps,
             "information": (statistics[0] - statistics[1:].mean(axis=0)).clip(0) / (2 * math.log(2) * steps),
             "p": p[:-1],
@@ -76,14 +76,14 @@ def _evidence(statistics: Floats) -> tuple[Floats, Floats]:
 
 def _sample(sample: StepArrays) -> tuple[Codes, bool]:
     """The steps to test, each as often as it happened. Busy pairs are thinned, then rare ones dropped."""
-    logged = sample.logged
-    varied = (np.diff(logged.offsets) > 1) | (logged.by_pair(logged.rows.reward_m2) > 0)
-    sizes = logged.by_pair(logged.steps["n"].to_numpy().astype(float))
+    empirical = sample.empirical
+    varied = (np.diff(empirical.offsets) > 1) | (empirical.by_pair(empirical.transitions.reward_m2) > 0)
+    sizes = empirical.by_pair(empirical.steps["n"].to_numpy().astype(float))
     wanted = sizes * (varied & (sizes > 1))
     known = sample.linked | sample.column("first")  # after a gap, the previous state is not
     if thinned := bool(wanted.sum() > MOST_STEPS):
         wanted = _within_budget(wanted)
-    chance = (wanted / sizes)[sample.logged.pair]
+    chance = (wanted / sizes)[sample.empirical.pair]
     if sample.repeats:
         return np.repeat(
             np.arange(sample.size), seeded_rng().binomial(sample.n * known, chance[sample.row])
@@ -106,12 +106,12 @@ def _questions(sample: StepArrays, at: Codes) -> _Questions:
 
     Asking both at once would be unfair to a cut log, which shows less of the steps that go on.
     """
-    rows, row = sample.logged.rows, sample.row[at]
+    rows, row = sample.empirical.transitions, sample.row[at]
     stops = sample.row_stops[row]
     steps = pl.DataFrame(
         {
             "state": sample.state[at],
-            "pair": sample.logged.pair[row],
+            "pair": sample.empirical.pair[row],
             "past": np.where(sample.linked[at], sample.state[at - 1], -1),
         }
     ).with_row_index("step")

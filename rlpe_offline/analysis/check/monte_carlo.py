@@ -11,9 +11,9 @@ import polars as pl
 from rlpe_offline.analysis.check.episodes import FEW_EPISODES, Returns, StepArrays
 from rlpe_offline.analysis.check.outcome import LEVEL, CannotCheck, CheckOutcome
 from rlpe_offline.analysis.wording import count, listed, number, percent
-from rlpe_offline.model import Result
 from rlpe_offline.model.empirical import Flags, Floats, ratio, too_few, totals
-from rlpe_offline.model.noise import quantile
+from rlpe_offline.model.intervals import critical_value
+from rlpe_offline.model.result import Evaluation
 from rlpe_offline.steps.codes import Codes, changes
 
 COLUMNS = pl.Schema(
@@ -26,7 +26,7 @@ _FEWEST_STANDING_IN = 5
 _REACHES_A_PIECE = 10
 
 
-def monte_carlo_check(sample: StepArrays, returns: Returns, result: Result) -> CheckOutcome:
+def monte_carlo_check(sample: StepArrays, returns: Returns, result: Evaluation) -> CheckOutcome:
     """`result` is the logged policy's."""
     sample.need_episodes()
     piece, piece_length = _pieces(sample, returns)
@@ -47,7 +47,7 @@ def monte_carlo_check(sample: StepArrays, returns: Returns, result: Result) -> C
 def _pieces(sample: StepArrays, returns: Returns) -> tuple[Codes, int | None]:
     """A few long episodes have few first visits. But visits far enough apart are as good as independent."""
     length = _REACHES_A_PIECE * returns.reach
-    if (sample.logged.counts.episodes or 0) >= FEW_EPISODES or sample.size < FEW_EPISODES * length:
+    if (sample.empirical.counts.episodes or 0) >= FEW_EPISODES or sample.size < FEW_EPISODES * length:
         return sample.episode, None
     length = max(math.ceil(length - 1e-6), 1)
     begins = changes(sample.episode)
@@ -56,7 +56,7 @@ def _pieces(sample: StepArrays, returns: Returns) -> tuple[Codes, int | None]:
 
 
 def _averages(sample: StepArrays, returns: Returns, at: Codes) -> pl.DataFrame:
-    size, state, mass, n = sample.logged.size, sample.state[at], sample.weight_sum[at], sample.n[at]
+    size, state, mass, n = sample.empirical.size, sample.state[at], sample.weight_sum[at], sample.n[at]
     found, unshown = returns.following(at), returns.unshown(at)
     cut = totals(state, n * (unshown > 0), size)
     doubt = ratio(
@@ -96,7 +96,7 @@ def _stand_ins(
     Gives lags, which of the visits `at` are shown beyond each, and the weight that those gain there.
     Long lags are taken in bands, within which endings and cuts count as evenly spread.
     """
-    size = sample.logged.size
+    size = sample.empirical.size
     visits = np.flatnonzero(has_cuts[sample.state[at]])
     shown = at[visits]
     state, mass, n, length = (
@@ -125,21 +125,21 @@ def _stand_ins(
         lag += width
 
 
-def _beside_the_model(averages: pl.DataFrame, returns: Returns, result: Result) -> pl.DataFrame:
+def _beside_the_model(averages: pl.DataFrame, returns: Returns, result: Evaluation) -> pl.DataFrame:
     estimate, options = result.estimate, result.options
     table = averages.with_columns(
         value=estimate.values,
         deviation=returns.deviation + estimate.chain.error_bound + 1e-9 * np.abs(estimate.chain.values).max(),
         judged=~too_few(averages["effective"].to_numpy(), max(options.min_count, 2)),
-        terminal=estimate.logged.terminal,
+        terminal=estimate.empirical.terminal,
     )
     table = (
         table.head(-1)
-        .with_columns(estimate.logged.counts.states["state"], gap=pl.col("monte_carlo") - pl.col("value"))
+        .with_columns(estimate.empirical.counts.states["state"], gap=pl.col("monte_carlo") - pl.col("value"))
         .filter(pl.col("episodes") > 0, pl.col("value").is_finite(), ~pl.col("terminal"))
     )
     # Every judged state is a chance of a false alarm, so each is held to its share of the level.
-    bar = quantile(1 - LEVEL / max(1, int(table["judged"].sum())))
+    bar = critical_value(1 - LEVEL / max(1, int(table["judged"].sum())))
     noise = (pl.col("own_error") ** 2 + pl.col("deviation") ** 2).sqrt()
     table = table.with_columns(clear=pl.col("judged") & (pl.col("gap").abs() > bar * noise))
     return table.sort("judged", pl.col("gap").abs().cast(pl.Float32), descending=True, maintain_order=True)

@@ -11,10 +11,10 @@ import polars as pl
 from rlpe_offline.analysis.check.episodes import FEW_EPISODES, Returns, StepArrays, linear_recurrence
 from rlpe_offline.analysis.check.outcome import CannotCheck, CheckOutcome
 from rlpe_offline.analysis.wording import count, percent, with_interval
-from rlpe_offline.model import Result
 from rlpe_offline.model.empirical import Floats, ratio, totals
 from rlpe_offline.model.estimate import Estimate
-from rlpe_offline.model.noise import quantile
+from rlpe_offline.model.intervals import critical_value
+from rlpe_offline.model.result import Evaluation
 from rlpe_offline.steps.codes import Codes, changes
 
 COLUMNS = pl.Schema(
@@ -52,7 +52,7 @@ class _Episodes:
         return float((self.weight_sum @ weight) ** 2 / (self.weight_sq_sum @ weight**2 or 1))
 
 
-def off_policy_check(sample: StepArrays, result: Result) -> CheckOutcome:
+def off_policy_check(sample: StepArrays, result: Evaluation) -> CheckOutcome:
     sample.need_episodes()
     estimate = result.estimate
     if not estimate.has_start:
@@ -90,7 +90,7 @@ def _episodes(sample: StepArrays, returns: Returns, estimate: Estimate) -> _Epis
         raise CannotCheck("no episode has a step from its start")
     # An episode that was cut before its first step still counts toward where episodes start.
     state = sample.state[origin]
-    scale = ratio(estimate.start, totals(state, sample.weight_sum[origin], sample.logged.size))[state]
+    scale = ratio(estimate.start, totals(state, sample.weight_sum[origin], sample.empirical.size))[state]
     length = np.minimum(returns.lengths(origin), min(returns.horizon, _REACHES * returns.reach)).astype(
         np.int64
     )
@@ -102,12 +102,13 @@ def _episodes(sample: StepArrays, returns: Returns, estimate: Estimate) -> _Epis
 
 def _ratios(sample: StepArrays, estimate: Estimate, at: Codes) -> tuple[Floats, str]:
     """Each action's chance under the policy over its chance as logged, and where the latter comes from."""
-    logged, policy, pair = sample.logged, estimate.policy, sample.logged.pair[sample.row[at]]
-    ratios = (policy.mix / logged.frequency)[pair]
+    empirical, policy, pair = sample.empirical, estimate.policy, sample.empirical.pair[sample.row[at]]
+    ratios = (policy.mix / empirical.frequency)[pair]
     if "propensity" not in sample.trajectories.steps.columns or np.isnan(sample.column("propensity")).all():
         return ratios, "the logged frequencies"
     chosen = (
-        policy.given[logged.pair_state] & logged.counts.actions.is_not_null().to_numpy()[logged.pair_action]
+        policy.given[empirical.pair_state]
+        & empirical.counts.actions.is_not_null().to_numpy()[empirical.pair_action]
     )
     propensity, chance = sample.column("propensity")[at], policy.chance[pair]
     if lacking := int(np.count_nonzero(chosen[pair] & (chance > 0) & ~(propensity > 0))):
@@ -146,7 +147,7 @@ def _doubly_robust(
         estimate.q, posinf=0, neginf=0
     )  # the policy never takes a pair that has no finite value
     surprise = returns.discount(lag) * (
-        sample.reward[at] + returns.gamma * ahead - q[sample.logged.pair[sample.row[at]]]
+        sample.reward[at] + returns.gamma * ahead - q[sample.empirical.pair[sample.row[at]]]
     )
 
     # An episode that is over keeps its last weight, and surprises no more.
@@ -178,7 +179,7 @@ def _doubly_robust(
 
 
 def _row(
-    episodes: _Episodes, value: float, influence: Floats, share: Floats, returns: Returns, result: Result
+    episodes: _Episodes, value: float, influence: Floats, share: Floats, returns: Returns, result: Evaluation
 ) -> tuple[float | None, ...]:
     effective = episodes.effective(share)
     if effective < _FEWEST:
@@ -189,11 +190,11 @@ def _row(
         return value, None, None, None, effective, borrowed
     error = episodes.deviation(influence) * math.sqrt(effective / (effective - 1))
     error += float(unshown @ returns.doubt(episodes.origin))  # the model errs with the same episodes
-    half = quantile(result.options.confidence, effective - 1) * error
+    half = critical_value(result.options.confidence, effective - 1) * error
     return value, value - half, value + half, error, effective, borrowed
 
 
-def _findings(table: pl.DataFrame, source: str, apart: bool, result: Result) -> list[str]:
+def _findings(table: pl.DataFrame, source: str, apart: bool, result: Evaluation) -> list[str]:
     def told(row: dict[str, float]) -> str:
         size = count(row["effective_episodes"], "effective episode")
         if row["start_value"] is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -12,7 +13,7 @@ from rlpe_offline.analysis.check.episodes import Returns, StepArrays, divide_log
 from rlpe_offline.analysis.check.outcome import CannotCheck, CheckOutcome
 from rlpe_offline.analysis.records import Check
 from rlpe_offline.counting.trajectories import Trajectories
-from rlpe_offline.model import Result
+from rlpe_offline.model.result import Evaluation
 
 _VERDICTS = {
     "doubtful": "Treat the values with caution: the log fails at least one check of the model.",
@@ -21,11 +22,11 @@ _VERDICTS = {
 }
 
 
-def check(trajectories: Trajectories, result: Result) -> Check:
+def check(trajectories: Trajectories, result: Evaluation) -> Check:
     """`result` must be solved from `trajectories.counts`."""
     other_policy = result.options.policy is not None
-    as_logged = Result(result.model, result.options.updated(policy=None)) if other_policy else result
-    sample = StepArrays(trajectories, result.model.logged)
+    as_logged = replace(result, options=result.options.updated(policy=None)) if other_policy else result
+    sample = StepArrays(trajectories, result.model.empirical)
     units, returns = divide_log(sample), Returns(sample, as_logged)
     state = {"state": trajectories.counts.states["state"].dtype}
     checks: dict[str, tuple[str, Mapping[str, Any], Callable[[], CheckOutcome]]] = {
@@ -73,7 +74,7 @@ def _nothing(columns: Mapping[str, Any]) -> CheckOutcome:
     return CheckOutcome(pl.DataFrame(schema=columns), [])
 
 
-def _gathered(result: Result, outcomes: dict[str, CheckOutcome], skipped: dict[str, list[str]]) -> Check:
+def _gathered(result: Evaluation, outcomes: dict[str, CheckOutcome], skipped: dict[str, list[str]]) -> Check:
     figures: dict[str, Any] = dict.fromkeys(("markov_p", "drift_p", "history_gain", "clear_gaps"))
     for outcome in outcomes.values():
         figures |= outcome.figures

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import altair as alt
 
-from rlpe_offline.model.noise import quantile
+from rlpe_offline.model.intervals import critical_value
 from rlpe_offline.report import words
 from rlpe_offline.report.charts import intervals, parts
 from rlpe_offline.report.charts.parts import BLUE, TIP, Row
@@ -20,7 +20,7 @@ def monte_carlo_chart(check: Check, top: int) -> alt.LayerChart:
     models, logs = [], []
     for position, state in enumerate(table.head(top).iter_rows(named=True)):
         mean, error = state["monte_carlo"], state["standard_error"]
-        reach = quantile(options.confidence, max(1, state["episodes"] - 1))
+        reach = critical_value(options.confidence, max(1, state["episodes"] - 1))
         low, high = (mean - reach * error, mean + reach * error) if error else (None, None)
         places = (
             words.decimals(mean, low, high) if error else max(0, words.decimals(mean or state["value"]) - 1)

@@ -14,13 +14,13 @@ from rlpe_offline.report.charts.parts import AMBER, BLUE, MUTED, TIP, Row, chart
 from rlpe_offline.report.states import busiest_with, plain_values
 
 if TYPE_CHECKING:
-    from rlpe_offline.model import Result
+    from rlpe_offline.model.result import Evaluation
 
 _MOST_ACTIONS = 10
 _TITLE = "How much was logged"
 
 
-def coverage_chart(result: Result, top: int) -> alt.LayerChart:
+def coverage_chart(result: Evaluation, top: int) -> alt.LayerChart:
     acting = plain_values(result).filter(pl.col("status") != "terminal")
     lacking = result.coverage.filter(pl.col("needed") > 0)["state"].head(100 * top)
     wanting = acting.join(
@@ -68,7 +68,7 @@ def _by_state(states: pl.DataFrame, min_count: int, left_out: str) -> alt.LayerC
     return parts.finished(layers, _TITLE, key, **intervals.size(rows, 22))
 
 
-def _by_action(result: Result, states: pl.Series, left_out: str) -> alt.LayerChart:
+def _by_action(result: Evaluation, states: pl.Series, left_out: str) -> alt.LayerChart:
     pairs = result.coverage.join(states.to_frame().with_row_index("row"), on="state")
     every = pairs.group_by("action").agg(pl.col("traffic", "n").sum())
     chosen = every.sort(pl.col("traffic").round(9), "n", "action", descending=[True, True, False])

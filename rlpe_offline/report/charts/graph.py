@@ -15,7 +15,7 @@ from rlpe_offline.report.graph.drawing import START_SIZE, Arrow, Drawing, drawn
 from rlpe_offline.report.graph.flow import DETOUR, Flow, main_flow
 
 if TYPE_CHECKING:
-    from rlpe_offline.model import Result
+    from rlpe_offline.model.result import Evaluation
 
 _LINE = 22  # letters
 _ONWARD, _BACK = "#566780", "#a58bc4"
@@ -26,7 +26,7 @@ _IN_FOCUS = "!isValid(pointed.box) || pointed.box[0] === datum.source || pointed
 _FADED = alt.condition(_IN_FOCUS, alt.value(1), alt.value(0.12))
 
 
-def graph_chart(result: Result, top: int | None) -> alt.LayerChart:
+def graph_chart(result: Evaluation, top: int | None) -> alt.LayerChart:
     flow = main_flow(result, top)
     states = flow.states.rows(named=True)
     names = [_lines(words.label(state["state"], 2 * _LINE)) for state in states]
@@ -46,7 +46,7 @@ def graph_chart(result: Result, top: int | None) -> alt.LayerChart:
     return parts.finished(layers, "How episodes move", _key(result, flow), **size)
 
 
-def _key(result: Result, flow: Flow) -> list[str]:
+def _key(result: Evaluation, flow: Flow) -> list[str]:
     statuses, total = flow.states["status"], result.summary["states"]
     return [
         "A box is a state, with its value (the bluer, the higher) and the steps logged from it (n).",

@@ -16,14 +16,14 @@ from rlpe_offline.report.grid import DIRECTIONS, Grid, Side
 from rlpe_offline.report.states import plain_values, with_prizes
 
 if TYPE_CHECKING:
-    from rlpe_offline.model import Result
+    from rlpe_offline.model.result import Evaluation
 
 _MOST_LEVELS, _MOST_NAMED = 50, 24  # along one side
 _ROOM_FOR_FIGURES, _ROOM_FOR_ARROWS = 44, 20  # pixels
 _ARROW = "M0,-1.1L0.8,0.5L0,0.1L-0.8,0.5Z"
 
 
-def map_chart(result: Result, grid: Grid) -> alt.LayerChart:
+def map_chart(result: Evaluation, grid: Grid) -> alt.LayerChart:
     visits = result.values["visits"].to_numpy()
     (row, down, tall), (column, across, wide) = _fitted(grid.down, visits), _fitted(grid.across, visits)
     width, height = size = _cell_size(grid, len(down), len(across))
@@ -82,7 +82,7 @@ def _fitted(side: Side, visits: Floats) -> tuple[Codes, list[str], int]:
     return place[side.place], [words.label(name, 28) for name in side.names.gather(kept)], 1
 
 
-def _single(result: Result, inside: Codes, row: Codes, column: Codes) -> list[Row]:
+def _single(result: Evaluation, inside: Codes, row: Codes, column: Codes) -> list[Row]:
     def figures(state: Row) -> tuple[str, str]:
         if state["status"] == "terminal":
             return "end", parts.prize_text(state)
@@ -104,7 +104,7 @@ def _single(result: Result, inside: Codes, row: Codes, column: Codes) -> list[Ro
     ]
 
 
-def _pooled(result: Result, inside: Codes, row: Codes, column: Codes) -> list[Row]:
+def _pooled(result: Evaluation, inside: Codes, row: Codes, column: Codes) -> list[Row]:
     weight = pl.col("n") * pl.col("value").is_finite()
     mean = (pl.col("value") * weight).filter(weight > 0).sum() / weight.sum()
     blocks = (

@@ -12,10 +12,10 @@ from rlpe_offline.report.charts import intervals, parts
 from rlpe_offline.report.states import busiest_with, plain_values
 
 if TYPE_CHECKING:
-    from rlpe_offline.model import Result
+    from rlpe_offline.model.result import Evaluation
 
 
-def values_chart(result: Result, top: int) -> alt.LayerChart:
+def values_chart(result: Evaluation, top: int) -> alt.LayerChart:
     summary = result.summary
     blank = (pl.col("status") == "unseen") | ((pl.col("status") == "terminal") & (pl.col("value") == 0))
     known = plain_values(result).filter(~blank)

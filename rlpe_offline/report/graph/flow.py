@@ -13,8 +13,8 @@ from rlpe_offline.model.empirical import Codes, Flags, Floats, Matrix, totals
 from rlpe_offline.report.states import with_prizes
 
 if TYPE_CHECKING:
-    from rlpe_offline.model import Result
     from rlpe_offline.model.estimate import Estimate
+    from rlpe_offline.model.result import Evaluation
 
 _ALL_UP_TO, _ELSE_MAIN = 20, 14  # states
 DETOUR = 6  # a move may pass through this many states that are not shown
@@ -47,7 +47,7 @@ class Flow:
     moves_left_out: int  # between these states
 
 
-def main_flow(result: Result, most: int | None = None) -> Flow:
+def main_flow(result: Evaluation, most: int | None = None) -> Flow:
     estimate = result.estimate
     most = most or (_ALL_UP_TO if result.values.height <= _ALL_UP_TO else _ELSE_MAIN)
     onward, ends = _chances(estimate)
@@ -60,12 +60,12 @@ def main_flow(result: Result, most: int | None = None) -> Flow:
         for source, target in np.argwhere(chances).tolist()
         if source != target and (not detour or chances[source, target] >= max(_FAINT, direct[source, target]))
     ]
-    drawn = _worth_an_arrow(_starts(estimate, codes), moves, estimate.logged.terminal[codes])
+    drawn = _worth_an_arrow(_starts(estimate, codes), moves, estimate.empirical.terminal[codes])
     accounted = direct.diagonal() + ends[codes]
     for move in drawn:
         if move.source is not None and not move.is_detour:
             accounted[move.source] += move.chance
-    goes_on = (estimate.logged.n > 0) & ~estimate.logged.terminal
+    goes_on = (estimate.empirical.n > 0) & ~estimate.empirical.terminal
     states = with_prizes(result, codes).with_columns(
         stays=pl.Series(direct.diagonal().copy()),
         ends=pl.Series(ends[codes]),
@@ -78,23 +78,23 @@ def main_flow(result: Result, most: int | None = None) -> Flow:
 
 def _chances(estimate: Estimate) -> tuple[Matrix, Floats]:
     """From state to state, and to an ending. A step that ends in a terminal state counts as a move there."""
-    logged, rows = estimate.logged, estimate.logged.rows
+    empirical, rows = estimate.empirical, estimate.empirical.transitions
     ending = np.flatnonzero(rows.ends)
-    pair = logged.pair[ending]
-    source, target = logged.pair_state[pair], rows.next_state[ending]
-    chance = estimate.policy.mix[pair] * logged.share[ending] * ~logged.terminal[source]
-    named = logged.terminal[target]
-    into_terminals = csr_array((chance * named, (source, target)), shape=(logged.size, logged.size))
-    return csr_array(estimate.raw + into_terminals), totals(source, chance * ~named, logged.size)
+    pair = empirical.pair[ending]
+    source, target = empirical.pair_state[pair], rows.next_state[ending]
+    chance = estimate.policy.mix[pair] * empirical.probability[ending] * ~empirical.terminal[source]
+    named = empirical.terminal[target]
+    into_terminals = csr_array((chance * named, (source, target)), shape=(empirical.size, empirical.size))
+    return csr_array(estimate.raw_matrix + into_terminals), totals(source, chance * ~named, empirical.size)
 
 
 def _main_states(onward: Matrix, arrivals: Floats, estimate: Estimate, most: int) -> Codes:
     """The main starts and endings, then the busiest states next to those chosen so far."""
-    logged, inward = estimate.logged, onward.tocsc()
+    empirical, inward = estimate.empirical, onward.tocsc()
     # The logged count settles ties, such as among states that the policy never reaches.
-    merit = (arrivals + 1e-12 * logged.n + 1e-15 * (np.diff(inward.indptr) > 0))[:-1]
-    linked = np.full(logged.size, _APART)
-    for chances in (estimate.start, arrivals * logged.terminal):
+    merit = (arrivals + 1e-12 * empirical.n + 1e-15 * (np.diff(inward.indptr) > 0))[:-1]
+    linked = np.full(empirical.size, _APART)
+    for chances in (estimate.start, arrivals * empirical.terminal):
         if chances is not None:
             main = np.flatnonzero(chances > 0.01 * chances.sum())
             linked[main[np.argsort(-chances[main], kind="stable")[: max(1, most // 4)]]] = 1e9

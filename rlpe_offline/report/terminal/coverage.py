@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from rlpe_offline.model import Result
+from rlpe_offline.model.result import Evaluation
 from rlpe_offline.report.terminal.account import draw_assumptions, draw_size
 from rlpe_offline.report.terminal.columns import counts, labels, shares, some_of, statuses
 from rlpe_offline.report.terminal.orders import PAIR_ORDERS, STATE_ORDERS, in_order
@@ -21,7 +21,7 @@ def shortfall(summary: Mapping[str, Any]) -> str:
     return listed([count(summary[key], noun) for key, noun in nouns.items() if summary[key]])
 
 
-def draw_coverage(page: Page, result: Result, top: int, sort: str) -> None:
+def draw_coverage(page: Page, result: Evaluation, top: int, sort: str) -> None:
     summary = result.summary
     draw_size(page, summary)
     draw_assumptions(page, summary)
@@ -50,7 +50,7 @@ def _target(summary: Mapping[str, Any]) -> str:
     return f"About {more} like these would bring the start value's interval to a width of {number(width)}."
 
 
-def _draw_thin(page: Page, result: Result, top: int) -> None:
+def _draw_thin(page: Page, result: Evaluation, top: int) -> None:
     values = result.values.select("state", "n", "status", "visits")
     all_visits = values.filter(pl.col("status") != "terminal")["visits"].sum() or 1.0
     thin = values.filter(pl.col("status").is_in(["starved", "unseen"]))
@@ -60,7 +60,7 @@ def _draw_thin(page: Page, result: Result, top: int) -> None:
         page.table(labels(shown["state"]), counts(shown["n"]), statuses(shown["status"]), traffic)
 
 
-def _draw_next(page: Page, result: Result, top: int, sort: str) -> None:
+def _draw_next(page: Page, result: Evaluation, top: int, sort: str) -> None:
     summary, order = result.summary, PAIR_ORDERS[sort]
     lacking = result.coverage.filter(pl.col("needed") > 0)
     listing = lacking if lacking.height else result.coverage.filter(pl.col("status") != "terminal")

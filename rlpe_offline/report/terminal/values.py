@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from rlpe_offline.model import Result
+from rlpe_offline.model.result import Evaluation
 from rlpe_offline.report import words
 from rlpe_offline.report.terminal.account import draw_account
 from rlpe_offline.report.terminal.columns import counts, estimates, labels, marks, shares, some_of, statuses
@@ -18,7 +18,7 @@ HIGH_EXPOSURE = 0.25
 _MOST_NAMED, _ROOM_FOR_NAMES = 5, 70
 
 
-def draw_result(page: Page, result: Result, top: int, sort: str) -> None:
+def draw_result(page: Page, result: Evaluation, top: int, sort: str) -> None:
     summary, values = result.summary, result.values
     draw_account(page, summary)
     draw_start(page, summary)

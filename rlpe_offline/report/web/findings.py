@@ -13,7 +13,7 @@ from rlpe_offline.report.words import count, interval, label, level, listed, num
 
 if TYPE_CHECKING:
     from rlpe_offline.analysis.records import Check
-    from rlpe_offline.model import Result
+    from rlpe_offline.model.result import Evaluation
 
 _FEW_EPISODES = 30
 _NOTABLE = 0.05  # share of the steps, or of the episodes
@@ -30,7 +30,7 @@ def headline(summary: Mapping[str, Any]) -> str:
     return f"{origin[0].upper()}{origin[1:]} is worth {figure} on average"
 
 
-def meaning(result: Result) -> list[str]:
+def meaning(result: Evaluation) -> list[str]:
     summary = result.summary
     value, low, high = summary["start_value"], summary["start_low"], summary["start_high"]
     if value is None or not math.isfinite(value):
@@ -54,7 +54,7 @@ def _total(summary: Mapping[str, Any], origin: str) -> str:
     return f"total reward to expect {span}, {acting}{discount}"
 
 
-def _extremes(result: Result) -> list[str]:
+def _extremes(result: Evaluation) -> list[str]:
     firm = plain_values(result).filter(status="ok")
     if firm.height < 2:
         return []
@@ -68,7 +68,7 @@ def _extremes(result: Result) -> list[str]:
     ]
 
 
-def doubts(result: Result, check: Check | None) -> list[str]:
+def doubts(result: Evaluation, check: Check | None) -> list[str]:
     """The weightiest first."""
     notes = result.summary["notes"]
     on_endings = [note for note in notes if "--step-limit" in note]  # a misread ending shifts every value
@@ -76,7 +76,7 @@ def doubts(result: Result, check: Check | None) -> list[str]:
     return [*_fundamental(result), *on_endings, *_from_checks(check), *_from_coverage(result), *others]
 
 
-def _fundamental(result: Result) -> Iterator[str]:
+def _fundamental(result: Evaluation) -> Iterator[str]:
     summary = result.summary
     value, episodes = summary["start_value"], result.model.counts.effective_episodes
     if value is None:
@@ -84,7 +84,7 @@ def _fundamental(result: Result) -> Iterator[str]:
     elif not math.isfinite(value):
         yield "Some episodes run into a loop that the log never leaves, so their rewards add up without end."
     if episodes is not None and episodes < _FEW_EPISODES:
-        held = "amounts, with its weights, to" if result.model.logged.weighted else "holds"
+        held = "amounts, with its weights, to" if result.model.empirical.weighted else "holds"
         yield f"The log {held} only {count(episodes, 'episode')}, so a few more could change the answer."
     if summary["unseen_pair_traffic"] > 0.01:
         yield (
@@ -116,7 +116,7 @@ def _from_checks(check: Check | None) -> Iterator[str]:
     yield from said or ["One of the checks below contradicts the model."]
 
 
-def _from_coverage(result: Result) -> Iterator[str]:
+def _from_coverage(result: Evaluation) -> Iterator[str]:
     summary = result.summary
     least = count(result.options.min_count, "step")
     if (thin := summary["starved_traffic"] + summary["unseen_traffic"]) > _NOTABLE:

@@ -27,7 +27,7 @@ from rlpe_offline.report.web.table import state_rows
 
 if TYPE_CHECKING:
     from rlpe_offline.analysis.records import Check, Comparison
-    from rlpe_offline.model import Result
+    from rlpe_offline.model.result import Evaluation
 
 _LISTED = 8  # rows of a small table
 _LONGEST_SENTENCE = 700
@@ -35,7 +35,7 @@ _LONGEST_SENTENCE = 700
 
 @dataclass(frozen=True)
 class Report:
-    result: Result
+    result: Evaluation
     check: Check | None
     why_unchecked: str
     comparison: Comparison | None

@@ -11,12 +11,12 @@ from rlpe_offline.report import words
 from rlpe_offline.report.states import busiest, plain_values
 
 if TYPE_CHECKING:
-    from rlpe_offline.model import Result
+    from rlpe_offline.model.result import Evaluation
 
 MOST_ROWS, MOST_BYTES, LONGEST_LABEL = 10_000, 1_800_000, 200
 
 
-def state_rows(result: Result) -> list[list[Any]]:
+def state_rows(result: Evaluation) -> list[list[Any]]:
     """Each row is its cells' texts, then the numbers that the columns of figures are sorted by."""
     rows, size = [], 0
     for state in busiest(plain_values(result), MOST_ROWS).iter_rows(named=True):

@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from rlpe_offline.errors import UsageError
-from rlpe_offline.model.empirical import Floats, Matrix
-from rlpe_offline.solver import Solution
+from rlpe_offline.solver.equations import Floats, SparseMatrix
+from rlpe_offline.solver.system import Solution
 
 _MOST_WORK = 2e10  # multiplications, counting each step's overhead as 10,000
 _EPSILON = float(np.finfo(float).eps)
@@ -19,8 +19,8 @@ _EPSILON = float(np.finfo(float).eps)
 class HorizonSystem:
     """x = b + T b + … + T^(steps − 1) b, where T = P + outer(jump, landing). It answers like a `System`."""
 
-    def __init__(self, P: Matrix, jump: Floats, landing: Floats, steps: int, gamma: float) -> None:
-        self._P, self._jump, self._landing = P, jump, landing
+    def __init__(self, P: SparseMatrix, jump: Floats, next_states: Floats, steps: int, gamma: float) -> None:
+        self._P, self._jump, self._landing = P, jump, next_states
         # Once γ^steps is below rounding, further steps change nothing.
         self.steps = min(steps, 1 + math.ceil(40 / (1 - gamma))) if gamma < 1 else steps
         most = int(_MOST_WORK / (P.nnz + 2 * len(jump) + 10_000))

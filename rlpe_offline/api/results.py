@@ -1,0 +1,107 @@
+"""The model and the result as users hold them."""
+
+from __future__ import annotations
+
+import html
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rlpe_offline.counting.counts import Counts
+from rlpe_offline.model.result import Evaluation, FittedModel
+from rlpe_offline.model.saving import read_saved, save_result
+from rlpe_offline.model.tables import Matrices, matrices
+from rlpe_offline.options.groups import ModelOptions
+
+if TYPE_CHECKING:
+    from rlpe_offline.report.plots import Plots
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model(FittedModel):
+    """A log's model, ready to be solved for any policy and discount."""
+
+    def solve(self, **options: Any) -> Result:
+        """Keywords such as gamma, policy, horizon, start and intervals override the model's own."""
+        result = Result(self, self.options.updated(**options))
+        _ = result.estimate  # so that a fault shows here, not at the first table
+        return result
+
+    def matrices(self, **options: Any) -> Matrices:
+        """The model as scipy matrices with their labels. It takes the keywords of `solve`."""
+        return matrices(self.solve(**options).estimate)
+
+    def __repr__(self) -> str:
+        states, actions, steps = self.counts.states, self.counts.actions, self.counts.steps
+        return f"Model(states={len(states):,}, actions={actions.count():,}, steps={steps['n'].sum():,})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result(Evaluation):
+    """What each state is worth under one policy, and how far to trust it."""
+
+    model: Model
+
+    @property
+    def plot(self) -> Plots:
+        """Charts, such as `result.plot.values()`."""
+        from rlpe_offline.report.plots import Plots
+
+        return Plots(self)
+
+    def annotate(self, frame: Any) -> Any:
+        """The user's own rows, with value, n, status and advantage joined on."""
+        from rlpe_offline.analysis.annotate import annotate
+
+        return annotate(self, frame)
+
+    def save(self, folder: str | os.PathLike[str]) -> Path:
+        """Write the four tables and summary.json, all or nothing, and never over anyone else's file."""
+        return save_result(self, Path(folder))
+
+    def _headlines(self) -> dict[str, str]:
+        summary = self.summary
+        start = "none" if self.start_value is None else f"{self.start_value:.6g}"
+        if self.start_low is not None:
+            start += f" [{self.start_low:.6g}, {self.start_high:.6g}]"
+        counts = {name: f"{summary[name]:,}" for name in ("steps", "states", "starved", "unseen")}
+        return {"start_value": start, "gamma": f"{summary['gamma']:g}", **counts}
+
+    def __repr__(self) -> str:
+        return f"Result({', '.join(f'{name}={text}' for name, text in self._headlines().items())})"
+
+    def _repr_html_(self) -> str:
+        def row(cells: Any, tag: str) -> str:
+            texts = (
+                "" if cell is None else f"{cell:.6g}" if isinstance(cell, float) else str(cell)
+                for cell in cells
+            )
+            return f"<tr>{''.join(f'<{tag}>{html.escape(text[:80])}</{tag}>' for text in texts)}</tr>"
+
+        def table(header: Any, rows: Any) -> str:
+            return f"<table>{row(header, 'th')}{''.join(row(cells, 'td') for cells in rows)}</table>"
+
+        busiest = self.values.sort("visits", descending=True, maintain_order=True).head(10)
+        busiest = busiest.select("state", "value", "low", "high", "n", "status")
+        headlines = self._headlines()
+        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.summary["notes"])
+        shown = table(headlines, [headlines.values()]) + table(busiest.columns, busiest.rows())
+        return f"<div>{shown}{notes}</div>"
+
+
+def fit_counts(counts: Counts, options: ModelOptions) -> Model:
+    """Make the model of these counts."""
+    # In one piece, numpy shares the columns instead of keeping a copy.
+    model = Model(replace(counts, steps=counts.steps.rechunk()), options)
+    _ = model.empirical  # refuses a log without steps
+    return model
+
+
+def read_result(folder: str | os.PathLike[str]) -> Result:
+    """Open the result that `Result.save` or --out wrote. Its `model` solves again without the log."""
+    saved = read_saved(Path(folder))
+    result = Result(Model(saved.counts, saved.options), saved.options)
+    # What was saved takes the place of what the result would work out.
+    vars(result).update(saved.tables, summary=saved.summary, start_value=saved.summary["start_value"])
+    return result
