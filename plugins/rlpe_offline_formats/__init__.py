@@ -1,1 +1,1 @@
-"""The built-in formats, one module each, registered by entry point like any third party's."""
+"""The built-in formats, a module or a package each, registered by entry point like any third party's."""

@@ -19,15 +19,22 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from rlpe_offline import DataError
-from rlpe_offline_formats._arrays import Parts, flags
-from rlpe_offline_formats._episodes import Episode, episode_tables
-from rlpe_offline_formats._flat import Boundaries, flagged_rows, flat_tables, step_count
-from rlpe_offline_formats._sniff import is_hdf5
-from rlpe_offline_formats._spool import spooled
-from rlpe_offline_formats._time_limits import cut_at_limit, parse_limit
+from rlpe_offline_formats.shared.arrays import Parts, to_flags
+from rlpe_offline_formats.shared.batches import concat_arrays
+from rlpe_offline_formats.shared.episodes import (
+    Boundaries,
+    Episode,
+    cut_at_limit,
+    episode_tables,
+    flagged_rows,
+    flat_tables,
+    parse_limit,
+    step_count,
+)
+from rlpe_offline_formats.shared.files import is_hdf5
 
 if TYPE_CHECKING:
-    from rlpe_offline_formats._hdf5 import Group
+    from rlpe_offline_formats.shared.hdf5 import Group
 
 name = "d3rlpy"
 extensions = (".h5", ".hdf5")
@@ -37,9 +44,9 @@ description = "d3rlpy's dataset dumps, versions 0 to 2"
 def recognises(source: str) -> bool:
     if not is_hdf5(source):
         return False
-    from rlpe_offline_formats._hdf5 import opened
+    from rlpe_offline_formats.shared.hdf5 import open_hdf5
 
-    with opened(source) as file:
+    with open_hdf5(source) as file:
         return any(key in file for key in ("num_episodes", "episode_terminals", "discrete_action"))
 
 
@@ -48,14 +55,14 @@ def hints(source: str) -> dict[str, Any]:
 
 
 def scan(source: str, *, scratch: Path, step_limit: object = None) -> pl.LazyFrame:
-    from rlpe_offline_formats._hdf5 import opened
+    from rlpe_offline_formats.shared.hdf5 import open_hdf5
 
     limit = parse_limit(step_limit)
-    with opened(source) as file:
+    with open_hdf5(source) as file:
         if "num_episodes" in file:
-            steps = spooled(episode_tables(_episodes(file), final_observation=False), scratch)
+            steps = concat_arrays(episode_tables(_episodes(file), final_observation=False), scratch)
         else:
-            steps = spooled(_flat_dump(file), scratch)
+            steps = concat_arrays(_flat_dump(file), scratch)
             if "discrete_action" in file and "version" not in file:
                 steps = _with_outcomes_from_next_row(steps)
     # d3rlpy takes timeouts as an optional argument, and without it every `done` is saved as an ending.
@@ -73,7 +80,9 @@ def _episodes(file: "Group") -> Iterator[Episode]:
             observations=_parts(file, f"observations_{i}"),
             actions=_parts(file, f"actions_{i}"),
             rewards=file.array(f"rewards_{i}").read(),
-            terminated=flags(f"terminated_{i}", file.array(f"terminated_{i}").read().reshape(1, -1)).item(),
+            terminated=to_flags(
+                f"terminated_{i}", file.array(f"terminated_{i}").read().reshape(1, -1)
+            ).item(),
         )
 
 

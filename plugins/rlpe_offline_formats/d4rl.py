@@ -16,9 +16,9 @@ from typing import Any
 
 import polars as pl
 
-from rlpe_offline_formats._flat import d4rl_tables
-from rlpe_offline_formats._sniff import is_hdf5
-from rlpe_offline_formats._spool import spooled
+from rlpe_offline_formats.shared.batches import concat_arrays
+from rlpe_offline_formats.shared.episodes import d4rl_tables
+from rlpe_offline_formats.shared.files import is_hdf5
 
 name = "d4rl"
 extensions = (".hdf5", ".h5")
@@ -28,9 +28,9 @@ description = "D4RL's flat HDF5 arrays; without timeouts or next_observations it
 def recognises(source: str) -> bool:
     if not is_hdf5(source):
         return False
-    from rlpe_offline_formats._hdf5 import opened
+    from rlpe_offline_formats.shared.hdf5 import open_hdf5
 
-    with opened(source) as file:
+    with open_hdf5(source) as file:
         return "observations" in file and not ("episode_terminals" in file or "discrete_action" in file)
 
 
@@ -41,9 +41,9 @@ def hints(source: str) -> dict[str, Any]:
 def scan(
     source: str, *, scratch: Path, step_limit: object = None, state: str = "observations", keep: str = ""
 ) -> pl.LazyFrame:
-    from rlpe_offline_formats._hdf5 import opened
+    from rlpe_offline_formats.shared.hdf5 import open_hdf5
 
-    with opened(source) as file:
+    with open_hdf5(source) as file:
         paths = {path.strip(): path.strip() for path in keep.split(",") if path.strip()}
         paths |= {"action": "actions", "reward": "rewards"}
         if f"next_{state.partition('/')[0]}" in file:
@@ -51,4 +51,4 @@ def scan(
         arrays = {"state": file.array(state).narrow("Choose another array with -O state=infos/NAME.")}
         arrays |= {column: file.array(path).narrow() for column, path in paths.items()}
         timeouts = file.array("timeouts") if "timeouts" in file else None
-        return spooled(d4rl_tables(arrays, file.array("terminals"), timeouts, step_limit), scratch)
+        return concat_arrays(d4rl_tables(arrays, file.array("terminals"), timeouts, step_limit), scratch)

@@ -5,17 +5,18 @@ Options: sheet, and header=a,b,c for a sheet without one.
 
 import re
 import zipfile
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Iterator, Sequence
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import polars as pl
 
 from rlpe_offline import DataError
-from rlpe_offline_formats import _cells, _xlsx
-from rlpe_offline_formats._choice import Wanted, anything, chosen
-from rlpe_offline_formats._sniff import head
+from rlpe_offline_formats.shared.cells import EXACT_IN_FLOAT, to_series, unique_names
+from rlpe_offline_formats.shared.choice import Wanted, anything, choose_part
+from rlpe_offline_formats.shared.files import read_head
 
 name = "excel"
 extensions = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -27,10 +28,17 @@ _UNCALCULATED = "#UNCALCULATED"
 _THOUSANDS = re.compile(r"-?\d{1,3}\.\d{3}")
 
 Rows = list[list[Any]]
+MAX_CELLS = 100_000_000
+MAX_UNPACKED_BYTES = 4 << 30
+
+_EXTENT = re.compile(rb'<dimension ref="(?:[A-Z]+\d+:)?([A-Z]+)(\d+)"')
+_ADDRESS = re.compile(rb' r="([A-Z]+)(\d+)"')
+_FILLED = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>]*(?<!/)>')
+_FORMULA = rb"<f(?: [^>]*/>|(?: [^>]*)?>[^<]*</f>)(?:<v ?/>|<v>%s</v>)?</c>"
 
 
 def recognises(source: str) -> bool:
-    start = head(source, len(_OLE))
+    start = read_head(source, len(_OLE))
     if not start.startswith(b"PK"):
         return start == _OLE
     with zipfile.ZipFile(source) as archive:
@@ -53,7 +61,7 @@ def scan(
 
     zipped = zipfile.is_zipfile(source)
     if zipped:
-        _xlsx.check_size(source)
+        _check_size(source)
     with Path(source).open("rb") as file:  # by content, since the extension may be untrue
         try:
             book = CalamineWorkbook.from_filelike(file)
@@ -62,7 +70,7 @@ def scan(
 
     @cache
     def rows_of(title: str) -> Rows:
-        formulas = _xlsx.uncalculated(source, title) if zipped else []
+        formulas = _uncalculated(source, title) if zipped else []
         tells_merges = not (zipped and _is_ods(source))
         cells = book.get_sheet_by_name(title, load_merged_cells=tells_merges)
         merges = cells.merged_cell_ranges if tells_merges else None
@@ -72,7 +80,7 @@ def scan(
         return max((wanted(_names(row)) for row in rows_of(title)[:HEADER_WITHIN_ROWS]), default=-1)
 
     titles = [about.name for about in book.sheets_metadata if about.typ == SheetTypeEnum.WorkSheet]
-    title = chosen(titles, sheet, "sheet", merit)
+    title = choose_part(titles, sheet, "sheet", merit)
     if not rows_of(title):
         raise DataError(f"Sheet {title!r} is empty.")
     given = header.split(",") if isinstance(header, str) else header
@@ -113,7 +121,7 @@ def _table(rows: Rows, wanted: Wanted, given: Sequence[str] | None) -> pl.DataFr
         start = candidates.index(written) + 1
         while rows[start : start + 1] == [rows[start - 1]]:  # a header merged over two rows
             start += 1
-    names = _cells.distinct(written, wanted)
+    names = unique_names(written, wanted)
     body = {number: row for number, row in enumerate(rows[start:], start + 1) if row.count("") < len(row)}
     columns = {}
     for position, name in enumerate(names):
@@ -123,7 +131,7 @@ def _table(rows: Rows, wanted: Wanted, given: Sequence[str] | None) -> pl.DataFr
                 f"Row {list(body)[cells.index(_UNCALCULATED)]}, column {name!r}: the formula has never "
                 "been calculated. Open the workbook in a spreadsheet program, recalculate and save it."
             )
-        series = _whole(_cells.column(_unmistakable(cells)))
+        series = _whole(to_series(_unmistakable(cells)))
         if written[position] or series.null_count() < len(series):
             columns[name] = series
     return pl.DataFrame({**columns, "__line__": pl.Series(list(body), dtype=pl.Int64)}).cast(
@@ -140,9 +148,62 @@ def _unmistakable(cells: list[Any]) -> list[Any]:
 
 def _whole(series: pl.Series) -> pl.Series:
     """A spreadsheet has only floats, and shows 4.0 as 4."""
-    if (
-        series.dtype.is_float()
-        and ((series == series.floor()) & (series.abs() <= _cells.EXACT_IN_FLOAT)).all()
-    ):
+    if series.dtype.is_float() and ((series == series.floor()) & (series.abs() <= EXACT_IN_FLOAT)).all():
         return series.cast(pl.Int64)
     return series
+
+
+def _check_size(source: str) -> None:
+    with zipfile.ZipFile(source) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise DataError(f"It unpacks to more than {MAX_UNPACKED_BYTES >> 30} GB. Save the log as CSV.")
+
+
+def _uncalculated(source: str, sheet: str) -> list[tuple[int, int]]:
+    """The row and column, from 0, of each formula that would be read as a blank or a false 0."""
+    with zipfile.ZipFile(source) as archive:
+        if "xl/workbook.xml" not in archive.namelist():
+            return []
+        workbook = archive.read("xl/workbook.xml")
+        xml = archive.read(_part_of(sheet, workbook, archive.read("xl/_rels/workbook.xml.rels")))
+    _check_extent(xml, sheet)
+    # XlsxWriter stores 0 for each formula, and asks Excel to work them out on opening.
+    placeholder = b"0?" if b'fullCalcOnLoad="1"' in workbook else b""
+    return list(_cells_at(re.compile(_FORMULA % placeholder), xml))
+
+
+def _part_of(sheet: str, workbook: bytes, relations: bytes) -> str:
+    entry = next(
+        e for e in ElementTree.fromstring(workbook).iterfind(".//{*}sheet") if e.get("name") == sheet
+    )
+    link = next(value for key, value in entry.items() if key.endswith("}id"))
+    target = next(e.attrib["Target"] for e in ElementTree.fromstring(relations) if e.get("Id") == link)
+    return target[1:] if target.startswith("/") else f"xl/{target}"
+
+
+def _check_extent(xml: bytes, sheet: str) -> None:
+    """calamine reserves the whole rectangle, and a failure to do so ends the process."""
+    declared = _EXTENT.search(xml, 0, 4096)
+    if declared and int(declared[2]) * _column_number(declared[1]) <= MAX_CELLS:
+        return
+    filled = _FILLED.findall(xml)  # formatting alone stretches the declared extent
+    rows = max((int(row) for _, row in filled), default=0)
+    columns = max(map(_column_number, {letters for letters, _ in filled}), default=0)
+    if rows * columns > MAX_CELLS:
+        raise DataError(
+            f"Sheet {sheet!r} spans {rows:,} rows and {columns:,} columns, over {MAX_CELLS:,} cells. "
+            "Delete stray cells far from the table, or save it as CSV."
+        )
+
+
+def _cells_at(pattern: re.Pattern[bytes], xml: bytes) -> Iterator[tuple[int, int]]:
+    for match in pattern.finditer(xml):
+        start = xml.rfind(b"<c", 0, match.start())
+        tag = xml[start : xml.find(b">", start)]
+        calculated_blank = b't="str"' in tag and not match[0].endswith(b"</f></c>")
+        if (address := _ADDRESS.search(tag)) and not calculated_blank:
+            yield int(address[2]) - 1, _column_number(address[1]) - 1
+
+
+def _column_number(letters: bytes) -> int:
+    return reduce(lambda number, letter: number * 26 + letter - ord("@"), letters, 0)

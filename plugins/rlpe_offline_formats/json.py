@@ -6,18 +6,21 @@ and encoding.
 
 import json
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import polars as pl
+from msgspec import Raw
+from msgspec.json import Decoder, decode
 
 from rlpe_offline import DataError
-from rlpe_offline_formats import _cells, _records
-from rlpe_offline_formats._batches import gathered
-from rlpe_offline_formats._choice import Wanted, anything, chosen
-from rlpe_offline_formats._fast_json import as_expected
-from rlpe_offline_formats._text import as_utf8
+from rlpe_offline_formats.shared.batches import concat_cells
+from rlpe_offline_formats.shared.cells import MAX_DEPTH, to_frame, to_series, unique_names
+from rlpe_offline_formats.shared.choice import Wanted, anything, choose_part
+from rlpe_offline_formats.shared.files import ensure_utf8, read_opening
+from rlpe_offline_formats.shared.records import FAULT, flatten_records, parse_with_schema, to_record
 
 name = "json"
 extensions = (".json",)
@@ -29,7 +32,7 @@ _SAMPLED_RECORDS = 100
 
 
 def recognises(source: str) -> bool:
-    return bool(re.match(rb'(\[\s*)*\{\s*["}]', _records.opening(source, 1 << 12)))
+    return bool(re.match(rb'(\[\s*)*\{\s*["}]', read_opening(source, 1 << 12)))
 
 
 def scan(
@@ -41,17 +44,15 @@ def scan(
     steps: str | None = None,
     encoding: str | None = None,
 ) -> pl.LazyFrame:
-    text = Path(as_utf8(source, encoding, scratch)).read_bytes().removeprefix(_records.BOM)
+    text = Path(ensure_utf8(source, encoding, scratch)).read_bytes().removeprefix(BOM_UTF8)
     try:
         try:
-            frame = gathered(_batches(text, wanted, records), scratch)
+            frame = concat_cells(_batches(text, wanted, records), scratch)
         except ValueError:
-            frame = gathered(_batches(_standard(text), wanted, records), scratch)
+            frame = concat_cells(_batches(_standard(text), wanted, records), scratch)
     except RecursionError:
-        raise DataError(
-            f"Values are nested more than {_cells.MAX_DEPTH} deep. Export flatter records."
-        ) from None
-    return _records.flattened(frame, source, wanted, steps)
+        raise DataError(f"Values are nested more than {MAX_DEPTH} deep. Export flatter records.") from None
+    return flatten_records(frame, source, wanted, steps)
 
 
 def _standard(text: bytes) -> bytes:
@@ -72,8 +73,6 @@ def _standard(text: bytes) -> bytes:
 
 def _batches(text: bytes, wanted: Wanted, path: str | None) -> Iterator[pl.DataFrame]:
     """The records stay text until their batch is due: as Python objects they take ten times the room."""
-    from msgspec import Raw
-    from msgspec.json import Decoder, decode
 
     values = Decoder(Raw).decode_lines(text)  # jq prints one value after another
     if not values:
@@ -84,7 +83,7 @@ def _batches(text: bytes, wanted: Wanted, path: str | None) -> Iterator[pl.DataF
         if not arrays and path is None:
             yield _from_pandas(decode(text))
             return
-        key = chosen(arrays, path, "records", lambda key: wanted(_keys_in(arrays[key])))
+        key = choose_part(arrays, path, "records", lambda key: wanted(_keys_in(arrays[key])))
         # One episode to a file: the fields beside its steps belong to them.
         records = values if path is None and key == "steps" else arrays[key]
     if not isinstance(records, list):
@@ -93,25 +92,22 @@ def _batches(text: bytes, wanted: Wanted, path: str | None) -> Iterator[pl.DataF
 
 
 def _tables(records: list[Any], size: int) -> Iterator[pl.DataFrame]:
-    from msgspec.json import decode
 
     schema = None
     for start in range(0, len(records), size):
         texts = records[start : start + size]
-        batch = as_expected(b"\n".join(texts), len(texts), schema)
+        batch = parse_with_schema(b"\n".join(texts), len(texts), schema)
         if batch is None:
-            values = list(map(_records.as_record, decode(b"[" + b",".join(texts) + b"]")))
-            if start == 0 and all(_records.FAULT in value for value in values):
+            values = list(map(to_record, decode(b"[" + b",".join(texts) + b"]")))
+            if start == 0 and all(FAULT in value for value in values):
                 raise DataError('The array holds no objects. A log looks like [{"state": "a"}, ...].')
-            batch = _cells.table(values)
-            schema = batch.drop(_records.FAULT, strict=False).schema
+            batch = to_frame(values)
+            schema = batch.drop(FAULT, strict=False).schema
         yield batch
 
 
 def _opened(value: Any) -> Any:
     """An array or object with its members still text; None for anything else."""
-    from msgspec import Raw
-    from msgspec.json import decode
 
     nested = re.match(rb"\s*[\[{]", memoryview(value))
     return decode(value, type=list[Raw] | dict[str, Raw]) if nested else None
@@ -129,7 +125,6 @@ def _arrays(members: dict[str, Any], prefix: str, depth: int = 0) -> Iterator[tu
 
 def _keys_in(records: list[Any]) -> list[str]:
     """The keys of the first records, at any depth, plain and dotted."""
-    from msgspec.json import decode
 
     def keys(value: Any, prefix: str) -> Iterator[str]:
         if isinstance(value, list):
@@ -146,23 +141,23 @@ def _from_pandas(document: dict[str, Any]) -> pl.DataFrame:
     """An object of columns, or one in the `split` or `index` orientation. Any other is a single record."""
     members = list(document.values())
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
-        names = _cells.distinct(map(str, document["columns"]))
+        names = unique_names(map(str, document["columns"]))
         if not all(isinstance(row, list) and len(row) == len(names) for row in document["data"]):
             raise DataError(f'Each row of "data" needs {len(names)} cells, one for each of "columns".')
-        return _cells.table([dict(zip(names, row, strict=True)) for row in document["data"]])
+        return to_frame([dict(zip(names, row, strict=True)) for row in document["data"]])
     if members and all(isinstance(member, list) for member in members):
         if len(set(map(len, members))) > 1:
             lengths = ", ".join(f"{key} {len(member)}" for key, member in list(document.items())[:8])
             raise DataError(
                 f"Its arrays differ in length ({lengths}). A table needs one value a step in each."
             )
-        return pl.DataFrame({key: _cells.column(member) for key, member in document.items()})
+        return pl.DataFrame({key: to_series(member) for key, member in document.items()})
     if members and all(isinstance(member, dict) for member in members):
         if all(key.isdigit() for key in document):
-            return _cells.table(members)
+            return to_frame(members)
         if all(member.keys() == members[0].keys() for member in members):
             rows = members[0].keys()
             return pl.DataFrame(
-                {key: _cells.column([cells[row] for row in rows]) for key, cells in document.items()}
+                {key: to_series([cells[row] for row in rows]) for key, cells in document.items()}
             )
-    return _cells.table([document])
+    return to_frame([document])

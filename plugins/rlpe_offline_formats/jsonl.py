@@ -4,18 +4,26 @@ Options: steps (the key of each record's array of steps, or `none`) and encoding
 """
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import polars as pl
+from msgspec.json import Decoder
 
 from rlpe_offline import DataError
-from rlpe_offline_formats import _cells, _records
-from rlpe_offline_formats._batches import gathered
-from rlpe_offline_formats._choice import Wanted, anything
-from rlpe_offline_formats._fast_json import as_expected
-from rlpe_offline_formats._text import as_utf8
+from rlpe_offline_formats.shared.batches import concat_cells
+from rlpe_offline_formats.shared.cells import MAX_DEPTH, to_frame
+from rlpe_offline_formats.shared.choice import Wanted, anything
+from rlpe_offline_formats.shared.files import ensure_utf8, read_opening
+from rlpe_offline_formats.shared.records import (
+    FAULT,
+    decode_leniently,
+    flatten_records,
+    parse_with_schema,
+    to_record,
+)
 
 name = "jsonl"
 extensions = (".jsonl", ".ndjson", ".json")
@@ -30,7 +38,7 @@ _RECORD_THEN_MORE = re.compile(rb'(\{\s*"|\[\s*\{)[^\r\n]*[}\]][ \t]*[\r\n]\s*[{
 
 def recognises(source: str) -> bool:
     for size in (1 << 12, _FIRST_LINE_WITHIN):
-        head = _records.opening(source, size)
+        head = read_opening(source, size)
         if not head.startswith((b"{", b"[")) or re.search(rb"[\r\n]\s*\S", head):
             break
     if source.lower().endswith(extensions[:2]) and re.search(rb'(?m)^\{ *"', head):
@@ -46,21 +54,21 @@ def scan(
     steps: str | None = None,
     encoding: str | None = None,
 ) -> pl.LazyFrame:
-    records = gathered(_batches(as_utf8(source, encoding, scratch)), scratch)
-    if set(records.collect_schema()) == {_records.FAULT, "__line__"}:
-        cause, line = records.select(_records.FAULT, "__line__").drop_nulls().head(1).collect().row(0)
+    records = concat_cells(_batches(ensure_utf8(source, encoding, scratch)), scratch)
+    if set(records.collect_schema()) == {FAULT, "__line__"}:
+        cause, line = records.select(FAULT, "__line__").drop_nulls().head(1).collect().row(0)
         raise DataError(f"Line {line} is {cause}, and no line is a record. Is this JSON Lines?")
-    return _records.flattened(records, source, wanted, steps)
+    return flatten_records(records, source, wanted, steps)
 
 
 def _batches(path: str) -> Iterator[pl.DataFrame]:
     first_line, schema = 1, None
     for block in _blocks(path):
         lines = block.count(b"\n") + (not block.endswith(b"\n"))
-        batch = as_expected(block, lines, schema)
+        batch = parse_with_schema(block, lines, schema)
         if batch is None:
             batch = _line_by_line(block, first_line)
-            schema = batch.drop("__line__", _records.FAULT, strict=False).schema
+            schema = batch.drop("__line__", FAULT, strict=False).schema
         else:
             batch = batch.with_columns(__line__=pl.int_range(first_line, first_line + lines))
         first_line += lines
@@ -70,7 +78,7 @@ def _batches(path: str) -> Iterator[pl.DataFrame]:
 
 def _blocks(path: str) -> Iterator[bytes]:
     with Path(path).open("rb") as file:
-        block = file.read(_FIRST_BLOCK).removeprefix(_records.BOM)
+        block = file.read(_FIRST_BLOCK).removeprefix(BOM_UTF8)
         while block:
             rest = file.readline(LONGEST_LINE)
             if len(rest) == LONGEST_LINE:
@@ -82,7 +90,6 @@ def _blocks(path: str) -> Iterator[bytes]:
 
 
 def _line_by_line(block: bytes, first_line: int) -> pl.DataFrame:
-    from msgspec.json import Decoder
 
     decode = Decoder().decode
     numbers, records = [], []
@@ -94,16 +101,16 @@ def _line_by_line(block: bytes, first_line: int) -> pl.DataFrame:
                 continue
             record = _doubtful(line)
         numbers.append(number)
-        records.append(record if type(record) is dict else _records.as_record(record))
-    return _cells.table(records).with_columns(__line__=pl.Series(numbers, dtype=pl.Int64))
+        records.append(record if type(record) is dict else to_record(record))
+    return to_frame(records).with_columns(__line__=pl.Series(numbers, dtype=pl.Int64))
 
 
 def _doubtful(line: bytes) -> Any:
     try:
-        return _records.lenient(line.removeprefix(_records.BOM))  # files joined by cat keep their BOMs
+        return decode_leniently(line.removeprefix(BOM_UTF8))  # files joined by cat keep their BOMs
     except UnicodeDecodeError:
-        return {_records.FAULT: "not UTF-8 text (name the encoding with -O encoding=NAME)"}
+        return {FAULT: "not UTF-8 text (name the encoding with -O encoding=NAME)"}
     except RecursionError:
-        return {_records.FAULT: f"nested more than {_cells.MAX_DEPTH} deep"}
+        return {FAULT: f"nested more than {MAX_DEPTH} deep"}
     except ValueError:
-        return {_records.FAULT: "not valid JSON"}
+        return {FAULT: "not valid JSON"}

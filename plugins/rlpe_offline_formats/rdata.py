@@ -3,18 +3,16 @@
 Options: object (its name in the file; `results$log` for a member of a list).
 """
 
-import sys
 from collections.abc import Iterator
-from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from rlpe_offline import DataError
-from rlpe_offline_formats import _cells
-from rlpe_offline_formats._choice import Wanted, anything, chosen
-from rlpe_offline_formats._sniff import head
+from rlpe_offline_formats.shared.cells import to_series, unique_names
+from rlpe_offline_formats.shared.choice import Wanted, anything, choose_part
+from rlpe_offline_formats.shared.files import read_head
 
 name = "rdata"
 extensions = (".rda", ".rdata", ".rds")
@@ -29,41 +27,25 @@ _SEARCH_DEPTH = 3
 
 
 def recognises(source: str) -> bool:
-    return head(source, 8).startswith((*_WORKSPACE_STARTS, b"X\n\0\0\0", b"A\n2\n", b"A\n3\n"))
+    return read_head(source, 8).startswith((*_WORKSPACE_STARTS, b"X\n\0\0\0", b"A\n2\n", b"A\n3\n"))
 
 
 def scan(source: str, *, wanted: Wanted = anything, object: str | None = None) -> pl.LazyFrame:
-    _defer_package("rdata")  # its converters load pandas and xarray, and only its parser is needed
-    from rlpe_offline_formats._rparser import parsed
+    from rdata.parser import parse_data
 
     data = Path(source).read_bytes()
     is_workspace = data.startswith(_WORKSPACE_STARTS)
-    file = parsed(data, is_workspace)
+    file = parse_data(data, extension=".rda" if is_workspace else ".rds")
     members = _pairs(file.object) if is_workspace else {"": file.object}
     tables = dict(_tables(members, 0))
     if not tables:
         raise DataError("It holds no data frame or matrix. In R, save one made with as.data.frame().")
-    table = tables[chosen(tables, object, "object", lambda key: wanted(_column_names(tables[key])))]
-    names = _cells.distinct(_column_names(table), wanted)
+    table = tables[choose_part(tables, object, "object", lambda key: wanted(_column_names(tables[key])))]
+    names = unique_names(_column_names(table), wanted)
     columns = _matrix_columns(table) if _is_matrix(table) else list(map(_series, table.value))
     return pl.LazyFrame(
         {name: column for name, column in zip(names, columns, strict=True) if column is not None}
     )
-
-
-def _defer_package(package: str) -> None:
-    """Its modules can be imported at once, and its `__init__` runs when something asks for a name in it."""
-    if package in sys.modules or not (spec := find_spec(package)):
-        return
-    module = module_from_spec(spec)
-
-    def on_first_use(attribute: str) -> Any:
-        del vars(module)["__getattr__"]
-        spec.loader.exec_module(module)  # type: ignore[union-attr]
-        return getattr(module, attribute)
-
-    vars(module)["__getattr__"] = on_first_use
-    sys.modules[package] = module
 
 
 def _tables(members: dict[str, Any], depth: int) -> Iterator[tuple[str, Any]]:
@@ -132,11 +114,9 @@ def _series(value: Any) -> pl.Series | None:
         return None
     parts = {str(i): part for i, part in enumerate(map(_series, value.value)) if part is not None}
     if "data.frame" in _texts(value, "class"):
-        names = _cells.distinct(_texts(value, "names"))
+        names = unique_names(_texts(value, "names"))
         return pl.DataFrame({names[int(i)]: part for i, part in parts.items()}).to_struct() if parts else None
-    return _cells.column(
-        [parts[str(i)].to_list() if str(i) in parts else None for i in range(len(value.value))]
-    )
+    return to_series([parts[str(i)].to_list() if str(i) in parts else None for i in range(len(value.value))])
 
 
 def _vector(value: Any) -> pl.Series | None:

@@ -11,9 +11,9 @@ import polars as pl
 
 from rlpe_offline import DataError, UsageError
 from rlpe_offline_formats import sqlite
-from rlpe_offline_formats._batches import fetched, gathered
-from rlpe_offline_formats._cells import distinct
-from rlpe_offline_formats._choice import Wanted, anything, chosen, refuse_both
+from rlpe_offline_formats.shared.batches import concat_cells, fetch_batches
+from rlpe_offline_formats.shared.cells import unique_names
+from rlpe_offline_formats.shared.choice import Wanted, anything, choose_part, refuse_both
 
 name = "sql"
 extensions = ()
@@ -48,7 +48,7 @@ def scan(
             statement, in_order = (None, _sorts(query)) if query else _whole_table(database, table, wanted)
             database.execution_options(stream_results=True, no_parameters=True)
             rows = database.exec_driver_sql(query) if query else database.execute(statement)
-            frame = gathered(fetched(rows, distinct(rows.keys(), wanted)), scratch)
+            frame = concat_cells(fetch_batches(rows, unique_names(rows.keys(), wanted)), scratch)
             return frame if in_order else frame.with_columns(__unordered__=True)
         except sa.exc.SQLAlchemyError as error:
             remedy = (
@@ -115,7 +115,7 @@ def _whole_table(database: Any, asked: str | None, wanted: Wanted) -> tuple[Any,
     tables = {
         name: {column["name"]: column["type"] for column in columns} for (_, name), columns in found.items()
     }
-    table = chosen(sorted(tables), asked, "table", lambda name: wanted(list(tables[name])))
+    table = choose_part(sorted(tables), asked, "table", lambda name: wanted(list(tables[name])))
     key = catalog.get_pk_constraint(table, schema or None)["constrained_columns"]
     # An update moves a row. A key that counts or tells the time keeps the order in which rows were logged.
     in_order = key and isinstance(tables[table][key[-1]], sa.Integer | sa.DateTime | sa.Date)

@@ -10,10 +10,10 @@ from pathlib import Path
 import polars as pl
 
 from rlpe_offline import DataError, UsageError
-from rlpe_offline_formats._batches import fetched, gathered
-from rlpe_offline_formats._cells import distinct
-from rlpe_offline_formats._choice import Wanted, anything, chosen, refuse_both
-from rlpe_offline_formats._sniff import head
+from rlpe_offline_formats.shared.batches import concat_cells, fetch_batches
+from rlpe_offline_formats.shared.cells import unique_names
+from rlpe_offline_formats.shared.choice import Wanted, anything, choose_part, refuse_both
+from rlpe_offline_formats.shared.files import read_head
 
 name = "sqlite"
 extensions = (".sqlite", ".sqlite3", ".db", ".db3")
@@ -25,7 +25,7 @@ _TABLES = (
 
 
 def recognises(source: str) -> bool:
-    return head(source, 16) == b"SQLite format 3\0"
+    return read_head(source, 16) == b"SQLite format 3\0"
 
 
 def scan(
@@ -43,8 +43,8 @@ def scan(
             cursor = database.execute(query or _whole_table(database, table, wanted))
             if cursor.description is None:
                 raise UsageError("-O query gives no rows. Start it with SELECT.")
-            names = distinct((column[0] for column in cursor.description), wanted)
-            return gathered(fetched(cursor, names), scratch)
+            names = unique_names((column[0] for column in cursor.description), wanted)
+            return concat_cells(fetch_batches(cursor, names), scratch)
     except sqlite3.Error as error:
         is_the_query = query and getattr(error, "sqlite_errorname", "") not in (
             "SQLITE_CORRUPT",
@@ -70,7 +70,7 @@ def _whole_table(database: sqlite3.Connection, asked: str | None, wanted: Wanted
         except sqlite3.OperationalError:  # a stale view, or a table that needs an extension
             return 0
 
-    table = chosen([name for (name,) in database.execute(_TABLES)], asked, "table", merit)
+    table = choose_part([name for (name,) in database.execute(_TABLES)], asked, "table", merit)
     quoted = table.replace('"', '""')
     # Through an index, the rows would come in its order and not in the table's.
     return f'SELECT * FROM "{quoted}" NOT INDEXED'

@@ -12,9 +12,9 @@ from xml.parsers import expat
 import polars as pl
 
 from rlpe_offline import DataError
-from rlpe_offline_formats import _cells
-from rlpe_offline_formats._batches import gathered
-from rlpe_offline_formats._records import opening
+from rlpe_offline_formats.shared.batches import concat_cells
+from rlpe_offline_formats.shared.cells import MAX_DEPTH, to_frame
+from rlpe_offline_formats.shared.files import read_opening
 
 name = "xes"
 extensions = (".xes",)
@@ -29,7 +29,7 @@ _SIMPLE = ("string", "date", "int", "float", "boolean", "id")
 
 
 def recognises(source: str) -> bool:
-    head = opening(source, 1 << 14)
+    head = read_opening(source, 1 << 14)
     return head.startswith(b"<") and bool(re.search(rb"<(\w+:)?log[\s>]", head))
 
 
@@ -38,7 +38,7 @@ def hints(source: str) -> dict[str, Any]:
 
 
 def scan(source: str, *, scratch: Path) -> pl.LazyFrame:
-    events = gathered(_batches(source), scratch)
+    events = concat_cells(_batches(source), scratch)
     if not events.collect_schema():
         raise DataError("It holds no events.")
     return events
@@ -100,8 +100,8 @@ class _Reader:
 
     def close_batch(self) -> None:
         if self._events:
-            events = _typed(_cells.table(self._events), self._event_keys)
-            traces = _typed(_cells.table(self._traces), self._trace_keys)
+            events = _typed(to_frame(self._events), self._event_keys)
+            traces = _typed(to_frame(self._traces), self._trace_keys)
             own = traces[events[_TRACE] - self._traces[0][_TRACE]].drop(_TRACE)
             columns = events.to_dict()
             # Some exporters copy the trace's attributes to its events, under these same names.
@@ -143,8 +143,8 @@ class _Reader:
     def _start_elsewhere(self, tag: str, depth: int) -> None:
         if depth == 1 and tag != "log":
             raise DataError(f"This XML is not XES: it starts with <{tag}>, not <log>.")
-        if depth > _cells.MAX_DEPTH:
-            raise DataError(f"Line {self.line}: elements are nested more than {_cells.MAX_DEPTH} deep.")
+        if depth > MAX_DEPTH:
+            raise DataError(f"Line {self.line}: elements are nested more than {MAX_DEPTH} deep.")
         if tag == "event" or (tag == "trace" and depth != 2):
             home = "<trace>" if tag == "event" else "<log>"
             raise DataError(f"Line {self.line}: this <{tag}> is not directly in a {home}. Export it by case.")

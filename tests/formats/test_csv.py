@@ -56,7 +56,7 @@ def test_options_for_header_comment_and_separator(write):
 
 @pytest.mark.parametrize("row", ["3,0,B,1,1\n", '3,0,"' + "B,\n" * 9 + '",1,1\n'], ids=["plain", "quoted"])
 def test_threads_number_the_rows_alike(row, write, monkeypatch):
-    monkeypatch.setattr("rlpe_offline_formats._csv_rows._SMALLEST_SHARE", 100)
+    monkeypatch.setattr("rlpe_offline_formats.csv.rows._SMALLEST_SHARE", 100)
     with pytest.raises(rlpe.DataError, match="row 105 .*too many cells"):
         rlpe.evaluate(write(CLEAN + row * 101 + "3,0,B,1,5,\n" + row))
 
@@ -118,7 +118,7 @@ def test_a_bad_value_far_down_is_placed(write):
 
 
 def test_a_late_byte_of_another_encoding_names_the_option(write, monkeypatch):
-    monkeypatch.setattr("rlpe_offline_formats._text.SAMPLED_BYTES", 30)
+    monkeypatch.setattr("rlpe_offline_formats.shared.files.SAMPLED_BYTES", 30)
     with pytest.raises(rlpe.DataError, match="-O encoding"):
         rlpe.evaluate(write(CLEAN.encode("cp1252")))
 

@@ -14,7 +14,7 @@ from formats.rl_logs import (
     write_hdf5,
 )
 from rlpe_offline import DataError, UsageError
-from rlpe_offline_formats import _arrays, d3rlpy, d4rl, minari
+from rlpe_offline_formats import d3rlpy, d4rl, minari
 
 EPISODES = walks(vectors=True)
 ARRAYS = flat(EPISODES)
@@ -22,7 +22,7 @@ ARRAYS = flat(EPISODES)
 
 @pytest.mark.parametrize("batch_bytes", [1, 500, 1 << 20])
 def test_steps_and_episodes_are_those_written(tmp_path, monkeypatch, batch_bytes):
-    monkeypatch.setattr(_arrays, "BATCH_BYTES", batch_bytes)
+    monkeypatch.setattr("rlpe_offline_formats.shared.arrays.BATCH_BYTES", batch_bytes)
     steps = read(d4rl, write_hdf5(tmp_path / "a.hdf5", flat(EPISODES[:12]), compression="gzip"))
     assert steps_of(steps) == expected_steps(EPISODES[:12])
     assert steps.select("episode", "step").rows() == [

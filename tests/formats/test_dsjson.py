@@ -7,7 +7,7 @@ import pytest
 
 from formats.rl_logs import decision, read, write_lines
 from rlpe_offline import DataError
-from rlpe_offline_formats import _arrays, dsjson
+from rlpe_offline_formats import dsjson
 
 REAL = Path(__file__).parents[3] / "shared" / "logs" / "more" / "dsjson_cb.json"
 
@@ -53,7 +53,7 @@ def test_without_multi_the_action_is_its_number(tmp_path):
 
 
 def test_the_state_is_every_feature_even_one_first_seen_late(tmp_path, monkeypatch):
-    monkeypatch.setattr(_arrays, "BATCH_BYTES", 4000)
+    monkeypatch.setattr("rlpe_offline_formats.shared.arrays.BATCH_BYTES", 4000)
     late = {"u": [{"age": "old"}, {"new": True}], "v": [1, 2.5], "w": [{"k": 1}, {"k": 2}], "_ignored": 1}
     rows = events(tmp_path, *[decision(c={"u": {"age": 30}})] * 3, decision(c=late))
     assert rows["state"][0] == {"u.age": "30"} | dict.fromkeys(["u.new", "v.0", "v.1", "w.0.k", "w.1.k"])

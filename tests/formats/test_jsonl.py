@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlpe_offline import DataError, evaluate
-from rlpe_offline_formats import _batches, jsonl
+from rlpe_offline_formats import jsonl
 from table_reading import cells, read, written
 
 
@@ -16,7 +16,7 @@ def log(request, tmp_path, monkeypatch):
     if request.param != "one block":
         monkeypatch.setattr(jsonl, "_FIRST_BLOCK", 4)
         monkeypatch.setattr(jsonl, "_BLOCK", 4)
-        monkeypatch.setattr(_batches, "_IN_MEMORY_BYTES", 20)
+        monkeypatch.setattr("rlpe_offline_formats.shared.batches.IN_MEMORY_BYTES", 20)
     return lambda *lines: written(tmp_path / "log.jsonl", "\n".join(lines))
 
 

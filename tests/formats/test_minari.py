@@ -19,7 +19,7 @@ from formats.rl_logs import (
     write_minari,
 )
 from rlpe_offline import DataError
-from rlpe_offline_formats import _arrays, _spool, minari
+from rlpe_offline_formats import minari
 
 MORE = Path(__file__).parents[3] / "shared" / "logs" / "more"
 each_storage = pytest.mark.parametrize("storage", ["hdf5", "arrow", "parquet"])
@@ -38,11 +38,11 @@ def test_steps_are_those_written_without_padding(tmp_path, storage, vectors):
 
 @each_storage
 def test_small_batches_and_scratch_files_give_the_same_steps(tmp_path, storage, monkeypatch):
-    monkeypatch.setattr(_arrays, "BATCH_BYTES", 8000)
-    monkeypatch.setattr(_spool, "_IN_MEMORY_BYTES", 1000)
+    monkeypatch.setattr("rlpe_offline_formats.shared.arrays.BATCH_BYTES", 8000)
+    monkeypatch.setattr("rlpe_offline_formats.shared.batches.IN_MEMORY_BYTES", 1000)
     episodes = walks(15)
     assert steps_of(read(minari, write_minari(tmp_path / "d", episodes, storage))) == expected_steps(episodes)
-    assert list(tmp_path.glob("tmp*/*.arrow"))
+    assert list(tmp_path.glob("*.arrow"))
 
 
 @pytest.mark.parametrize("part", ["", "data", "data/main_data.hdf5"])

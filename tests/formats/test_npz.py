@@ -19,7 +19,7 @@ from formats.rl_logs import (
     write_npz,
 )
 from rlpe_offline import DataError, UsageError
-from rlpe_offline_formats import _arrays, _npz_members, npz
+from rlpe_offline_formats import npz
 
 EPISODES = walks(vectors=True)
 ARRAYS = flat(EPISODES)
@@ -35,9 +35,8 @@ def saved(folder, arrays, **options):
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 @pytest.mark.parametrize("batch_bytes", [1, 700, 1 << 20])
 def test_imitation_steps_are_those_written(tmp_path, monkeypatch, save, batch_bytes):
-    monkeypatch.setattr(_arrays, "BATCH_BYTES", batch_bytes)
-    monkeypatch.setattr(_npz_members, "_KEPT_BYTES", batch_bytes)
-    monkeypatch.setattr(_npz_members, "_PIECE_BYTES", batch_bytes // 9 + 3)
+    monkeypatch.setattr("rlpe_offline_formats.shared.arrays.BATCH_BYTES", batch_bytes)
+    monkeypatch.setattr("rlpe_offline_formats.npz.members._KEPT_BYTES", batch_bytes)
     path = write_npz(tmp_path / "a.npz", imitation_arrays(EPISODES[:12]), save)
     steps = read(npz, path, step_limit=LIMIT)
     assert steps_of(steps) == expected_steps(EPISODES[:12])

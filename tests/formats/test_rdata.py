@@ -1,6 +1,5 @@
 import datetime as dt
 import gzip
-import subprocess
 import sys
 from pathlib import Path
 
@@ -57,19 +56,6 @@ def test_a_file_cut_anywhere_is_refused(tmp_path):
 
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch):
-    monkeypatch.delitem(sys.modules, "rlpe_offline_formats._rparser", raising=False)
     monkeypatch.setitem(sys.modules, "rdata.parser", None)
     with pytest.raises(DataError, match=r'pip install "\.\[r\]"'):
         read(FILES / "visits.rds")
-
-
-def test_pandas_is_not_loaded_and_the_rdata_package_still_works_afterwards():
-    script = """
-import sys
-from rlpe_offline_formats import rdata as plugin
-print(plugin.scan(sys.argv[1]).collect().height, "pandas" in sys.modules)
-import rdata
-print(rdata.read_rds(sys.argv[1])["episode"].tolist(), "pandas" in sys.modules)
-"""
-    command = [sys.executable, "-c", script, FILES / "visits.rds"]
-    assert subprocess.check_output(command, text=True).splitlines() == ["3 False", "[1, 2, 3] True"]

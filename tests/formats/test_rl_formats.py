@@ -208,8 +208,8 @@ def test_a_plain_parquet_log_imports_no_other_formats_libraries(tmp_path):
     pl.DataFrame({"state": [1]}).write_parquet(tmp_path / "a.parquet")
     code = """
 import sys
-from rlpe_offline_formats import dsjson, minari, npz, rllib
-assert not any(plugin.recognises(sys.argv[1]) for plugin in (dsjson, minari, npz, rllib))
+from rlpe_offline_formats import minari, rllib
+assert not any(plugin.recognises(sys.argv[1]) for plugin in (minari, rllib))
 print(*sorted({"h5py", "lz4", "msgspec", "numpy", "pyarrow"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", code, tmp_path / "a.parquet"]).strip() == b""

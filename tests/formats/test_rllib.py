@@ -26,7 +26,7 @@ from formats.rl_logs import (
     write_recording,
 )
 from rlpe_offline import DataError
-from rlpe_offline_formats import _arrays, _rllib_batches, rllib
+from rlpe_offline_formats import rllib
 
 REAL = Path(__file__).parents[3] / "shared" / "logs" / "more" / "rllib_batches.json"
 EPISODES = walks(vectors=True)
@@ -51,7 +51,7 @@ def from_parquet(folder, rows, **options):
 @pytest.mark.parametrize("pack", [(), ("obs", "new_obs"), ("obs", "actions", "rewards", "eps_id")])
 @pytest.mark.parametrize("batch_bytes", [1, 1 << 20])
 def test_batches_that_cut_across_episodes_give_the_steps_written(tmp_path, monkeypatch, pack, batch_bytes):
-    monkeypatch.setattr(_arrays, "BATCH_BYTES", batch_bytes)
+    monkeypatch.setattr("rlpe_offline_formats.shared.arrays.BATCH_BYTES", batch_bytes)
     steps = from_json(tmp_path, rllib_batches(COLUMNS, pack=pack))
     assert steps_of(steps) == STEPS
     assert lengths_of(steps) == [len(episode) for episode in EPISODES]
@@ -155,7 +155,7 @@ def test_a_batch_that_makes_no_sense_is_refused(tmp_path, change, message):
 
 
 def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(_rllib_batches, "MAX_LINE_BYTES", 1 << 20)
+    monkeypatch.setattr("rlpe_offline_formats.rllib.batches.MAX_LINE_BYTES", 1 << 20)
     with pytest.raises(DataError, match="Line 1 is over 1 MiB"):
         from_json(tmp_path, [FIRST | {"infos": "x" * (1 << 20)}])
 

@@ -15,7 +15,6 @@ import pytest
 
 from known_answers import values_of
 from rlpe_offline import DataError, RlpeError
-from rlpe_offline_formats import _batches
 from table_reading import cells, read
 
 PASSWORD = "s3cret-horse"
@@ -65,7 +64,7 @@ def port():
 
 @pytest.mark.parametrize("batch", [1, 100])
 def test_the_table_with_a_log_is_read_in_the_order_of_its_key(port, monkeypatch, batch):
-    monkeypatch.setattr(_batches, "BATCH_ROWS", batch)
+    monkeypatch.setattr("rlpe_offline_formats.shared.batches.BATCH_ROWS", batch)
     assert cells(url_at(port)) == TABLE
 
 

@@ -4,7 +4,6 @@ from contextlib import closing
 import pytest
 
 from rlpe_offline import DataError, UsageError
-from rlpe_offline_formats import _batches
 from table_reading import cells, read, written
 
 LOG = "CREATE TABLE log (state, reward); INSERT INTO log VALUES ('b', 1), ('a', 2);"
@@ -23,7 +22,7 @@ def database(tmp_path):
 
 @pytest.mark.parametrize("batch", [1, 100])
 def test_each_cell_may_have_its_own_type(database, monkeypatch, batch):
-    monkeypatch.setattr(_batches, "BATCH_ROWS", batch)
+    monkeypatch.setattr("rlpe_offline_formats.shared.batches.BATCH_ROWS", batch)
     path = database(
         "CREATE TABLE log (state, reward INTEGER);"
         "INSERT INTO log VALUES (7, NULL), ('007', 1), (x'07', 0.5), (9007199254740993, 2);"

@@ -117,5 +117,5 @@ def test_a_plain_table_imports_no_other_format_and_no_heavy_library(tmp_path, ki
     modules = json.loads(subprocess.check_output([sys.executable, "-c", code, tmp_path / f"log.{kind}"]))
     assert {
         match[1] for name in modules if (match := re.match(r"rlpe_offline_formats\.([a-z]\w*)", name))
-    } == asked
+    } - {"shared"} == asked
     assert not {"pyarrow", "h5py", "fsspec", "pandas"} & set(modules)

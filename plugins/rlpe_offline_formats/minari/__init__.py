@@ -19,7 +19,7 @@ from typing import Any
 import polars as pl
 
 from rlpe_offline import DataError
-from rlpe_offline_formats._sniff import head, is_hdf5
+from rlpe_offline_formats.shared.files import is_hdf5, read_head
 
 name = "minari"
 extensions = (".hdf5", ".h5", ".arrow", ".parquet")
@@ -33,23 +33,23 @@ def recognises(source: str) -> bool:
         return True
     if not is_hdf5(source):
         return False
-    from rlpe_offline_formats._hdf5 import opened
+    from rlpe_offline_formats.shared.hdf5 import open_hdf5
 
-    with opened(source) as file:
+    with open_hdf5(source) as file:
         return "episode_0" in file and "terminations" in file.group("episode_0")
 
 
 def hints(source: str, *, state: str = "observations") -> dict[str, Any]:
-    from rlpe_offline_formats._minari_spaces import Declaration
+    from rlpe_offline_formats.minari.spaces import Declaration
 
     states = Declaration.read(_data_folder(Path(source))).states(_paths(state))
     return {"episode_scope": "file"} | ({"states": states} if states else {})
 
 
 def scan(source: str, *, scratch: Path, state: str = "observations") -> pl.LazyFrame:
-    from rlpe_offline_formats import _minari_storage as storage
-    from rlpe_offline_formats._minari_spaces import Declaration
-    from rlpe_offline_formats._spool import spooled
+    from rlpe_offline_formats.minari import storage
+    from rlpe_offline_formats.minari.spaces import Declaration
+    from rlpe_offline_formats.shared.batches import concat_arrays
 
     path, paths = Path(source), _paths(state)
     data = _data_folder(path)
@@ -66,7 +66,7 @@ def scan(source: str, *, scratch: Path, state: str = "observations") -> pl.LazyF
     else:
         numbers = storage.episode_numbers((entry.name for entry in data.iterdir()), "", declared.episodes)
         tables = storage.arrow_tables([data / str(number) for number in numbers], paths)
-    return spooled(tables, scratch)
+    return concat_arrays(tables, scratch)
 
 
 def _paths(state: str) -> list[str]:
@@ -89,5 +89,5 @@ def _data_folder(path: Path) -> Path | None:
 
 
 def _describes_a_dataset(folder: Path) -> bool:
-    text = head(str(folder / "metadata.json"))
+    text = read_head(str(folder / "metadata.json"))
     return b'"total_episodes"' in text and b'"total_steps"' in text and b'_space"' in text

@@ -23,7 +23,8 @@ from typing import Any
 
 import polars as pl
 
-from rlpe_offline_formats._sniff import head
+from rlpe_offline_formats.npz import imitation
+from rlpe_offline_formats.shared.files import read_head
 
 name = "npz"
 extensions = (".npz",)
@@ -32,21 +33,21 @@ description = "NumPy arrays: plain named ones, imitation's trajectories, or a St
 
 def recognises(source: str) -> bool:
     if Path(source).is_dir():
-        features = head(str(Path(source, "dataset_info.json")))
+        features = read_head(str(Path(source, "dataset_info.json")))
         return all(key in features for key in (b'"obs"', b'"acts"', b'"terminal"'))
-    start = head(source, 512)
+    start = read_head(source, 512)
     return start.startswith(b"PK\x03\x04") and b".npy" in start
 
 
 def hints(source: str, *, step_limit: object = None) -> dict[str, Any]:
-    from rlpe_offline_formats._npz_members import opened
-    from rlpe_offline_formats._npz_named import roles_of
-    from rlpe_offline_formats._time_limits import parse_limit
+    from rlpe_offline_formats.npz.members import open_arrays
+    from rlpe_offline_formats.npz.named import roles_of
+    from rlpe_offline_formats.shared.episodes import parse_limit
 
     limit = parse_limit(step_limit)
     hinted: dict[str, Any] = {"step_limit": limit} if limit else {}
     if Path(source).is_file():
-        with opened(source) as members:
+        with open_arrays(source) as members:
             if "episode" in roles_of(members):  # the user's own ids may go on in another file
                 return hinted
     return hinted | {"episode_scope": "file"}
@@ -55,22 +56,21 @@ def hints(source: str, *, step_limit: object = None) -> dict[str, Any]:
 def scan(
     source: str, *, scratch: Path, step_limit: object = None, pos: object = None, skip: str = ""
 ) -> pl.LazyFrame:
-    from rlpe_offline_formats import _imitation
-    from rlpe_offline_formats._npz_layouts import named_tables
-    from rlpe_offline_formats._npz_members import opened
-    from rlpe_offline_formats._spool import spooled
-    from rlpe_offline_formats._time_limits import cut_at_limit, parse_limit
+    from rlpe_offline_formats.npz.members import open_arrays
+    from rlpe_offline_formats.npz.named import named_tables
+    from rlpe_offline_formats.shared.batches import concat_arrays
+    from rlpe_offline_formats.shared.episodes import cut_at_limit, parse_limit
 
     limit = parse_limit(step_limit)
     if Path(source).is_dir():
         shards = [
             entry["filename"] for entry in json.loads(Path(source, "state.json").read_bytes())["_data_files"]
         ]
-        steps = spooled(_imitation.folder_tables(Path(source), shards), scratch)
+        steps = concat_arrays(imitation.folder_tables(Path(source), shards), scratch)
         return cut_at_limit(steps, limit, "terminal")
-    with opened(source) as members:
+    with open_arrays(source) as members:
         if {"obs", "acts", "indices", "terminal"} <= set(members):
-            return spooled(_imitation.npz_tables(members, limit), scratch)
+            return concat_arrays(imitation.npz_tables(members, limit), scratch)
         skipped = [name.strip() for name in skip.split(",")]
         kept = {name: member for name, member in members.items() if name not in skipped}
-        return spooled(named_tables(kept, step_limit, pos), scratch)
+        return concat_arrays(named_tables(kept, step_limit, pos), scratch)

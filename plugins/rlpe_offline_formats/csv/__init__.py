@@ -14,9 +14,9 @@ from typing import Any, TextIO
 import polars as pl
 
 from rlpe_offline import UsageError
-from rlpe_offline_formats._csv_header import Header, dialect, find_header
-from rlpe_offline_formats._csv_rows import LooseQuotes, Survey, open_quote, survey
-from rlpe_offline_formats._text import as_utf8
+from rlpe_offline_formats.csv.header import Header, dialect, find_header
+from rlpe_offline_formats.csv.rows import LooseQuotes, Survey, open_quote, survey
+from rlpe_offline_formats.shared.files import ensure_utf8
 
 name = "csv"
 extensions = (".csv", ".tsv", ".tab", ".psv")
@@ -50,7 +50,7 @@ def scan(
     separator = _NAMED_SEPARATORS.get(separator or "", separator)
     if (separator is not None and len(separator.encode()) != 1) or len(quote.encode()) > 1:
         raise UsageError("-O separator and -O quote take one character, such as separator=';'.")
-    path = as_utf8(source, encoding, scratch)
+    path = ensure_utf8(source, encoding, scratch)
     given = header.split(",") if isinstance(header, str) else header
     found = find_header(path, separator or SEPARATORS, quote, comment, wanted, given)
     path, surveyed = _surveyed(path, found, quote, comment, scratch)

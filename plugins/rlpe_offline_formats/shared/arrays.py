@@ -61,7 +61,7 @@ def check_rows(name: str, shape: Sequence[int], expected: int) -> None:
         )
 
 
-def flags(name: str, values: Values) -> NDArray[np.bool_]:
+def to_flags(name: str, values: Values) -> NDArray[np.bool_]:
     """One truth value a row, from 0 and 1 of any type."""
     if values.dtype.kind not in "biuf" or prod(values.shape[1:]) != 1:
         raise DataError(f"{name} must hold one flag a step, 0 or 1.")
@@ -72,7 +72,7 @@ def flags(name: str, values: Values) -> NDArray[np.bool_]:
     return truth
 
 
-def column(name: str, values: Values | Parts) -> pl.Series:
+def array_to_series(name: str, values: Values | Parts) -> pl.Series:
     """Scalars, an Array of each step's numbers, or for several parts a Struct of scalars."""
     if isinstance(values, np.ndarray):
         return _series(name, values)
@@ -106,11 +106,11 @@ def _series(name: str, values: Values) -> pl.Series:
     return series if width == 1 else series.reshape((len(values), width))
 
 
-def table(columns: Mapping[str, Values | Parts]) -> pl.DataFrame:
-    return pl.DataFrame([column(name, values) for name, values in columns.items()])
+def arrays_to_frame(columns: Mapping[str, Values | Parts]) -> pl.DataFrame:
+    return pl.DataFrame([array_to_series(name, values) for name, values in columns.items()])
 
 
-def stacked(name: str, pieces: Sequence[Parts]) -> dict[str, Values]:
+def stack_parts(name: str, pieces: Sequence[Parts]) -> dict[str, Values]:
     """The same parts of many episodes or batches, end to end."""
     forms = {tuple((k, v.shape[1:], v.dtype.kind in "biuf") for k, v in piece.items()) for piece in pieces}
     if len(forms) > 1:
@@ -124,7 +124,7 @@ def changes_shape(name: str) -> DataError:
     )
 
 
-def in_groups(sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
+def group_by_size(sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
     """Consecutive items, given with their sizes, in lists of about `BATCH_BYTES`."""
     group, total = [], 0
     for item, size in sized:

@@ -7,9 +7,16 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline import DataError
-from rlpe_offline_formats._arrays import Stored, Values, check_rows, check_width, flags, row_slices, table
-from rlpe_offline_formats._flat import Boundaries, step_count
-from rlpe_offline_formats._time_limits import NO_LIMIT
+from rlpe_offline_formats.shared.arrays import (
+    Stored,
+    Values,
+    arrays_to_frame,
+    check_rows,
+    check_width,
+    row_slices,
+    to_flags,
+)
+from rlpe_offline_formats.shared.episodes import NO_LIMIT, Boundaries, step_count
 
 
 def npz_tables(arrays: Mapping[str, Stored], limit: int | None) -> Iterator[pl.DataFrame]:
@@ -23,7 +30,7 @@ def npz_tables(arrays: Mapping[str, Stored], limit: int | None) -> Iterator[pl.D
         raise DataError("`indices` must list where each episode but the first starts. Save it again.")
     stops = np.append(np.asarray(indices[:] if indices.shape[0] else [], np.int64), np.int64(count))
     check_rows("terminal", arrays["terminal"].shape, len(stops))
-    ends = Boundaries(stops, flags("terminal", arrays["terminal"][:]))
+    ends = Boundaries(stops, to_flags("terminal", arrays["terminal"][:]))
     if (ends.lengths <= 0).any():
         raise DataError(f"`indices` must rise from 1 to under {count:,}, the number of steps. Save it again.")
     ends, observations = ends.limited(limit, "terminal"), arrays["obs"]
@@ -42,7 +49,7 @@ def npz_tables(arrays: Mapping[str, Stored], limit: int | None) -> Iterator[pl.D
         held, read = np.concatenate([held[-1:], observations[read : at[-1] + 2]]), at[-1] + 2
         at -= read - len(held)
         columns |= {"state": held.take(at, axis=0), "next_state": held.take(at + 1, axis=0)}
-        yield table(columns | {role: array[rows] for role, array in per_step.items()})
+        yield arrays_to_frame(columns | {role: array[rows] for role, array in per_step.items()})
 
 
 def folder_tables(folder: Path, shards: list[str]) -> Iterator[pl.DataFrame]:

@@ -34,16 +34,16 @@ _PLAIN: dict[type, Any] = {
 }
 
 
-def table(records: Sequence[dict[str, Any]], depth: int = 0) -> pl.DataFrame:
+def to_frame(records: Sequence[dict[str, Any]], depth: int = 0) -> pl.DataFrame:
     """One column for each key that any record has."""
     keys = dict.fromkeys(chain.from_iterable(records))
     if len(keys) > MAX_COLUMNS:
         raise too_many_columns()
-    columns = {key: column([record.get(key) for record in records], depth) for key in keys}
+    columns = {key: to_series([record.get(key) for record in records], depth) for key in keys}
     return pl.DataFrame(columns, height=len(records))
 
 
-def column(cells: Sequence[Any], depth: int = 0) -> pl.Series:
+def to_series(cells: Sequence[Any], depth: int = 0) -> pl.Series:
     if depth > MAX_DEPTH:
         raise DataError(f"Values are nested more than {MAX_DEPTH} deep. Export flatter records.")
     types = set(map(type, cells)) - {NoneType}
@@ -54,7 +54,7 @@ def column(cells: Sequence[Any], depth: int = 0) -> pl.Series:
     return _merged([_of_one_type([c if type(c) is t else None for c in cells], t, depth) for t in types])
 
 
-def distinct(names: Iterable[str], wanted: Callable[[Sequence[str]], int] | None = None) -> list[str]:
+def unique_names(names: Iterable[str], wanted: Callable[[Sequence[str]], int] | None = None) -> list[str]:
     """Header cells as column names: blank ones are named, and repeated ones numbered unless in use."""
     filled = [name or f"column_{position}" for position, name in enumerate(names, start=1)]
     for name, count in Counter(filled).items():
@@ -102,43 +102,45 @@ def common_fields(a: dict[str, pl.DataType], b: dict[str, pl.DataType]) -> dict[
     return {name: common_kind(a.get(name, pl.Null()), b.get(name, pl.Null())) for name in a | b}
 
 
-def stored(kind: Any) -> pl.DataType:
+def storage_type(kind: Any) -> pl.DataType:
     """The type in which a column of this kind is kept."""
     if isinstance(kind, pl.Struct):
-        return pl.Struct({field.name: stored(field.dtype) for field in kind.fields})
+        return pl.Struct({field.name: storage_type(field.dtype) for field in kind.fields})
     if isinstance(kind, pl.List):
-        return pl.List(stored(kind.inner))
+        return pl.List(storage_type(kind.inner))
     return pl.Int64() if kind == _LONG else kind
 
 
-def converted(series: pl.Series, dtype: Any) -> pl.Series:
+def convert_series(series: pl.Series, dtype: Any) -> pl.Series:
     """`series` as `dtype`, which is stored for a kind that it has in common with others."""
     if series.dtype == dtype or series.dtype == pl.Null:
         return series.cast(dtype)
     if isinstance(dtype, pl.Struct):
-        fields = conformed(series.struct.unnest(), dtype.to_schema())
+        fields = conform_frame(series.struct.unnest(), dtype.to_schema())
         return _null_unless(series.is_not_null(), fields.to_struct()).alias(series.name)
     if isinstance(dtype, pl.List):
-        items = converted(series.filter(series.list.len() > 0).explode(), dtype.inner)
+        items = convert_series(series.filter(series.list.len() > 0).explode(), dtype.inner)
         return _lists(items, series.list.len().to_list()).alias(series.name)
     return _as_text(series) if dtype == pl.String else series.cast(dtype)
 
 
-def conformed(frame: pl.DataFrame, schema: Any) -> pl.DataFrame:
+def conform_frame(frame: pl.DataFrame, schema: Any) -> pl.DataFrame:
     columns, blank = frame.to_dict(), pl.repeat(None, frame.height, eager=True)
-    return pl.DataFrame({name: converted(columns.get(name, blank), dtype) for name, dtype in schema.items()})
+    return pl.DataFrame(
+        {name: convert_series(columns.get(name, blank), dtype) for name, dtype in schema.items()}
+    )
 
 
 def _of_one_type(cells: Sequence[Any], kind: type, depth: int) -> pl.Series:
     if kind is dict:
         return _objects(cells, depth + 1)
     if kind in (list, tuple):
-        items = column(list(chain.from_iterable(filter(None, cells))), depth + 1)
+        items = to_series(list(chain.from_iterable(filter(None, cells))), depth + 1)
         return _lists(items, [None if cell is None else len(cell) for cell in cells])
     if kind is dt.datetime:
         return _times(cells)
     if kind is Decimal:
-        return column([cell if cell is None else _number(cell) for cell in cells])
+        return to_series([cell if cell is None else _number(cell) for cell in cells])
     if kind in _PLAIN:
         try:
             return pl.Series(cells, dtype=_PLAIN[kind])
@@ -150,10 +152,10 @@ def _of_one_type(cells: Sequence[Any], kind: type, depth: int) -> pl.Series:
 def _objects(cells: Sequence[dict[str, Any] | None], depth: int) -> pl.Series:
     keys = set(chain.from_iterable(filter(None, cells)))
     if not keys:
-        return column([None] * len(cells))
+        return to_series([None] * len(cells))
     if len(keys) > MAX_COLUMNS:  # these keys are data, such as product ids
-        return column(list(map(_json, cells)))
-    fields = table([cell or {} for cell in cells], depth).to_struct()
+        return to_series(list(map(_json, cells)))
+    fields = to_frame([cell or {} for cell in cells], depth).to_struct()
     return _null_unless(pl.Series(list(map(bool, cells))), fields)
 
 
@@ -170,7 +172,7 @@ def _lists(items: pl.Series, lengths: list[int | None]) -> pl.Series:
 def _times(cells: Sequence[dt.datetime | None]) -> pl.Series:
     naive = {cell.tzinfo is None for cell in cells if cell}
     if len(naive) > 1:
-        return column([cell and cell.isoformat() for cell in cells])
+        return to_series([cell and cell.isoformat() for cell in cells])
     # Arithmetic, since polars converts aware times one by one through Python's time zones.
     zone = None if True in naive else dt.UTC
     epoch, tick = dt.datetime(1970, 1, 1, tzinfo=zone), dt.timedelta(microseconds=1)
@@ -193,8 +195,8 @@ def _text(cell: Any) -> str:
 
 
 def _merged(parts: list[pl.Series]) -> pl.Series:
-    dtype = stored(reduce(common_kind, map(kind_of, parts)))
-    return pl.select(pl.coalesce(pl.lit(converted(part, dtype)) for part in parts)).to_series()
+    dtype = storage_type(reduce(common_kind, map(kind_of, parts)))
+    return pl.select(pl.coalesce(pl.lit(convert_series(part, dtype)) for part in parts)).to_series()
 
 
 def _null_unless(present: pl.Series, series: pl.Series) -> pl.Series:

@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from rlpe_offline import DataError
-from rlpe_offline_formats._arrays import MAX_WIDTH, too_wide
+from rlpe_offline_formats.shared.arrays import MAX_WIDTH, too_wide
 
 MAX_STATES = 100_000
 MAX_DEPTH = 16

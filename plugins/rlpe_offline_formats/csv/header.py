@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rlpe_offline import DataError
-from rlpe_offline_formats._csv_rows import LONGEST_ROW, too_long
+from rlpe_offline_formats.csv.rows import LONGEST_ROW, too_long
 
 HEADER_WITHIN_LINES = 100
 _BEYOND_DOUBT = 7  # the merit of a full first line that names two columns in use

@@ -22,7 +22,7 @@ from typing import Any
 
 import polars as pl
 
-from rlpe_offline_formats._sniff import head, mentions
+from rlpe_offline_formats.shared.files import file_contains, read_head
 
 name = "rllib"
 extensions = (".json", ".jsonl", ".parquet")
@@ -62,19 +62,18 @@ def scan(
     step_limit: object = None,
     encoding: str | None = None,
 ) -> pl.LazyFrame:
-    from rlpe_offline_formats._rllib_batches import batch_tables, json_batches
-    from rlpe_offline_formats._rllib_columns import as_steps
-    from rlpe_offline_formats._spool import spooled
-    from rlpe_offline_formats._text import as_utf8
-    from rlpe_offline_formats._time_limits import parse_limit
+    from rlpe_offline_formats.rllib.batches import as_steps, batch_tables, json_batches
+    from rlpe_offline_formats.shared.batches import concat_arrays
+    from rlpe_offline_formats.shared.episodes import parse_limit
+    from rlpe_offline_formats.shared.files import ensure_utf8
 
     path, limit = Path(source), parse_limit(step_limit)
     if path.is_dir() or _is_parquet(source):
-        from rlpe_offline_formats._rllib_parquet import parquet_steps, recorded_files
+        from rlpe_offline_formats.rllib.parquet import parquet_steps, recorded_files
 
         return parquet_steps(recorded_files(path) if path.is_dir() else [path], scratch, limit, policy)
-    batches = json_batches(as_utf8(source, encoding, scratch))
-    return as_steps(spooled(batch_tables(batches, policy), scratch), limit)
+    batches = json_batches(ensure_utf8(source, encoding, scratch))
+    return as_steps(concat_arrays(batch_tables(batches, policy), scratch), limit)
 
 
 def _first_lines(source: str) -> bytes:
@@ -88,7 +87,7 @@ def _has_propensities(source: str) -> bool:
     names = "action_logp", "action_prob"
     file = str(min(Path(source).glob("*/*.parquet"))) if Path(source).is_dir() else source
     if not _is_parquet(file):
-        return any(mentions(file, name.encode()) for name in names)
+        return any(file_contains(file, name.encode()) for name in names)
     rows = pl.scan_parquet(file, glob=False, hive_partitioning=False)
     if "item" in rows.collect_schema():
         return bool(rows.head(1).select(pl.col("item").bin.contains(b"action_logp").any()).collect().item())
@@ -96,4 +95,4 @@ def _has_propensities(source: str) -> bool:
 
 
 def _is_parquet(source: str) -> bool:
-    return head(source, 4) == b"PAR1"
+    return read_head(source, 4) == b"PAR1"

@@ -1,16 +1,20 @@
-"""JSON records as a flat table: objects become dotted columns, and an array of steps becomes rows."""
+"""Decodes JSON records, and flattens them: objects become dotted columns, and an array of steps rows."""
 
+import codecs
+import hashlib
+import json
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+import msgspec
 import polars as pl
 
 from rlpe_offline import DataError
-from rlpe_offline_formats._cells import distinct
-from rlpe_offline_formats._choice import Wanted, chosen
+from rlpe_offline_formats.shared.cells import EXACT_IN_FLOAT, unique_names
+from rlpe_offline_formats.shared.choice import Wanted, choose_part
 
-BOM = b"\xef\xbb\xbf"
 FAULT = "__fault__"
 _NUMBER, _STEP, _STEPS_LEFT = "__record__", "__step__", "__steps_left__"
 
@@ -25,20 +29,13 @@ _OUTCOMES = re.compile(
 _NOT_FINITE = {"NaN": None, "Infinity": float("inf"), "-Infinity": float("-inf")}
 
 
-def opening(source: str, size: int) -> bytes:
-    """A file's first bytes without a BOM or leading space; of UTF-16, those that show its structure."""
-    with open(source, "rb") as file:  # noqa: PTH123 - called for each of thousands of files
-        return file.read(size).lstrip(BOM + b"\xff\xfe\0 \t\r\n").replace(b"\0", b"")
-
-
-def lenient(text: bytes) -> Any:
+def decode_leniently(text: bytes) -> Any:
     """JSON as Python writes it, which may have NaN and Infinity."""
-    import json
 
     return json.loads(text.decode(), parse_constant=_NOT_FINITE.__getitem__)
 
 
-def as_record(value: Any) -> dict[str, Any]:
+def to_record(value: Any) -> dict[str, Any]:
     """An object is a record already, and an array of objects is an episode."""
     if type(value) is dict:
         return value
@@ -47,7 +44,7 @@ def as_record(value: Any) -> dict[str, Any]:
     return {FAULT: "not a JSON object"}
 
 
-def flattened(records: pl.LazyFrame, source: str, wanted: Wanted, steps: str | None) -> pl.LazyFrame:
+def flatten_records(records: pl.LazyFrame, source: str, wanted: Wanted, steps: str | None) -> pl.LazyFrame:
     """The table of steps. `steps` is the user's word on which array holds them."""
     if not records.collect_schema():
         raise DataError("It holds no records.")
@@ -63,7 +60,7 @@ def _dotted(frame: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def _selected(frame: pl.LazyFrame, columns: list[tuple[str, pl.Expr]]) -> pl.LazyFrame:
-    names = distinct(name for name, _ in columns)
+    names = unique_names(name for name, _ in columns)
     named = (value.alias(name) for name, (_, value) in zip(names, columns, strict=True))
     return frame.select(named).cast({pl.Null: pl.String})
 
@@ -101,7 +98,7 @@ def _array_of_steps(schema: pl.Schema, wanted: Wanted, asked: str | None) -> str
             return None
     elif not arrays:
         raise DataError(f"-O steps: {asked!r} is not an array of objects in every record.")
-    return chosen(arrays, asked, "steps", lambda key: wanted(arrays[key]))
+    return choose_part(arrays, asked, "steps", lambda key: wanted(arrays[key]))
 
 
 def _holds_steps(key: str, inner: list[str], outer: list[str], wanted: Wanted) -> bool:
@@ -141,7 +138,65 @@ def _exploded(episodes: pl.LazyFrame, key: str, source: str) -> pl.LazyFrame:
 
 
 def _checksum(source: str) -> str:
-    import hashlib
 
-    with open(source, "rb") as file:  # noqa: PTH123
+    with Path(source).open("rb") as file:
         return hashlib.file_digest(file, "sha1").hexdigest()[:10]
+
+
+def parse_with_schema(objects: bytes, count: int, schema: pl.Schema | None) -> pl.DataFrame | None:
+    """`count` JSON objects; None if there is a new key, another type, bad text or a number at risk."""
+    if not schema:
+        return None
+    import pyarrow as pa
+    from pyarrow import json
+
+    strict = json.ParseOptions(
+        explicit_schema=pl.DataFrame(schema=schema).to_arrow().schema,
+        unexpected_field_behavior="error",
+        newlines_in_values=objects.count(b"\n") > count,
+    )
+    try:
+        arrow = json.read_json(pa.BufferReader(objects), parse_options=strict)
+        arrow.validate(full=True)
+    except pa.ArrowException:
+        return None
+    batch = pl.DataFrame(arrow)
+    return batch if batch.height == count and not any(map(_may_be_rounded, batch)) else None
+
+
+def _may_be_rounded(series: pl.Series) -> bool:
+    if isinstance(series.dtype, pl.Struct):
+        return any(map(_may_be_rounded, series.struct.unnest()))
+    if isinstance(series.dtype, pl.List):
+        return _may_be_rounded(series.explode())
+    return series.dtype.is_float() and (series.abs() >= EXACT_IN_FLOAT).any()
+
+
+class BadLine(Exception):
+    """One line is at fault, and `--on-error skip` may go on past it."""
+
+
+def numbered_lines(path: str, limit: int) -> Iterator[tuple[int, bytes]]:
+    """The lines that are not blank."""
+    with Path(path).open("rb", buffering=1 << 20) as file:
+        file.seek(3 if file.read(3) == codecs.BOM_UTF8 else 0)
+        for number, line in enumerate(iter(lambda: file.readline(limit + 1), b""), 1):
+            if len(line) > limit:
+                raise DataError(f"Line {number:,} is over {limit >> 20} MiB. Save one JSON object a line.")
+            if number == 1 and line.lstrip().startswith(b"["):
+                raise DataError("It is one JSON array. Save one object a line, as jq -c '.[]' does.")
+            if not line.isspace():
+                yield number, line
+
+
+def decode_line(line: bytes, decoder: msgspec.json.Decoder[Any] | None) -> Any:
+    """Without a decoder, or where it fails, Python's own, which takes the NaN and Infinity that it writes."""
+    try:
+        try:
+            return decoder.decode(line) if decoder else json.loads(line)
+        except msgspec.DecodeError:
+            return json.loads(line)
+    except ValueError:
+        raise BadLine("not one whole JSON object") from None
+    except RecursionError:
+        raise BadLine("JSON nested too deeply") from None

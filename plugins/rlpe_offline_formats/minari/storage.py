@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from rlpe_offline import DataError
-from rlpe_offline_formats._arrays import Parts, check_width, in_groups
-from rlpe_offline_formats._episodes import Episode, episode_tables
-from rlpe_offline_formats._minari_spaces import OTHER_STATE, is_under, named_parts
+from rlpe_offline_formats.minari.spaces import OTHER_STATE, is_under, named_parts
+from rlpe_offline_formats.shared.arrays import Parts, check_width, group_by_size
+from rlpe_offline_formats.shared.episodes import Episode, episode_tables
 
 if TYPE_CHECKING:
-    from rlpe_offline_formats._hdf5 import Group
+    from rlpe_offline_formats.shared.hdf5 import Group
 
 
 def episode_numbers(names: Iterable[str], prefix: str, declared: int) -> list[int]:
@@ -24,11 +24,11 @@ def episode_numbers(names: Iterable[str], prefix: str, declared: int) -> list[in
 
 
 def hdf5_tables(file: Path, state: Sequence[str], declared: int) -> Iterator[pl.DataFrame]:
-    from rlpe_offline_formats._hdf5 import opened
+    from rlpe_offline_formats.shared.hdf5 import open_hdf5
 
     if not file.is_file():
         raise DataError(f"Its {file.name} is missing. Get a fresh copy.")
-    with opened(str(file)) as root:
+    with open_hdf5(str(file)) as root:
         numbers = episode_numbers(root.names(), "episode_", declared)
         episodes = (_episode(number, root.group(f"episode_{number}"), state) for number in numbers)
         yield from episode_tables(episodes, final_observation=True)
@@ -66,7 +66,7 @@ def arrow_tables(folders: Sequence[Path], state: Sequence[str]) -> Iterator[pl.D
         return
     is_arrow = (folders[0] / "part-0.arrow").exists()
     files = [folder / ("part-0.arrow" if is_arrow else "part-0.parquet") for folder in folders]
-    for group in in_groups((file, _size(file)) for file in files):
+    for group in group_by_size((file, _size(file)) for file in files):
         try:
             yield _steps(_rows(group), state).collect()
         except pl.exceptions.SchemaError:  # each episode has its own types, such as whole-number rewards

@@ -13,7 +13,7 @@ import lz4.frame
 import numpy as np
 
 from rlpe_offline import DataError
-from rlpe_offline_formats._arrays import Values, changes_shape, check_width
+from rlpe_offline_formats.shared.arrays import Values, changes_shape, check_width
 
 MAX_UNPACKED_BYTES = 256 << 20
 PACKED_START = "BCJNG"  # lz4's signature in base64

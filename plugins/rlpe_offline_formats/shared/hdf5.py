@@ -10,7 +10,7 @@ import numpy as np
 from h5py import h5d, h5g, h5l, h5o, h5s, h5t
 
 from rlpe_offline import DataError
-from rlpe_offline_formats._arrays import MAX_WIDTH, Values, check_whole, check_width
+from rlpe_offline_formats.shared.arrays import MAX_WIDTH, Values, check_whole, check_width
 
 MAX_DEPTH = 16
 MAX_EXPANSION = 5000
@@ -147,7 +147,7 @@ def _memory_type(dtype: np.dtype[Any]) -> Any:
 
 
 @contextmanager
-def opened(source: str) -> Iterator[Group]:
+def open_hdf5(source: str) -> Iterator[Group]:
     with h5py.File(source, "r", locking="best-effort") as file:
         # Each episode is visited once, and the default cache of their headers grows to 500 MB.
         cache = file.id.get_mdc_config()

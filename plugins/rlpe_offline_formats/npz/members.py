@@ -7,23 +7,19 @@ from typing import IO
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
 
 import numpy as np
-from isal import isal_zlib
 from numpy.lib import format as npy
 
 from rlpe_offline import DataError
-from rlpe_offline_formats._arrays import Values, check_whole
+from rlpe_offline_formats.shared.arrays import Values, check_whole
 
 MAX_ARRAYS = 2048
 _DEFLATE_LIMIT = 1032
-_PIECE_BYTES = 2**18
 _KEPT_BYTES = 2**18  # a small array is read once, however often it is looked at
 
 
 class Member:
     def __init__(self, stream: IO[bytes], entry: ZipInfo) -> None:
         self.name, self._stream = entry.filename.removesuffix(".npy"), stream
-        if entry.compress_type == ZIP_DEFLATED:  # zipfile has no setting for a quicker inflater
-            vars(stream)["_decompressor"] = isal_zlib.decompressobj(-isal_zlib.MAX_WBITS)
         read_header = (
             npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
         )
@@ -66,18 +62,11 @@ class Member:
         check_whole(self.name, size)
         if self._stream.tell() != self._start + offset:
             self._stream.seek(self._start + offset)
-        if size <= _PIECE_BYTES:
-            return np.frombuffer(self._stream.read(size), self.dtype)
-        # zipfile copies what it reads, which costs little while that stays in the cache.
-        content = np.empty(size, np.uint8)
-        for start in range(0, size, _PIECE_BYTES):
-            piece = content.data[start : start + _PIECE_BYTES]
-            piece[:] = self._stream.read(len(piece))
-        return content.view(self.dtype)
+        return np.frombuffer(self._stream.read(size), self.dtype)
 
 
 @contextmanager
-def opened(source: str) -> Iterator[dict[str, Member]]:
+def open_arrays(source: str) -> Iterator[dict[str, Member]]:
     with ExitStack() as stack:
         archive = stack.enter_context(ZipFile(source))
         entries = [entry for entry in archive.infolist() if entry.filename.endswith(".npy")]

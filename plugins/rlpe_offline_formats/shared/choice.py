@@ -15,7 +15,7 @@ def anything(names: Sequence[str]) -> int:
     return 0
 
 
-def chosen(names: Collection[str], asked: object, option: str, merit: Callable[[str], int]) -> str:
+def choose_part(names: Collection[str], asked: object, option: str, merit: Callable[[str], int]) -> str:
     """The part that `-O option=asked` names, else the only one that can be the log.
 
     `merit` counts the columns in use that a part has. A lookup table has one; two make a rival.

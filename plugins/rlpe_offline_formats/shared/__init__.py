@@ -1,0 +1,1 @@
+"""What several formats need: file reading, cell types, batches, arrays and episodes."""
