@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import PurePath
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -18,6 +18,7 @@ from rlpe_offline.analysis.subsets import HEADLINE, count_subset, headline, try_
 from rlpe_offline.analysis.wording import count, named, percent, with_interval
 from rlpe_offline.counting.trajectories import Trajectories
 from rlpe_offline.errors import DataError, UsageError
+from rlpe_offline.findings import Finding
 from rlpe_offline.model.empirical import Floats
 from rlpe_offline.model.result import Evaluation, FittedModel
 from rlpe_offline.parsing.labels import cleaned
@@ -32,7 +33,7 @@ _CLEAR = (pl.col("low") > 0) | (pl.col("high") < 0)
 
 
 def named_policies(policies: Sequence[Any] | Mapping[str, Any]) -> dict[str, Any]:
-    """By name, with None for the logged policy. One policy alone is compared with that."""
+    """Names the policies, with None for the logged one. One policy alone is compared with that."""
     if not 0 < len(policies) <= MOST_SIDES:
         raise UsageError(f"Compare from 1 to {MOST_SIDES} policies, not {len(policies):,}.")
     if isinstance(policies, Mapping):
@@ -61,20 +62,26 @@ def _name(policy: Any, number: int) -> str:
 
 
 def compare_policies(model: FittedModel, policies: Sequence[Any] | Mapping[str, Any]) -> Comparison:
+    """Solves one model under each policy. The first is the baseline."""
     results = {name: model.solve(policy=policy) for name, policy in named_policies(policies).items()}
     sides = [{"name": name, **headline(model.counts, result)} for name, result in results.items()]
-    notes = [f"{name!r}: {note}" for name, result in results.items() for note in result.estimate.policy.notes]
+    notes = [
+        Finding("policy", f"{name!r}: {note}")
+        for name, result in results.items()
+        for note in result.estimate.policy.notes
+    ]
     for name, result in results.items():
         if (lacking := result.summary["unseen_pair_traffic"]) > 0.001:
-            notes.append(
+            said = (
                 f"On {percent(lacking)} of its steps {name!r} takes an action that the log lacks there, "
                 "which widens its intervals."
             )
+            notes.append(Finding("coverage", said))
     return _comparison(next(iter(results.values())), "policies", results, sides, notes)
 
 
 def compare_segments(trajectories: Trajectories, result: Evaluation) -> Comparison:
-    """`trajectories` must have been read with `by`. The largest segment is the baseline."""
+    """Solves each segment on its own. `trajectories` were read with `by`; the largest is the baseline."""
     settled, episodes = trajectories.settled, trajectories.episodes
     table = settled.steps.table
     written, spellings = encode(pl.concat([settled.steps.starts["segment"], table["segment"]]).to_frame())
@@ -99,44 +106,56 @@ def compare_segments(trajectories: Trajectories, result: Evaluation) -> Comparis
             results[name] = part
     if unsolved := [side["name"] for side in sides if side["name"] not in results]:
         notes.append(
-            f"There is too little to evaluate in {named(unsolved)}: no step from --start, or from the "
-            "states that the policy names."
+            Finding(
+                "skipped",
+                f"There is too little to evaluate in {named(unsolved)}: no step from --start, or from the "
+                "states that the policy names.",
+            )
         )
     if len(results) < 2:
         raise DataError(f"Fewer than two segments can be compared. {notes[0]}")
     if moved := len(np.unique(table["episode"].to_numpy()[of_rows != of_steps])):
-        notes.append(f"The segment changes within {count(moved, 'episode')}. Each goes by its first row.")
+        said = f"The segment changes within {count(moved, 'episode')}. Each goes by its first row."
+        notes.append(Finding("segments", said))
     return _comparison(result, "segments", results, sides, notes)
 
 
 def _comparison(
     result: Evaluation,
-    kind: str,
+    compared: Literal["policies", "segments"],
     results: dict[str, Evaluation],
     rows: list[dict[str, Any]],
-    notes: list[str],
+    notes: list[Finding],
 ) -> Comparison:
     sides = pl.DataFrame(rows, {"name": pl.String, **HEADLINE}).select(
         "name", "start_value", "low", "high", "episodes", "steps"
     )
     first, *others = results
     differences = pl.DataFrame(
-        [(name, base, *_at_start(results[name], results[base])) for base, name in combinations(results, 2)],
+        [
+            (name, base, *_start_difference(results[name], results[base]))
+            for base, name in combinations(results, 2)
+        ],
         _DIFFERENCES,
         orient="row",
     ).with_columns(clear=_CLEAR)
-    states = pl.concat(_by_state(name, first, results) for name in others).with_columns(clear=_CLEAR)
+    states = pl.concat(_state_differences(name, first, results) for name in others).with_columns(clear=_CLEAR)
     size = pl.col("difference").abs().cast(pl.Float32)
     states = states.sort("clear", size, descending=True, nulls_last=True, maintain_order=True)
     ranked = sides.filter(pl.col("start_value").is_not_nan()).sort(
         "start_value", descending=True, maintain_order=True
     )
-    figures = {"compared": kind, "baseline": first, "best": ranked["name"].first()}
-    findings = [*_findings(differences, ranked, result), *_state_findings(states, first, result), *notes]
-    return Comparison(result, tuple(findings), figures, sides, differences, states, results)
+    findings = (
+        *(Finding("start_difference", text) for text in _describe_starts(differences, ranked, result)),
+        *(Finding("state_differences", text) for text in _describe_states(states, first, result)),
+        *notes,
+    )
+    best = ranked["name"][0] if ranked.height else None
+    return Comparison(result, findings, compared, first, best, sides, differences, states, results)
 
 
-def _at_start(one: Evaluation, base: Evaluation) -> tuple[float | None, ...]:
+def _start_difference(one: Evaluation, base: Evaluation) -> tuple[float | None, ...]:
+    """The start value of `one` less that of `base`, with the ends of its interval."""
     if one.start_value is None or base.start_value is None:
         return None, None, None
     difference = one.start_value - base.start_value
@@ -146,8 +165,8 @@ def _at_start(one: Evaluation, base: Evaluation) -> tuple[float | None, ...]:
     return difference, difference - below, difference + above
 
 
-def _by_state(name: str, base: str, results: dict[str, Evaluation]) -> pl.DataFrame:
-    """For the states that both sides have left."""
+def _state_differences(name: str, base: str, results: dict[str, Evaluation]) -> pl.DataFrame:
+    """Each state's difference in value, for the states from which both sides have a step."""
     one, other = results[name].estimate, results[base].estimate
     unknown = np.full(one.empirical.size, np.nan)
     below, above = (
@@ -164,7 +183,7 @@ def _by_state(name: str, base: str, results: dict[str, Evaluation]) -> pl.DataFr
     return labels.hstack(table.head(-1)).filter(left[:-1])
 
 
-def _findings(differences: pl.DataFrame, ranked: pl.DataFrame, result: Evaluation) -> list[str]:
+def _describe_starts(differences: pl.DataFrame, ranked: pl.DataFrame, result: Evaluation) -> list[str]:
     """The best side against each of the next few."""
     if differences["difference"].is_null().all():
         loose = result.start_value is None
@@ -201,7 +220,7 @@ def _findings(differences: pl.DataFrame, ranked: pl.DataFrame, result: Evaluatio
     return findings
 
 
-def _state_findings(states: pl.DataFrame, baseline: str, result: Evaluation) -> list[str]:
+def _describe_states(states: pl.DataFrame, baseline: str, result: Evaluation) -> list[str]:
     if not (judged := states["clear"].count()):
         return []
     clear = states.filter("clear")
@@ -217,7 +236,10 @@ def _state_findings(states: pl.DataFrame, baseline: str, result: Evaluation) -> 
 
 @dataclass(frozen=True)
 class Margins:
-    """Of `one` less `base`. Results of one model share their errors, and others are independent."""
+    """How far below and above its estimate the difference `one` − `base` may lie.
+
+    Results of one model share their errors, and others are independent.
+    """
 
     one: Evaluation
     base: Evaluation
@@ -249,6 +271,9 @@ class Margins:
 
 
 def _independent(value: Any, interval: Any, base: Any, base_interval: Any) -> tuple[Any, Any]:
-    """Each side of an interval is added on its own, since --value-range may have clipped one."""
+    """The margins of a difference of independent values: below = √(below₁² + above₂²), and the reverse.
+
+    Each side of an interval is added on its own, since --value-range may have clipped one.
+    """
     (low, high), (base_low, base_high) = interval, base_interval
     return np.hypot(value - low, base_high - base), np.hypot(high - value, base - base_low)

@@ -1,4 +1,4 @@
-"""Where a state's value comes from, or the start value."""
+"""Where a state's value, or the start value, comes from: next steps, endings and removal effects."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import polars as pl
 from rlpe_offline.analysis.records import Explanation
 from rlpe_offline.analysis.wording import count, listed, named, number, percent, with_interval
 from rlpe_offline.errors import DataError, SolverError, UsageError
+from rlpe_offline.findings import Finding
 from rlpe_offline.model.chain import make_system
 from rlpe_offline.model.empirical import Codes, Flags, Floats, ratio, totals
 from rlpe_offline.model.estimate import Estimate, find_state
@@ -21,9 +22,20 @@ from rlpe_offline.solver.graph import reaching
 from rlpe_offline.solver.horizon import HorizonSystem
 
 _SUCCESSORS = dict.fromkeys(("probability", "reward", "next_value", "contribution", "share"), pl.Float64)
+_NEGLIGIBLE = 1e-9
+_PHRASES = {
+    "reaching": "end by reaching {!r}",
+    "leaving": "end after {!r}",
+    "never": "never end",
+    "past the horizon": "go on past the horizon",
+}
+_REMOVAL_COLUMNS = ("visits", "value", "reach", "loss", "removal_effect")
+_WORK = 20_000_000  # main states × the size of the model
+_FEWEST, _MOST = 10, 500
 
 
 def explain(result: Evaluation, of: Any = None) -> Explanation:
+    """Explains the value of the state `of` or, without one, the start value."""
     empirical = result.model.empirical
     labels = empirical.counts.states["state"]
     code = None if of is None else find_state(empirical, of, "--of")
@@ -33,27 +45,35 @@ def explain(result: Evaluation, of: Any = None) -> Explanation:
         )
     here = result if of is None else replace(result, options=result.options.updated(start=of))
     endings, steps_left, trouble = _endings(here.estimate)
-    figures = {
-        "of": None if code is None else labels[code],
-        "value": here.start_value,
-        "low": here.start_low,
-        "high": here.start_high,
-        "steps_left": steps_left,
-    }
+    state = None if code is None else labels[code]
     actions, successors = _actions(here, code), _successors(here.estimate, code)
     states, removals = _removal_effects(result) if code is None else (_no_states(labels), [])
     depends_on = _depends_on(here)
-    findings = [
-        _value_finding(here, figures),
+    findings = (
+        Finding("value", _describe_value(here, state)),
         *_choice_findings(actions, successors),
         *removals,
         *(trouble or _ending_findings(endings, steps_left)),
-        *_coverage_findings(depends_on, here),
-    ]
-    return Explanation(result, tuple(findings), figures, actions, successors, endings, depends_on, states)
+        *(Finding("coverage", text) for text in _describe_coverage(depends_on, here)),
+    )
+    return Explanation(
+        result,
+        findings,
+        of=state,
+        value=here.start_value,
+        low=here.start_low,
+        high=here.start_high,
+        steps_left=steps_left,
+        actions=actions,
+        successors=successors,
+        endings=endings,
+        depends_on=depends_on,
+        states=states,
+    )
 
 
 def _actions(here: Evaluation, code: int | None) -> pl.DataFrame:
+    """The state's actions, the best first."""
     labels = here.model.counts.states["state"]
     pairs = here.coverage.clear() if code is None or not here.model.counts.actions.count() else here.coverage
     pairs = pairs.filter(pl.col("state").is_in(labels.slice(code or 0, 1).implode()))
@@ -63,6 +83,7 @@ def _actions(here: Evaluation, code: int | None) -> pl.DataFrame:
 
 
 def _successors(estimate: Estimate, code: int | None) -> pl.DataFrame:
+    """Splits the state's value by what comes next: V(s) = Σ probability × (reward + γ next_value)."""
     empirical, chain, gamma = estimate.empirical, estimate.chain, estimate.options.gamma
     labels = empirical.counts.states["state"]
     if code is None:
@@ -104,7 +125,7 @@ def _successors(estimate: Estimate, code: int | None) -> pl.DataFrame:
 
 
 def _depends_on(here: Evaluation) -> pl.DataFrame:
-    """Smoothing leads everywhere, so only the states that logged steps lead to are listed."""
+    """The starved and unseen states that logged steps lead to. Smoothing would lead everywhere."""
     estimate = here.estimate
     ahead = np.zeros(estimate.empirical.size, bool)
     if estimate.start is not None and estimate.has_start:
@@ -119,19 +140,19 @@ def _depends_on(here: Evaluation) -> pl.DataFrame:
     return table.sort("visits", descending=True, maintain_order=True)
 
 
-def _value_finding(here: Evaluation, figures: dict[str, Any]) -> str:
-    value = figures["value"]
+def _describe_value(here: Evaluation, state: Any) -> str:
+    value = here.start_value
     if value is None:
         return "The rows are loose steps, so there is no start to explain. Name a state with --of or --start."
-    subject = "The start" if figures["of"] is None else repr(figures["of"])
+    subject = "The start" if state is None else repr(state)
     if not math.isfinite(value):
         return (
             f"{subject} leads into a loop that pays for ever. For a finite value, pass --gamma or --horizon."
         )
-    return f"{subject} is worth {with_interval(value, figures['low'], figures['high'])}."
+    return f"{subject} is worth {with_interval(value, here.start_low, here.start_high)}."
 
 
-def _choice_findings(actions: pl.DataFrame, successors: pl.DataFrame) -> list[str]:
+def _choice_findings(actions: pl.DataFrame, successors: pl.DataFrame) -> list[Finding]:
     findings = []
     known = actions.filter(pl.col("q").is_finite())
     if known.height > 1 and known["q"][0] > known["q"][-1]:
@@ -139,7 +160,7 @@ def _choice_findings(actions: pl.DataFrame, successors: pl.DataFrame) -> list[st
             f"{number(row['q'])} for {row['action']!r} ({count(round(row['n']), 'step')})"
             for row in (known.row(0, named=True), known.row(-1, named=True))
         )
-        findings.append(f"Its actions are worth from {worst} to {best}.")
+        findings.append(Finding("actions", f"Its actions are worth from {worst} to {best}."))
     ways = {
         "step": "moving to {!r}",
         "end": "ending there",
@@ -153,10 +174,10 @@ def _choice_findings(actions: pl.DataFrame, successors: pl.DataFrame) -> list[st
         ).format(row["next_state"])
         for row in successors.filter(pl.col("share").abs() >= 0.005).head(3).iter_rows(named=True)
     ]
-    return [*findings, f"It gets {listed(parts)}."] if parts else findings
+    return [*findings, Finding("successors", f"It gets {listed(parts)}.")] if parts else findings
 
 
-def _coverage_findings(depends_on: pl.DataFrame, here: Evaluation) -> list[str]:
+def _describe_coverage(depends_on: pl.DataFrame, here: Evaluation) -> list[str]:
     estimate = here.estimate
     if not estimate.has_start:
         return []
@@ -175,23 +196,14 @@ def _coverage_findings(depends_on: pl.DataFrame, here: Evaluation) -> list[str]:
     return findings
 
 
-_NEGLIGIBLE = 1e-9
-_PHRASES = {
-    "reaching": "end by reaching {!r}",
-    "leaving": "end after {!r}",
-    "never": "never end",
-    "past the horizon": "go on past the horizon",
-}
-
-
 def _step_chances(estimate: Estimate) -> tuple[Floats, Floats]:
     """The chain's `taken` and `jump`, also for the states in loops, which the chain leaves out."""
     empirical, mix, weight = estimate.empirical, estimate.policy.mix, estimate.chain.prior.weight
     return mix * (1 - weight), empirical.by_state(mix * weight) + empirical.unseen
 
 
-def _endings(estimate: Estimate) -> tuple[pl.DataFrame, float | None, list[str]]:
-    """The chance of each ending, the expected number of steps, and what stood in the way, if anything."""
+def _endings(estimate: Estimate) -> tuple[pl.DataFrame, float | None, list[Finding]]:
+    """The chance of each ending and the expected number of steps, undiscounted; or what stood in the way."""
     empirical, options, start = estimate.empirical, estimate.options, estimate.start
     labels = empirical.counts.states["state"]
     nothing = pl.DataFrame(schema={"state": labels.dtype, "how": pl.String, "probability": pl.Float64})
@@ -205,7 +217,7 @@ def _endings(estimate: Estimate) -> tuple[pl.DataFrame, float | None, list[str]]
         system = make_system(P, jump, estimate.chain.prior.next_states, options.horizon)
         visits = system.solve_transposed(start).x.clip(0)
     except (SolverError, UsageError):
-        return nothing, None, ["Episodes last too long to work out how they end."]
+        return nothing, None, [Finding("skipped", "Episodes last too long to work out how they end.")]
     reached, left = _ending_chances(estimate, visits, taken, jump)
     rest = max(0.0, 1 - reached.sum() - left.sum()) if trapped.any() or options.horizon else 0.0
     table = pl.concat(
@@ -261,7 +273,7 @@ def _ending_chances(estimate: Estimate, visits: Floats, taken: Floats, jump: Flo
     return entered + estimate.start * empirical.terminal, totals(state, flow * unnamed, size)
 
 
-def _ending_findings(endings: pl.DataFrame, steps_left: float | None) -> list[str]:
+def _ending_findings(endings: pl.DataFrame, steps_left: float | None) -> list[Finding]:
     if steps_left is None:
         return []
     ways = [
@@ -270,19 +282,16 @@ def _ending_findings(endings: pl.DataFrame, steps_left: float | None) -> list[st
         if chance >= 0.001
     ]
     length = f" The expected number of steps is {number(steps_left)}." if math.isfinite(steps_left) else ""
-    return [(f"Of these episodes, {listed(ways)}." if ways else "Episodes end in many ways.") + length]
-
-
-_REMOVAL_COLUMNS = ("visits", "value", "reach", "loss", "removal_effect")
-_WORK = 20_000_000  # main states × the size of the model
-_FEWEST, _MOST = 10, 500
+    said = f"Of these episodes, {listed(ways)}." if ways else "Episodes end in many ways."
+    return [Finding("endings", said + length)]
 
 
 def _no_states(labels: pl.Series) -> pl.DataFrame:
     return pl.DataFrame(schema={"state": labels.dtype, **dict.fromkeys(_REMOVAL_COLUMNS, pl.Float64)})
 
 
-def _removal_effects(result: Evaluation) -> tuple[pl.DataFrame, list[str]]:
+def _removal_effects(result: Evaluation) -> tuple[pl.DataFrame, list[Finding]]:
+    """The start value that would be lost if episodes stopped, with nothing, at each main state."""
     estimate = result.estimate
     empirical, chain, start = estimate.empirical, estimate.chain, estimate.start
     labels = empirical.counts.states["state"]
@@ -291,8 +300,11 @@ def _removal_effects(result: Evaluation) -> tuple[pl.DataFrame, list[str]]:
     visits = estimate.visits * ~estimate.loops.settled
     sweeps = max(1, chain.system.steps // 50) if isinstance(chain.system, HorizonSystem) else 1
     most = int(np.clip(_WORK // (sweeps * (chain.matrix.nnz + 10 * empirical.size)), _FEWEST, _MOST))
-    candidates = np.flatnonzero(estimate.visits[:-1] > 0)
-    main = candidates[np.argsort(-estimate.visits[candidates], kind="stable")[:most]]
+    arrivals = estimate.visits
+    if isinstance(chain.system, HorizonSystem):  # the last step arrives in a state that is never left
+        arrivals = start + chain.step_back(arrivals)
+    candidates = np.flatnonzero(arrivals[:-1] > 0)
+    main = candidates[np.argsort(-arrivals[candidates], kind="stable")[:most]]
     entering = _paid_for_entering(estimate, main)
     reach, loss = np.full((2, empirical.size), np.nan)
     removed = _within_horizon if isinstance(chain.system, HorizonSystem) else _without_horizon
@@ -340,7 +352,7 @@ def _paid_for_entering(estimate: Estimate, main: Codes) -> Floats:
 def _without_horizon(
     estimate: Estimate, start: Floats, main: Codes, entering: Floats
 ) -> tuple[Floats, Floats]:
-    """With N the expected visits from state to state, the chance of reaching k is visits[k] / N[k, k]."""
+    """Gives reach and loss. With N[i, k] the expected visits to k from i, reach[k] = visits[k] / N[k, k]."""
     columns = np.arange(len(main))
     units = np.zeros(entering.shape)
     units[main, columns] = 1
@@ -353,7 +365,7 @@ def _without_horizon(
 def _within_horizon(
     estimate: Estimate, start: Floats, main: Codes, entering: Floats
 ) -> tuple[Floats, Floats]:
-    """What is lost depends on when, so each column follows the episodes that have not yet met its state."""
+    """Gives reach and loss step by step: each column follows the episodes that have not yet met its state."""
     chain, columns = estimate.chain, np.arange(len(main))
     assert isinstance(chain.system, HorizonSystem)
     paid = chain.reward[:, None] - entering
@@ -364,20 +376,20 @@ def _within_horizon(
         present[main, columns] = 0
         kept += np.einsum("ij,ij->j", present, paid)
         present = chain.step_back(present)
-    return reach, start @ chain.values - kept
+    return reach + present[main, columns], start @ chain.values - kept
 
 
-def _removal_findings(table: pl.DataFrame, main: int) -> list[str]:
+def _removal_findings(table: pl.DataFrame, main: int) -> list[Finding]:
     avoidable = table.filter(~pl.col("terminal"), pl.col("reach") < 0.999, pl.col("loss") != 0)
     losses = [
         f"{number(loss) if effect is None else percent(effect)} at {state!r}"
         for state, loss, effect in avoidable.select("state", "loss", "removal_effect").head(3).rows()
     ]
-    findings = (
-        [f"If episodes stopped at a state, the start value would lose {listed(losses)}."] if losses else []
+    sentences = [f"If episodes stopped at a state, the start value would lose {listed(losses)}."] * bool(
+        losses
     )
     if main < table.height:
-        findings.append(
+        sentences.append(
             f"Removal effects are given for the {main:,} most visited of {table.height:,} states."
         )
-    return findings
+    return [Finding("removal_effects", text) for text in sentences]

@@ -14,6 +14,7 @@ from rlpe_offline.counting.log import Log
 from rlpe_offline.counting.settling import Settled, settled
 from rlpe_offline.counting.trajectories import Trajectories, single_steps
 from rlpe_offline.errors import DataError
+from rlpe_offline.findings import Finding
 from rlpe_offline.parsing.columns import ROW, numbered
 from rlpe_offline.parsing.plan import ReadPlan
 from rlpe_offline.sources.roles import USUAL_NAMES, Roles, chosen_roles, column_named, find_roles, folded
@@ -21,6 +22,13 @@ from rlpe_offline.sources.tables import POLARS_FAILURES, Table, make_table, unre
 from rlpe_offline.steps.arranging import are_distinct, begins
 from rlpe_offline.steps.rules import Rules, check_rewards
 
+FIRST_ROWS = 50_000
+_MOST_CELLS, _FEWEST_ROWS = 10_000_000, 1_000  # very wide rows are fewer
+_MOST_TABLES = 50
+_EXAMPLES, _LONGEST_EXAMPLE = 3, 100
+_COLUMNS = pl.Schema(
+    {"column": pl.String, "type": pl.String, "distinct": pl.Int64, "empty": pl.Int64, "examples": pl.String}
+)
 _NO_STEPS = pl.Schema(
     dict.fromkeys(("episode", "step", "state", "action", "reward", "next_state", "then"), pl.Null)
 )
@@ -28,7 +36,8 @@ _NO_STEPS = pl.Schema(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Inspection:
-    """
+    """How a log will be understood.
+
     columns  column, type, role, chosen_by ('option', 'format' or 'name'), distinct, empty, examples
     steps    episode, step, state, action, reward, next_state, then ('goes on', 'ends', 'terminal', 'cut'
              or 'unsettled'): the steps of the first rows. Empty if none could be made
@@ -46,8 +55,9 @@ class Inspection:
 
 
 def inspect(log: Log) -> Inspection:
+    """Reads the first rows as `evaluate` would, and collects what would stop it."""
     head, heights, whole = _first_rows(log)
-    problems: list[str] = []
+    problems: list[Finding] = []
     roles, steps = _likely_roles(log), _NO_STEPS.to_frame()
     summary: dict[str, Any] = {"notes": []}
     with _collect_errors(problems):
@@ -71,15 +81,16 @@ def inspect(log: Log) -> Inspection:
 
 
 @contextmanager
-def _collect_errors(problems: list[str]) -> Iterator[None]:
+def _collect_errors(problems: list[Finding]) -> Iterator[None]:
+    """Turns a refusal within the block into one of `problems`."""
     try:
         yield
     except DataError as error:
-        problems.append(str(error))
+        problems.append(Finding("problem", str(error)))
 
 
 def _likely_roles(log: Log) -> Roles:
-    """For a log whose roles may not be settled: each role with all its candidates."""
+    """The log's roles or, if they cannot be settled, each role with all its candidates."""
     columns = log.tables[0].columns
     with _collect_errors([]):
         return find_roles(columns, log.options)
@@ -108,9 +119,9 @@ def _with_roles(columns: pl.DataFrame, roles: Roles, log: Log) -> pl.DataFrame:
 
 
 def _read_steps(
-    log: Log, roles: Roles, problems: list[str], *, complete: bool
+    log: Log, roles: Roles, problems: list[Finding], *, complete: bool
 ) -> tuple[pl.DataFrame, dict[str, Any]]:
-    """`complete` is false if the last episode may go on beyond these rows."""
+    """The table of steps and their account. `complete` is false if the last episode may go on later."""
     rows, rules = log.plan({"propensity": (), "segment": roles.get("episode", ())})
     steps = single_steps(rows, rules)
     account = steps.account
@@ -162,15 +173,6 @@ def _describe_steps(
     return table, account_of(whole, rows, rules) | ({"endings": None} if unsettled else {})
 
 
-FIRST_ROWS = 50_000
-_MOST_CELLS, _FEWEST_ROWS = 10_000_000, 1_000  # very wide rows are fewer
-_MOST_TABLES = 50
-_EXAMPLES, _LONGEST_EXAMPLE = 3, 100
-_COLUMNS = pl.Schema(
-    {"column": pl.String, "type": pl.String, "distinct": pl.Int64, "empty": pl.Int64, "examples": pl.String}
-)
-
-
 def _first_rows(log: Log) -> tuple[Log, list[int], bool]:
     """The shortened log, the height of each of its tables, and whether that is all of the log."""
     tables, heights = [], list[int]()
@@ -193,7 +195,7 @@ def _cells_in(dtype: Any) -> int:
 
 
 def _whole_episodes(head: Log, heights: list[int], rows: ReadPlan, rules: Rules) -> Log | None:
-    """Without the episodes that may go on beyond these rows. None if they cannot be told from the rest.
+    """Drops the episodes that may go on beyond these rows. None if they cannot be told from the rest.
 
     That is the last episode or, where they are interleaved, each with a row in the second half.
     """
@@ -214,7 +216,7 @@ def _whole_episodes(head: Log, heights: list[int], rows: ReadPlan, rules: Rules)
 
 
 def _filter_rows(table: Table, mask: pl.Series) -> Table:
-    """Rows keep their numbers, for messages."""
+    """Keeps the rows in `mask`, under their own numbers for messages."""
     frame = numbered(table)
     return make_table(table.name, frame.filter(mask), table.hints)
 
@@ -248,7 +250,7 @@ def _example(cell: object) -> str:
 
 
 def _type_of(cells: pl.Series) -> str:
-    """Text that reads as numbers is called so, since that is how a CSV file holds them."""
+    """Names a column's type. Text that reads as numbers is called so, since a CSV file holds them so."""
     dtype = cells.dtype
     if dtype == pl.String and len(cells):
         readable = (

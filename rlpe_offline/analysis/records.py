@@ -2,33 +2,53 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
+
+from rlpe_offline.findings import Finding
 
 if TYPE_CHECKING:
     from rlpe_offline.model.result import Evaluation
 
 SUMMARY_ROWS = 20
+Verdict = Literal["doubtful", "passed", "unchecked"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Analysis:
+    """What the three records share. Each adds its own figures and tables as fields."""
+
     result: Evaluation  # what `evaluate` gives for the same log
-    findings: tuple[str, ...]  # the answer in plain sentences, with what could not be done and why
-    figures: dict[str, Any]  # the single numbers; None for one that could not be had
+    findings: tuple[Finding, ...]  # the answer in plain sentences, with what could not be done and why
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        """The single numbers and names. One that could not be had is None."""
+        others = ("result", "results", "findings", *self.tables)
+        return {name: value for name, value in self._fields().items() if name not in others}
 
     @property
     def tables(self) -> dict[str, pl.DataFrame]:
-        held = {declared.name: getattr(self, declared.name) for declared in fields(self)}
-        return {name: table for name, table in held.items() if isinstance(table, pl.DataFrame)}
+        """The tables, by name."""
+        return {name: table for name, table in self._fields().items() if isinstance(table, pl.DataFrame)}
 
     @property
     def summary(self) -> dict[str, Any]:
-        """The figures, the findings, each table's first rows, and under `evaluation` the result's summary."""
+        """What --json prints: the figures, the findings, each table's first rows, the result's summary."""
         heads = {name: self._head(name, table).to_dicts() for name, table in self.tables.items()}
-        return {**self.figures, "findings": list(self.findings), **heads, "evaluation": self.result.summary}
+        return {
+            **self.figures,
+            "findings": [finding.text for finding in self.findings],
+            "finding_kinds": [finding.kind for finding in self.findings],
+            **heads,
+            "evaluation": self.result.summary,
+        }
+
+    def _fields(self) -> dict[str, Any]:
+        return {declared.name: getattr(self, declared.name) for declared in fields(self)}
 
     def _head(self, name: str, table: pl.DataFrame) -> pl.DataFrame:
         return table.head(SUMMARY_ROWS)
@@ -41,7 +61,6 @@ class Analysis:
 class Check(Analysis):
     """Whether the model should be believed.
 
-    figures         verdict ('doubtful', 'passed' or 'unchecked'), markov_p, drift_p, history_gain, clear_gaps
     monte_carlo     state, value (the model's, under the logged policy), monte_carlo, standard_error,
                     gap (monte_carlo − value), episodes, cut (how many of them), model_share (the part of
                     the returns that no episode shows), clear (the gap is beyond chance).
@@ -55,6 +74,11 @@ class Check(Analysis):
                     standard_error, effective_episodes, model_share. Only for another policy
     """
 
+    verdict: Verdict
+    markov_p: float | None  # small if the previous state tells more about what follows than chance would
+    drift_p: float | None  # small if the halves of the log differ by more than chance
+    history_gain: float | None  # the share of the prediction error that one more step of history removes
+    clear_gaps: int | None  # states whose value misses the logged returns by more than chance
     monte_carlo: pl.DataFrame
     markov: pl.DataFrame
     history: pl.DataFrame
@@ -62,18 +86,11 @@ class Check(Analysis):
     learning_curve: pl.DataFrame
     off_policy: pl.DataFrame
 
-    @property
-    def markov_p(self) -> float | None:
-        """Small if the previous state tells more about what follows than chance would."""
-        p: float | None = self.figures["markov_p"]
-        return p
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Analysis):
     """Policies or segments side by side. `result` is the first policy's, or the whole log's.
 
-    figures            compared ('policies' or 'segments'), baseline (the first name), best
     sides              name, start_value, low, high, episodes, steps
     differences        name, baseline, difference (name − baseline), low, high, clear (the interval
                        leaves out 0): the start values of every two sides
@@ -82,10 +99,13 @@ class Comparison(Analysis):
     results            each side's own `Result`, by name
     """
 
+    compared: Literal["policies", "segments"]
+    baseline: str  # the first side's name
+    best: str | None  # the side with the highest start value
     sides: pl.DataFrame
     differences: pl.DataFrame
     state_differences: pl.DataFrame
-    results: dict[str, Evaluation]
+    results: Mapping[str, Evaluation]
 
     def _head(self, name: str, table: pl.DataFrame) -> pl.DataFrame:
         return super()._head(name, table) if name == "state_differences" else table
@@ -95,7 +115,6 @@ class Comparison(Analysis):
 class Explanation(Analysis):
     """Where a state's value comes from or, with no state named, the start value.
 
-    figures     of (the state, or None), value, low, high, steps_left
     endings     state, how ('reaching' it, 'leaving' it as the last state, 'never' or 'past the horizon'),
                 probability
     depends_on  state, n, status, visits, variance_share: the starved and unseen states ahead
@@ -111,6 +130,11 @@ class Explanation(Analysis):
                 beyond the main states. The largest losses come first
     """
 
+    of: Any  # the state, or None for the start
+    value: float | None
+    low: float | None
+    high: float | None
+    steps_left: float | None  # expected, until the episode ends
     actions: pl.DataFrame
     successors: pl.DataFrame
     endings: pl.DataFrame

@@ -1,4 +1,4 @@
-"""Parts of a log: its halves, its beginning, a segment, a sample."""
+"""Counts and solves a subset of a log: a half, a beginning or a segment."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def _scale_rows(table: pl.DataFrame, share: Floats) -> pl.DataFrame:
 def try_solve(
     counts: Counts, options: ModelOptions, model_type: type[FittedModel] = FittedModel
 ) -> Evaluation | None:
-    """None for a part that is too small to have steps, the --start state, or values that can be certified."""
+    """Solves a subset. Gives None if it lacks steps, the --start state, or values that can be certified."""
     try:
         return model_type(counts, options).solve()
     except (DataError, SolverError):
@@ -53,7 +53,7 @@ def try_solve(
 
 
 def headline(counts: Counts, result: Evaluation | None) -> dict[str, Any]:
-    """A row of HEADLINE."""
+    """A subset's size and start value, as a row of a table with the columns of HEADLINE."""
     interval = result.uncertainty.start_interval if result and result.options.intervals else None
     figures = (counts.episodes, int(counts.steps["n"].sum()), result and result.start_value)
     return dict(zip(HEADLINE, (*figures, *(interval or (None, None))), strict=True))

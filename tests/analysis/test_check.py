@@ -1,3 +1,4 @@
+import copy
 import json
 
 import polars as pl
@@ -63,3 +64,20 @@ def test_the_last_activity_of_a_loan_application_is_not_markov():
     assert "O_SENT_BACK|COMPLETE" in checked.monte_carlo["state"].head(3)
     assert said(checked, "O_SENT_BACK")
     assert checked.figures["history_gain"] > 0.01
+
+
+def test_findings_are_sentences_with_a_kind():
+    checked = rlpe.check(frame(sample(200)))
+    kinds = ["verdict", "markov", "monte_carlo", "history", "drift", "learning_curve"]
+    assert [finding.kind for finding in checked.findings] == kinds
+    printed = json.loads(json.dumps(checked.summary))
+    assert printed["finding_kinds"] == kinds
+    assert " ".join(printed["findings"]) == " ".join(checked.findings)
+    assert [finding.kind for finding in copy.deepcopy(checked.findings)] == kinds
+
+
+def test_changing_the_figures_leaves_the_record_as_it_was():
+    checked = rlpe.check(frame(sample(200)))
+    checked.figures["verdict"] = "changed"
+    assert checked.verdict == checked.figures["verdict"] == "passed"
+    assert list(checked.figures) == ["verdict", "markov_p", "drift_p", "history_gain", "clear_gaps"]

@@ -128,3 +128,12 @@ def test_the_channels_removal_effects(smoothing):
     assert by_state(table, "removal_effect") == pytest.approx(
         {"alpha": 0.558399, "iota": 0.405835, "eta": 0.349026}, abs=1e-6
     )
+
+
+@pytest.mark.parametrize("gamma", [1, 0.5])
+def test_reach_counts_the_last_step_within_a_horizon(gamma):
+    log = frame([path("abcd", 1), path("ax"), path("acd", 1), path("ax")])
+    table = rlpe.explain(log, horizon=2, gamma=gamma, smoothing="none").states
+    after_one, after_two = gamma / 4, gamma**2 / 4
+    expected = {"a": 1, "b": after_one, "x": 2 * after_one, "c": after_one + after_two, "d": after_two}
+    assert by_state(table, "reach") == pytest.approx(expected)

@@ -12,9 +12,7 @@ from rlpe_offline.analysis.check.episodes import StepArrays
 
 def markov_p(log, **options):
     trajectories = rlpe.load(log, **options).trajectories()
-    return markov.markov_test(StepArrays(trajectories, rlpe.fit(trajectories.counts).logged)).figures[
-        "markov_p"
-    ]
+    return markov.markov_test(StepArrays(trajectories, rlpe.fit(trajectories.counts).empirical)).figure
 
 
 def test_the_state_that_hides_something_is_named():

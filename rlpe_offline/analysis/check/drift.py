@@ -1,4 +1,4 @@
-"""Do the first and the second half of the log differ by more than chance? A permutation test on blocks."""
+"""How the answer changes along the log: the drift test between its halves, and the learning curve."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from rlpe_offline.analysis.check.episodes import FEW_EPISODES, StepArrays, Units
 from rlpe_offline.analysis.check.outcome import LEVEL, CannotCheck, CheckOutcome, permutation_p, seeded_rng
 from rlpe_offline.analysis.subsets import HEADLINE, headline
 from rlpe_offline.analysis.wording import p_value, with_interval
+from rlpe_offline.findings import Finding
 from rlpe_offline.model.empirical import Flags, Floats, totals
 from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.model.result import Evaluation
@@ -21,9 +22,16 @@ _SHUFFLES = 499
 _MOST_ROWS = 3000  # the commonest transitions; the others still count through their rewards and values
 _FEWEST_STEPS = 100
 
+CURVE_COLUMNS = pl.Schema({"share": pl.Float64(), **HEADLINE})
+_HALVINGS = 5
+_FEWEST_UNITS = 10
+
 
 def drift_test(sample: StepArrays, units: Units, as_logged: Estimate, result: Evaluation) -> CheckOutcome:
-    """The test is on the log as it is. The halves' start values are under the policy of `result`."""
+    """Tests whether the two halves of the log differ, by permuting blocks. The figure is the p-value.
+
+    The test is on the log as it is. The halves' start values are under the policy of `result`.
+    """
     if sample.repeats and not sample.trajectories.timed:
         raise CannotCheck("rows that stand for several have no order in time. Name a time with --order")
     if len(units) < (FEW_EPISODES if units.are_episodes else _FEWEST_STEPS):
@@ -50,7 +58,7 @@ def drift_test(sample: StepArrays, units: Units, as_logged: Estimate, result: Ev
         for name, counts in zip(("first", "second"), parts, strict=True)
     ]
     table = pl.DataFrame(rows, COLUMNS)
-    return CheckOutcome(table, [_finding(table, p)], {"drift_p": p}, p <= LEVEL)
+    return CheckOutcome(table, (Finding("drift", _describe_halves(table, p)),), p, p <= LEVEL)
 
 
 def _changes_in_frequency(sample: StepArrays, block: Codes, sides: Floats) -> Floats:
@@ -99,7 +107,7 @@ def _surprises(
     return np.asarray(sums / (scale or 1))
 
 
-def _finding(halves: pl.DataFrame, p: float) -> str:
+def _describe_halves(halves: pl.DataFrame, p: float) -> str:
     stated = p_value(p, _SHUFFLES)
     if p > LEVEL:
         return f"The first and second half of the log agree, within chance ({stated})."
@@ -112,13 +120,11 @@ def _finding(halves: pl.DataFrame, p: float) -> str:
     return f"{said} The start value goes from {first} to {second}."
 
 
-CURVE_COLUMNS = pl.Schema({"share": pl.Float64(), **HEADLINE})
-_HALVINGS = 5
-_FEWEST_UNITS = 10
-
-
 def learning_curve(sample: StepArrays, units: Units, result: Evaluation) -> CheckOutcome:
-    """Each part is the first half of the next or, where rows stand for several episodes, a random half."""
+    """Estimates the start value on growing parts of the log.
+
+    Each part is the first half of the next or, where rows stand for several episodes, a random half.
+    """
     if not result.estimate.has_start:
         raise CannotCheck(
             "there is no start value. Pass --start"
@@ -140,4 +146,5 @@ def learning_curve(sample: StepArrays, units: Units, result: Evaluation) -> Chec
     table = pl.DataFrame(rows[::-1], CURVE_COLUMNS)
     whole, half = ([row[name] for name in ("start_value", "low", "high")] for row in rows[:2])
     earlier = "" if half[0] is None else f"{with_interval(*half)} on half of the log, and "
-    return CheckOutcome(table, [f"The start value is {earlier}{with_interval(*whole)} on the whole."])
+    said = f"The start value is {earlier}{with_interval(*whole)} on the whole."
+    return CheckOutcome(table, (Finding("learning_curve", said),))

@@ -1,4 +1,4 @@
-"""A log's single steps as arrays, cut into stretches in which each step leads to the next."""
+"""The logged episodes as the checks use them: their steps, their returns, and units to divide them into."""
 
 from __future__ import annotations
 
@@ -23,9 +23,16 @@ from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.solver.horizon import HorizonSystem
 from rlpe_offline.steps.codes import Codes, changes, densified, packed, stable_order
 
+_MOST_VALUES = 50_000_000  # states × horizon
+FEW_EPISODES = 30
+_BLOCKS = 1000
+
 
 class StepArrays:
-    """Arrays are over steps unless they say otherwise. Codes, rows and pairs are those of `logged`."""
+    """A log's single steps as arrays, cut into stretches in which each step leads to the next.
+
+    Arrays are over steps unless they say otherwise. Codes, rows and pairs are those of `logged`.
+    """
 
     def __init__(self, trajectories: Trajectories, empirical: EmpiricalModel) -> None:
         self.trajectories, self.empirical = trajectories, empirical
@@ -120,11 +127,11 @@ def linear_recurrence(amounts: Floats, factors: Floats, *, backwards: bool = Fal
     return np.asarray(dtbsv(1, bands, amounts, trans=int(not backwards), diag=1))
 
 
-_MOST_VALUES = 50_000_000  # states × horizon
-
-
 class Returns:
-    """A *place* is where a stretch leaves off: a state, a row that hides its next state, or the end."""
+    """The returns that the log shows. Where a stretch is cut, the model's value there stands for the rest.
+
+    A *place* is where a stretch leaves off: a state, a row that hides its next state, or the end.
+    """
 
     def __init__(self, sample: StepArrays, result: Evaluation) -> None:
         self._walks, self._result, self._estimate = sample, result, result.estimate
@@ -221,10 +228,6 @@ class Returns:
         return np.concatenate([values, hidden, [0.0]])
 
 
-FEW_EPISODES = 30
-_BLOCKS = 1000
-
-
 @dataclass(frozen=True, eq=False)
 class Units:
     """What a log can be divided into, numbered in time order: its episodes, or else blocks of steps."""
@@ -249,6 +252,7 @@ class Units:
 
 
 def divide_log(sample: StepArrays) -> Units:
+    """Divides the log into its episodes or, if it has too few, into blocks of steps."""
     episodes = sample.trajectories.episodes
     if not sample.no_episodes and episodes["n"].sum() >= FEW_EPISODES:
         rank = _ranks(episodes["time"])

@@ -13,6 +13,7 @@ from rlpe_offline.analysis.check.outcome import CannotCheck, CheckOutcome, seede
 from rlpe_offline.analysis.subsets import try_solve
 from rlpe_offline.analysis.wording import number, percent
 from rlpe_offline.counting.settling import Settled
+from rlpe_offline.findings import Finding
 from rlpe_offline.model.empirical import Floats, totals
 from rlpe_offline.model.result import Evaluation
 from rlpe_offline.steps.codes import NONE, Codes, densified
@@ -24,7 +25,10 @@ _REACHES_A_BLOCK = 10
 
 
 def history_gain(sample: StepArrays, units: Units, returns: Returns, result: Evaluation) -> CheckOutcome:
-    """`result` is the logged policy's."""
+    """Scores models with and without the previous state. `result` is the logged policy's.
+
+    The figure is the gain, 1 − RMSE with it / RMSE without it, on held-out returns.
+    """
     sample.need_episodes()
     if sample.n.sum() < _FEWEST_STEPS or not sample.linked.any():
         raise CannotCheck("too few steps follow another")
@@ -39,7 +43,7 @@ def history_gain(sample: StepArrays, units: Units, returns: Returns, result: Eva
     settled = sample.trajectories.settled
     shorter = replace(settled, steps=replace(settled.steps, table=settled.steps.table[at]))
     logs = (shorter, _with_previous_state(shorter, sample, at))
-    predictions = np.array([[_predicted(log, units, fold, result) for fold in folds] for log in logs])
+    predictions = np.array([[_predict_values(log, units, fold, result) for fold in folds] for log in logs])
     unscored = sample.empirical.terminal | result.estimate.loops.endless
     scored = np.isfinite(predictions).all(axis=(0, 1)) & ~unscored[sample.state[at]]
     if not scored.any():
@@ -51,14 +55,15 @@ def history_gain(sample: StepArrays, units: Units, returns: Returns, result: Eva
         [[totals(units.of_steps, weight * miss, len(units)) for miss in model] for model in misses]
     )
     sizes = [int(np.count_nonzero(np.bincount(log.steps.table["state"].to_numpy()))) for log in logs]
-    outcome = _compared(errors, totals(units.of_steps, weight, len(units)), folds[::-1], sizes, result)
+    outcome = _compare_errors(errors, totals(units.of_steps, weight, len(units)), folds[::-1], sizes, result)
     if len(at) < sample.size:
-        outcome.findings.append(f"The gain from history was measured on a sample of {len(at):,} steps.")
+        said = f"The gain from history was measured on a sample of {len(at):,} steps."
+        return replace(outcome, findings=(*outcome.findings, Finding("sample", said)))
     return outcome
 
 
 def _longer_blocks(units: Units, reach: float) -> Units:
-    """A held-out return must not run on through steps that the model was fitted on."""
+    """Joins blocks, so that a held-out return does not run on through steps that the model was fitted on."""
     blocks = min(len(units), int(len(units.of_steps) / (_REACHES_A_BLOCK * reach)))
     if blocks < FEW_EPISODES:
         raise CannotCheck("there are too few episodes to hold some out")
@@ -86,14 +91,14 @@ def _with_previous_state(log: Settled, sample: StepArrays, at: Codes) -> Settled
     return replace(log, steps=steps, states=states)
 
 
-def _predicted(log: Settled, units: Units, fold: Codes, result: Evaluation) -> Floats:
+def _predict_values(log: Settled, units: Units, fold: Codes, result: Evaluation) -> Floats:
     fitted = try_solve(units.count(log, fold), result.options.updated(start=None))
     if fitted is None:
         raise CannotCheck("half of the log is too little to fit a model on")
     return fitted.estimate.values.take(log.steps.table["state"].to_numpy())
 
 
-def _compared(
+def _compare_errors(
     errors: Floats, steps: Floats, copies: Codes, sizes: list[int], result: Evaluation
 ) -> CheckOutcome:
     total = (copies * steps).sum()
@@ -108,4 +113,4 @@ def _compared(
         said = f"would cut the error in predicting held-out returns by {percent(gain)}, {change}"
     else:
         said = f"would not clearly help: the error in predicting held-out returns goes {change}"
-    return CheckOutcome(table, [f"--history {length + 1} {said}."], {"history_gain": gain})
+    return CheckOutcome(table, (Finding("history", f"--history {length + 1} {said}."),), gain)

@@ -13,6 +13,7 @@ import polars as pl
 from rlpe_offline.analysis.check.episodes import StepArrays
 from rlpe_offline.analysis.check.outcome import LEVEL, CannotCheck, CheckOutcome, permutation_p, seeded_rng
 from rlpe_offline.analysis.wording import count, named, p_value
+from rlpe_offline.findings import Finding
 from rlpe_offline.model.empirical import Floats
 from rlpe_offline.steps.codes import Codes, changes
 
@@ -37,8 +38,9 @@ class _Questions:
 
 
 def markov_test(sample: StepArrays) -> CheckOutcome:
+    """Tests each state, and all together. The figure is the smallest p, allowing for their number."""
     sample.need_episodes()
-    at, thinned = _sample(sample)
+    at, thinned = _choose_steps(sample)
     questions = _questions(sample, at)
     if len(questions.step) < _FEWEST_STEPS:
         raise CannotCheck("hardly any state is both entered in several ways and left in several ways")
@@ -60,10 +62,12 @@ def markov_test(sample: StepArrays) -> CheckOutcome:
         }
     )[np.argsort(-evidence[:-1], kind="stable")]
     overall = float(p.min())
-    findings = [_finding(table, overall, len(statistics) - 1)]
+    findings = [Finding("markov", _describe(table, overall, len(statistics) - 1))]
     if thinned:
-        findings.append(f"The Markov test took a sample of {len(at):,} steps, from the busiest states.")
-    return CheckOutcome(table, findings, {"markov_p": overall}, overall <= LEVEL)
+        findings.append(
+            Finding("sample", f"The Markov test took a sample of {len(at):,} steps, from the busiest states.")
+        )
+    return CheckOutcome(table, tuple(findings), overall, overall <= LEVEL)
 
 
 def _evidence(statistics: Floats) -> tuple[Floats, Floats]:
@@ -74,7 +78,7 @@ def _evidence(statistics: Floats) -> tuple[Floats, Floats]:
     return evidence[0], permutation_p(evidence[0], evidence.max(axis=1)).round(9)
 
 
-def _sample(sample: StepArrays) -> tuple[Codes, bool]:
+def _choose_steps(sample: StepArrays) -> tuple[Codes, bool]:
     """The steps to test, each as often as it happened. Busy pairs are thinned, then rare ones dropped."""
     empirical = sample.empirical
     varied = (np.diff(empirical.offsets) > 1) | (empirical.by_pair(empirical.transitions.reward_m2) > 0)
@@ -92,6 +96,7 @@ def _sample(sample: StepArrays) -> tuple[Codes, bool]:
 
 
 def _within_budget(sizes: Floats) -> Floats:
+    """Caps the largest sizes, and then drops the smallest, until they sum to at most MOST_STEPS."""
     order = np.argsort(-sizes, kind="stable")
     rest = np.append(np.cumsum(sizes[order][::-1])[::-1][1:], 0)
     # Capping only the k largest leaves each this much; the true cap is the best such offer.
@@ -136,7 +141,10 @@ def _questions(sample: StepArrays, at: Codes) -> _Questions:
 
 
 def _g_statistics(questions: _Questions, state: Codes) -> Iterator[Floats]:
-    """For each state: first as logged, then again and again with the pasts shuffled within each stratum."""
+    """Yields each state's G: first as logged, then without end for pasts shuffled within each stratum.
+
+    G = 2 Σ n(past, answer) log [n(past, answer) n / (n(past) n(answer))], counted within each stratum.
+    """
     size, rng, state_heads = len(state), seeded_rng(), np.flatnonzero(changes(state))
     counts = np.arange(size + 1)
     entropy = counts * np.log(counts.clip(1))
@@ -163,7 +171,7 @@ def _g_statistics(questions: _Questions, state: Codes) -> Iterator[Floats]:
         pasts = keys & (2**_BITS - 1)
 
 
-def _finding(table: pl.DataFrame, p: float, shuffles: int) -> str:
+def _describe(table: pl.DataFrame, p: float, shuffles: int) -> str:
     stated = p_value(p, shuffles)
     if p > LEVEL:
         return (

@@ -11,6 +11,7 @@ import polars as pl
 from rlpe_offline.analysis.check.episodes import FEW_EPISODES, Returns, StepArrays
 from rlpe_offline.analysis.check.outcome import LEVEL, CannotCheck, CheckOutcome
 from rlpe_offline.analysis.wording import count, listed, number, percent
+from rlpe_offline.findings import Finding
 from rlpe_offline.model.empirical import Flags, Floats, ratio, too_few, totals
 from rlpe_offline.model.intervals import critical_value
 from rlpe_offline.model.result import Evaluation
@@ -27,25 +28,30 @@ _REACHES_A_PIECE = 10
 
 
 def monte_carlo_check(sample: StepArrays, returns: Returns, result: Evaluation) -> CheckOutcome:
-    """`result` is the logged policy's."""
+    """Compares each state's value with its mean logged return. `result` is the logged policy's.
+
+    The figure is the number of gaps beyond chance, or None if no state has enough episodes.
+    """
     sample.need_episodes()
     piece, piece_length = _pieces(sample, returns)
-    table = _beside_the_model(_averages(sample, returns, sample.first_visits(piece)), returns, result)
+    table = _with_gaps(_averages(sample, returns, sample.first_visits(piece)), returns, result)
     if table.is_empty():
         raise CannotCheck("no state has a finite value. Pass --gamma or --horizon")
-    findings = _findings(table, result.options.min_count)
+    sentences = _describe(table, result.options.min_count)
     if piece_length:
-        findings.append(
+        sentences.append(
             f"With so few episodes, each {piece_length:,} steps count as one in the Monte Carlo averages."
         )
     clear, judged = int(table["clear"].sum()), table["judged"].any()
-    return CheckOutcome(
-        table.select("state", *COLUMNS), findings, {"clear_gaps": clear if judged else None}, clear > 0
-    )
+    findings = tuple(Finding("monte_carlo", text) for text in sentences)
+    return CheckOutcome(table.select("state", *COLUMNS), findings, clear if judged else None, clear > 0)
 
 
 def _pieces(sample: StepArrays, returns: Returns) -> tuple[Codes, int | None]:
-    """A few long episodes have few first visits. But visits far enough apart are as good as independent."""
+    """Numbers the pieces in which first visits count, and gives their length if they are not episodes.
+
+    A few long episodes have few first visits. But visits far enough apart are as good as independent.
+    """
     length = _REACHES_A_PIECE * returns.reach
     if (sample.empirical.counts.episodes or 0) >= FEW_EPISODES or sample.size < FEW_EPISODES * length:
         return sample.episode, None
@@ -56,6 +62,7 @@ def _pieces(sample: StepArrays, returns: Returns) -> tuple[Codes, int | None]:
 
 
 def _averages(sample: StepArrays, returns: Returns, at: Codes) -> pl.DataFrame:
+    """Each state's weighted mean return over the first visits `at`, with its standard error."""
     size, state, mass, n = sample.empirical.size, sample.state[at], sample.weight_sum[at], sample.n[at]
     found, unshown = returns.following(at), returns.unshown(at)
     cut = totals(state, n * (unshown > 0), size)
@@ -63,7 +70,7 @@ def _averages(sample: StepArrays, returns: Returns, at: Codes) -> pl.DataFrame:
         totals(state, mass * unshown * returns.doubt(at), size), totals(state, mass * unshown, size)
     )
     own, own_unshown, episodes = found.copy(), unshown.copy(), totals(state, n, size)
-    for lag, visits, extra in _stand_ins(sample, returns, at, cut > _NEGLIGIBLE * episodes):
+    for lag, visits, extra in _censoring_weights(sample, returns, at, cut > _NEGLIGIBLE * episodes):
         found[visits] += extra * (own[visits] - returns.up_to(at[visits], lag))
         unshown[visits] += extra * (own_unshown[visits] - returns.discount(lag))
     weight, squares = totals(state, mass, size), sample.weight_sq_sum[at]
@@ -88,7 +95,7 @@ def _averages(sample: StepArrays, returns: Returns, at: Codes) -> pl.DataFrame:
     )
 
 
-def _stand_ins(
+def _censoring_weights(
     sample: StepArrays, returns: Returns, at: Codes, has_cuts: Flags
 ) -> Iterator[tuple[int, Codes, Floats]]:
     """Kaplan and Meier's rule: the episodes that are still shown take on the weight of those that were cut.
@@ -125,7 +132,8 @@ def _stand_ins(
         lag += width
 
 
-def _beside_the_model(averages: pl.DataFrame, returns: Returns, result: Evaluation) -> pl.DataFrame:
+def _with_gaps(averages: pl.DataFrame, returns: Returns, result: Evaluation) -> pl.DataFrame:
+    """Adds the model's values. A gap is clear if |gap| > z √(own_error² + the model's error²)."""
     estimate, options = result.estimate, result.options
     table = averages.with_columns(
         value=estimate.values,
@@ -145,7 +153,7 @@ def _beside_the_model(averages: pl.DataFrame, returns: Returns, result: Evaluati
     return table.sort("judged", pl.col("gap").abs().cast(pl.Float32), descending=True, maintain_order=True)
 
 
-def _findings(table: pl.DataFrame, min_count: int) -> list[str]:
+def _describe(table: pl.DataFrame, min_count: int) -> list[str]:
     judged, clear = table.filter("judged"), table.filter("clear")
     if judged.is_empty():
         return [f"No state is in {max(min_count, 2):,} episodes, so the Monte Carlo averages prove little."]

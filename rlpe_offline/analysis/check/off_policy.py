@@ -11,6 +11,7 @@ import polars as pl
 from rlpe_offline.analysis.check.episodes import FEW_EPISODES, Returns, StepArrays, linear_recurrence
 from rlpe_offline.analysis.check.outcome import CannotCheck, CheckOutcome
 from rlpe_offline.analysis.wording import count, percent, with_interval
+from rlpe_offline.findings import Finding
 from rlpe_offline.model.empirical import Floats, ratio, totals
 from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.model.intervals import critical_value
@@ -29,7 +30,7 @@ _FEWEST = 2  # effective episodes for any estimate
 
 @dataclass(frozen=True, eq=False)
 class _Episodes:
-    """From the start to the first cut or the horizon."""
+    """The logged episodes, each from the start to its first cut or the horizon."""
 
     origin: Codes  # for each episode, the position of its first step
     length: Codes
@@ -44,15 +45,17 @@ class _Episodes:
         return np.cumsum(self.length) - 1
 
     def deviation(self, influence: Floats) -> float:
-        """Of a sum over the episodes, from what each adds to its error for each unit of mass."""
+        """The standard error of a sum over the episodes: √(Σ weight² × influence²)."""
         return math.sqrt(self.weight_sq_sum @ influence**2)
 
     def effective(self, weight: Floats) -> float:
+        """Kish's effective number of episodes: (Σ w)² / Σ w²."""
         weight = weight / (weight.max() or 1)
         return float((self.weight_sum @ weight) ** 2 / (self.weight_sq_sum @ weight**2 or 1))
 
 
 def off_policy_check(sample: StepArrays, result: Evaluation) -> CheckOutcome:
+    """Estimates the start value by importance sampling and by the doubly robust method."""
     sample.need_episodes()
     estimate = result.estimate
     if not estimate.has_start:
@@ -74,7 +77,9 @@ def off_policy_check(sample: StepArrays, result: Evaluation) -> CheckOutcome:
     rows += [(name, *_row(episodes, *found, returns, result)) for name, found in estimates.items()]
     table = pl.DataFrame(rows, COLUMNS, orient="row")
     apart = table.filter((pl.col("low") > pl.col("high").first()) | (pl.col("high") < pl.col("low").first()))
-    return CheckOutcome(table, _findings(table, source, apart.height > 0, result), doubtful=apart.height > 0)
+    sentences = _describe(table, source, apart.height > 0, result)
+    findings = tuple(Finding("off_policy", text) for text in sentences)
+    return CheckOutcome(table, findings, doubtful=apart.height > 0)
 
 
 def _episodes(sample: StepArrays, returns: Returns, estimate: Estimate) -> _Episodes:
@@ -121,7 +126,10 @@ def _ratios(sample: StepArrays, estimate: Estimate, at: Codes) -> tuple[Floats, 
 def _importance_sampling(
     episodes: _Episodes, weight: Floats, returns: Returns
 ) -> tuple[float, Floats, Floats]:
-    """The estimate, each episode's influence on it, and each one's share in it."""
+    """V = Σ w G / Σ w, where G is an episode's return and w the product of its ratios.
+
+    Gives the estimate, each episode's influence on it, and each one's share in it.
+    """
     final, found = weight[episodes.lasts], returns.following(episodes.origin)
     share = final / (episodes.weight_sum @ final or 1)
     value = float(episodes.weight_sum * share @ found)
@@ -131,7 +139,10 @@ def _importance_sampling(
 def _doubly_robust(
     episodes: _Episodes, weight: Floats, returns: Returns, sample: StepArrays, estimate: Estimate
 ) -> tuple[float, Floats, Floats]:
-    """The model's value, plus at each lag the weighted mean of how far the steps beat the model."""
+    """V = mean V(s₀) + Σₜ γᵗ Σ wₜ (r + γ V(s') − Q(s, a)) / Σ wₜ, with wₜ the product of ratios up to t.
+
+    Gives the same three things as `_importance_sampling`.
+    """
     at, lag, owner, lasts, values = (
         episodes.at,
         episodes.lag,
@@ -194,7 +205,7 @@ def _row(
     return value, value - half, value + half, error, effective, borrowed
 
 
-def _findings(table: pl.DataFrame, source: str, apart: bool, result: Evaluation) -> list[str]:
+def _describe(table: pl.DataFrame, source: str, apart: bool, result: Evaluation) -> list[str]:
     def told(row: dict[str, float]) -> str:
         size = count(row["effective_episodes"], "effective episode")
         if row["start_value"] is None:

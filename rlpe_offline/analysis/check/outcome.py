@@ -1,20 +1,24 @@
-"""What one of the checks comes to."""
+"""What all checks share: their outcome, their level, and the permutation p-value."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from rlpe_offline.findings import Finding
+
 LEVEL = 0.05  # of every test
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CheckOutcome:
+    """What one check found."""
+
     table: pl.DataFrame
-    findings: list[str]
-    figures: dict[str, Any] = field(default_factory=dict)
-    doubtful: bool = False
+    findings: tuple[Finding, ...] = ()
+    figure: float | None = None  # its one number, such as a p-value
+    doubtful: bool = False  # the log fails the check
 
 
 class CannotCheck(Exception):
@@ -22,6 +26,7 @@ class CannotCheck(Exception):
 
 
 def seeded_rng() -> np.random.Generator:
+    """A new generator with a fixed seed, so that a check gives the same answer each time."""
     return np.random.default_rng(0)
 
 

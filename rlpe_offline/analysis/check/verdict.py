@@ -11,8 +11,9 @@ import polars as pl
 from rlpe_offline.analysis.check import drift, history, markov, monte_carlo, off_policy
 from rlpe_offline.analysis.check.episodes import Returns, StepArrays, divide_log
 from rlpe_offline.analysis.check.outcome import CannotCheck, CheckOutcome
-from rlpe_offline.analysis.records import Check
+from rlpe_offline.analysis.records import Check, Verdict
 from rlpe_offline.counting.trajectories import Trajectories
+from rlpe_offline.findings import Finding
 from rlpe_offline.model.result import Evaluation
 
 _VERDICTS = {
@@ -23,68 +24,64 @@ _VERDICTS = {
 
 
 def check(trajectories: Trajectories, result: Evaluation) -> Check:
-    """`result` must be solved from `trajectories.counts`."""
+    """Runs the checks and gives their verdict. `result` must be solved from `trajectories.counts`."""
     other_policy = result.options.policy is not None
     as_logged = replace(result, options=result.options.updated(policy=None)) if other_policy else result
     sample = StepArrays(trajectories, result.model.empirical)
     units, returns = divide_log(sample), Returns(sample, as_logged)
     state = {"state": trajectories.counts.states["state"].dtype}
-    checks: dict[str, tuple[str, Mapping[str, Any], Callable[[], CheckOutcome]]] = {
-        "markov": ("Markov test", {**state, **markov.COLUMNS}, lambda: markov.markov_test(sample)),
-        "monte_carlo": (
-            "Monte Carlo averages",
-            {**state, **monte_carlo.COLUMNS},
-            lambda: monte_carlo.monte_carlo_check(sample, returns, as_logged),
-        ),
-        "history": (
-            "trial of --history",
-            history.COLUMNS,
-            lambda: history.history_gain(sample, units, returns, as_logged),
-        ),
-        "drift": (
-            "drift test",
-            drift.COLUMNS,
-            lambda: drift.drift_test(sample, units, as_logged.estimate, result),
-        ),
-        "learning_curve": (
-            "learning curve",
-            drift.CURVE_COLUMNS,
-            lambda: drift.learning_curve(sample, units, result),
-        ),
-        "off_policy": (
-            "importance sampling",
-            off_policy.COLUMNS,
-            lambda: (
-                off_policy.off_policy_check(sample, result) if other_policy else _nothing(off_policy.COLUMNS)
-            ),
-        ),
-    }
-    outcomes: dict[str, CheckOutcome] = {}
-    skipped: dict[str, list[str]] = {}
-    for name, (title, columns, run) in checks.items():
+    skipped: dict[str, list[str]] = {}  # the titles of checks, by what stood in their way
+
+    def attempt(title: str, columns: Mapping[str, Any], run: Callable[[], CheckOutcome]) -> CheckOutcome:
         try:
-            outcomes[name] = run()
+            return run()
         except CannotCheck as reason:
-            outcomes[name] = _nothing(columns)
             skipped.setdefault(str(reason), []).append(title)
-    return _gathered(result, outcomes, skipped)
+            return CheckOutcome(pl.DataFrame(schema=columns))
 
-
-def _nothing(columns: Mapping[str, Any]) -> CheckOutcome:
-    return CheckOutcome(pl.DataFrame(schema=columns), [])
-
-
-def _gathered(result: Evaluation, outcomes: dict[str, CheckOutcome], skipped: dict[str, list[str]]) -> Check:
-    figures: dict[str, Any] = dict.fromkeys(("markov_p", "drift_p", "history_gain", "clear_gaps"))
-    for outcome in outcomes.values():
-        figures |= outcome.figures
-    tested = figures["markov_p"] is not None or figures["clear_gaps"] is not None
-    doubtful = any(outcome.doubtful for outcome in outcomes.values())
-    verdict = "doubtful" if doubtful else "passed" if tested else "unchecked"
-    findings = (
-        _VERDICTS[verdict],
-        *(finding for outcome in outcomes.values() for finding in outcome.findings),
-        *(f"No {' or '.join(titles)}: {reason}." for reason, titles in skipped.items()),
+    memory = attempt("Markov test", {**state, **markov.COLUMNS}, lambda: markov.markov_test(sample))
+    gaps = attempt(
+        "Monte Carlo averages",
+        {**state, **monte_carlo.COLUMNS},
+        lambda: monte_carlo.monte_carlo_check(sample, returns, as_logged),
     )
-    tables = {name: outcome.table for name, outcome in outcomes.items()}
-    return Check(result, findings, {"verdict": verdict, **figures}, **tables)
+    gain = attempt(
+        "trial of --history", history.COLUMNS, lambda: history.history_gain(sample, units, returns, as_logged)
+    )
+    halves = attempt(
+        "drift test", drift.COLUMNS, lambda: drift.drift_test(sample, units, as_logged.estimate, result)
+    )
+    curve = attempt(
+        "learning curve", drift.CURVE_COLUMNS, lambda: drift.learning_curve(sample, units, result)
+    )
+    reweighted = (
+        attempt(
+            "importance sampling", off_policy.COLUMNS, lambda: off_policy.off_policy_check(sample, result)
+        )
+        if other_policy
+        else CheckOutcome(off_policy.COLUMNS.to_frame())
+    )
+
+    outcomes = (memory, gaps, gain, halves, curve, reweighted)
+    tested = memory.figure is not None or gaps.figure is not None
+    doubtful = any(outcome.doubtful for outcome in outcomes)
+    verdict: Verdict = "doubtful" if doubtful else "passed" if tested else "unchecked"
+    return Check(
+        result,
+        findings=(
+            Finding("verdict", _VERDICTS[verdict]),
+            *(finding for outcome in outcomes for finding in outcome.findings),
+            *(Finding("skipped", f"No {' or '.join(titles)}: {why}.") for why, titles in skipped.items()),
+        ),
+        verdict=verdict,
+        markov_p=memory.figure,
+        drift_p=halves.figure,
+        history_gain=gain.figure,
+        clear_gaps=None if gaps.figure is None else int(gaps.figure),
+        monte_carlo=gaps.table,
+        markov=memory.table,
+        history=gain.table,
+        drift=halves.table,
+        learning_curve=curve.table,
+        off_policy=reweighted.table,
+    )

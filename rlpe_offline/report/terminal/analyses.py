@@ -3,7 +3,7 @@
 import polars as pl
 
 from rlpe_offline.analysis.records import Analysis, Check, Comparison, Explanation
-from rlpe_offline.report.terminal.account import draw_assumptions, draw_size
+from rlpe_offline.report.terminal.account import draw_size, draw_understanding
 from rlpe_offline.report.terminal.columns import (
     counts,
     estimates,
@@ -22,7 +22,7 @@ _ALL = 1_000  # rows of a table that is short, and makes sense only whole
 
 def _draw_findings(page: Page, analysis: Analysis, title: str) -> None:
     draw_size(page, analysis.result.summary)
-    draw_assumptions(page, analysis.result.summary)
+    draw_understanding(page, analysis.result.summary)
     page.heading(title)
     for finding in analysis.findings:
         page.fact("-", finding, margin=2)
@@ -37,7 +37,7 @@ def _first(page: Page, table: pl.DataFrame, top: int, title: str) -> pl.DataFram
 
 
 def draw_check(page: Page, check: Check, top: int) -> None:
-    _draw_findings(page, check, f"Verdict: {check.figures['verdict']}")
+    _draw_findings(page, check, f"Verdict: {check.verdict}")
     confidence = check.result.summary["confidence"]
     if len(rows := _first(page, check.monte_carlo, top, "The model against what episodes really earned")):
         error = rows["standard_error"]
@@ -72,10 +72,10 @@ def draw_check(page: Page, check: Check, top: int) -> None:
 
 
 def draw_comparison(page: Page, comparison: Comparison, top: int) -> None:
-    figures, confidence = comparison.figures, comparison.result.summary["confidence"]
-    of_segments = figures["compared"] == "segments"
+    confidence = comparison.result.summary["confidence"]
+    of_segments = comparison.compared == "segments"
     noun = "segment" if of_segments else "policy"
-    _draw_findings(page, comparison, f"{figures['compared'].title()} compared")
+    _draw_findings(page, comparison, f"{comparison.compared.title()} compared")
     if len(rows := _first(page, comparison.sides, top, "Start values")):
         sizes = [counts(rows["episodes"]), counts(rows["steps"])] * of_segments
         page.table(labels(rows["name"], noun), *estimates(rows, "start_value", confidence), *sizes)
@@ -86,7 +86,7 @@ def draw_comparison(page: Page, comparison: Comparison, top: int) -> None:
             *estimates(rows, "difference", confidence),
             marks(rows["clear"], "clear"),
         )
-    title = f"Differences from {label(figures['baseline'])} by state"
+    title = f"Differences from {label(comparison.baseline)} by state"
     if len(rows := _first(page, comparison.state_differences, top, title)):
         page.table(
             labels(rows["state"]),
@@ -99,8 +99,7 @@ def draw_comparison(page: Page, comparison: Comparison, top: int) -> None:
 
 
 def draw_explanation(page: Page, why: Explanation, top: int) -> None:
-    figures = why.figures
-    subject = "the start value" if figures["of"] is None else f"the value of {label(figures['of'])}"
+    subject = "the start value" if why.of is None else f"the value of {label(why.of)}"
     _draw_findings(page, why, f"Where {subject} comes from")
     if why.actions["action"].count() and len(rows := _first(page, why.actions, top, "Its actions")):
         page.table(

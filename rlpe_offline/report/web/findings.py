@@ -94,10 +94,10 @@ def _fundamental(result: Evaluation) -> Iterator[str]:
 
 
 def _from_checks(check: Check | None) -> Iterator[str]:
-    if check is None or check.figures["verdict"] != "doubtful":
+    if check is None or check.verdict != "doubtful":
         return
     gaps, failing = check.monte_carlo.filter("clear"), check.markov.filter("fails")["state"]
-    drift_p = check.figures["drift_p"]
+    drift_p = check.drift_p
     said = []
     if gaps.height:
         worst = gaps.row(0, named=True)
