@@ -58,9 +58,9 @@ def write_report(
     check, why_unchecked = _checked(trajectories, result) if trajectories else (None, _TOO_LARGE)
     command = _command(result.summary, logs, policies, options, {"--by": by, "--out": out, "--dot": dot})
 
-    from rlpe_offline.report.web.page import Report, page_of  # Altair is slow to import
+    from rlpe_offline.report.web.page import Report, render_page  # Altair is slow to import
 
-    text = page_of(Report(result, check, why_unchecked, comparison, command))
+    text = render_page(Report(result, check, why_unchecked, comparison, command))
     if graph:
         files.write_sealed(graph, Plots(result).dot(), files.DOT_SEAL)
     files.write_sealed(page, text, files.PAGE_SEAL)

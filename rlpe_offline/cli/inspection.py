@@ -22,7 +22,7 @@ def inspect(
 
     It looks at the first rows only. What would stop `rlpe evaluate` is listed, and is no error here.
     """
-    from rlpe_offline.report.terminal.inspection import draw_inspection
+    from rlpe_offline.report.terminal.analyses import draw_inspection
 
     output.check_form(json, csv)
     seen = rlpe.inspect(log, **options)

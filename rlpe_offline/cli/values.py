@@ -56,7 +56,7 @@ def coverage(
     **options: Any,
 ) -> int:
     """Where the log is too thin, and what to log next."""
-    from rlpe_offline.report.terminal.coverage import draw_coverage, shortfall
+    from rlpe_offline.report.terminal.values import draw_coverage, shortfall
 
     output.check_form(json, csv)
     with keeping_bad_rows(options) as options:

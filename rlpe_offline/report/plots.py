@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING
 import altair as alt
 
 from rlpe_offline.errors import DataError, UsageError
-from rlpe_offline.report.charts import checks, comparison, coverage, graph, values
-from rlpe_offline.report.charts.map import map_chart
-from rlpe_offline.report.graph.dot import as_dot
-from rlpe_offline.report.graph.flow import main_flow
-from rlpe_offline.report.grid import find_grid
+from rlpe_offline.report.charts import estimates
+from rlpe_offline.report.charts.flow import as_dot, main_flow
+from rlpe_offline.report.charts.graph import graph_chart
+from rlpe_offline.report.charts.map import find_grid, map_chart
 
 if TYPE_CHECKING:
     from rlpe_offline.analysis.records import Check, Comparison
@@ -29,7 +28,7 @@ class Plots:
 
     def values(self, top: int = 24) -> alt.LayerChart:
         """The most visited states' values, with their intervals and n."""
-        return values.values_chart(self.result, _within(top, _MOST_ROWS))
+        return estimates.values_chart(self.result, _within(top, _MOST_ROWS))
 
     def map(self, columns: int | None = None) -> alt.LayerChart:
         """Values on a grid. States that are numbered row by row need the number of `columns`."""
@@ -43,7 +42,7 @@ class Plots:
 
     def graph(self, top: int | None = None) -> alt.LayerChart:
         """The main states and the moves between them."""
-        return graph.graph_chart(self.result, None if top is None else _within(top, _MOST_BOXES))
+        return graph_chart(self.result, None if top is None else _within(top, _MOST_BOXES))
 
     def dot(self, top: int | None = None) -> str:
         """The same graph in Graphviz's language."""
@@ -51,29 +50,29 @@ class Plots:
 
     def coverage(self, top: int = 20) -> alt.LayerChart:
         """The steps logged for the most visited states, by action."""
-        return coverage.coverage_chart(self.result, _within(top, _MOST_ROWS))
+        return estimates.coverage_chart(self.result, _within(top, _MOST_ROWS))
 
     @staticmethod
     def monte_carlo(check: Check, top: int = 12) -> alt.LayerChart:
         """The model's values beside the logged returns. `check` comes from `rlpe.check`."""
         _need_rows(check, "monte_carlo")
-        return checks.monte_carlo_chart(check, _within(top, _MOST_ROWS))
+        return estimates.monte_carlo_chart(check, _within(top, _MOST_ROWS))
 
     @staticmethod
     def learning_curve(check: Check) -> alt.LayerChart:
         """The start value on growing parts of the log."""
         _need_rows(check, "learning_curve")
-        return checks.learning_chart(check)
+        return estimates.learning_chart(check)
 
     @staticmethod
     def comparison(compared: Comparison) -> alt.LayerChart:
         """Each side's start value. `compared` comes from `rlpe.compare`."""
-        return comparison.sides_chart(compared)
+        return estimates.sides_chart(compared)
 
     @staticmethod
     def differences(compared: Comparison, top: int = 15) -> alt.LayerChart:
         """The differences between the sides' start values, with their intervals."""
-        return comparison.differences_chart(compared, _within(top, _MOST_ROWS))
+        return estimates.differences_chart(compared, _within(top, _MOST_ROWS))
 
 
 def _within(number: int, most: int, name: str = "top") -> int:

@@ -9,9 +9,8 @@ import polars as pl
 import pytest
 
 import rlpe_offline as rlpe
-from rlpe_offline.report.graph.drawing import drawn
-from rlpe_offline.report.graph.flow import main_flow
-from rlpe_offline.report.graph.layout import Link, layered
+from rlpe_offline.report.charts.flow import main_flow
+from rlpe_offline.report.charts.layout import Link, draw_flow, layer_graph
 
 
 def of_paths(*paths, **options):
@@ -61,8 +60,8 @@ def test_hidden_states_leave_a_detour_and_the_ending_stays():
 
 def test_a_tree_is_drawn_downward_without_crossings():
     links = [Link(0, 2, 1), Link(0, 1, 1), Link(1, 6, 1), Link(2, 5, 1), Link(1, 4, 1), Link(2, 3, 1)]
-    layout = layered([(40, 40)] * 7, links)
-    assert layout.level[:7] == [0, 2, 2, 4, 4, 4, 4]
+    layout = layer_graph([(40, 40)] * 7, links)
+    assert layout.level[:7] == (0, 2, 2, 4, 4, 4, 4)
     pieces = [piece for route in layout.routes for piece in pairwise(route)]
     for (a, b), (c, d) in combinations(pieces, 2):
         assert (
@@ -82,7 +81,7 @@ def points_on(path):
 def test_nothing_overlaps_however_tangled_the_log(states, length):
     paths = np.random.default_rng(states).integers(states, size=(150, length)).tolist()
     box = np.array([120, 44])
-    drawing = drawn(main_flow(of_paths(*paths)), tuple(box))
+    drawing = draw_flow(main_flow(of_paths(*paths)), tuple(box))
     middles, labels = np.array(drawing.middles), np.array([arrow.label_at for arrow in drawing.arrows])
     assert all((abs(one - other) >= box).any() for one, other in combinations(middles, 2))
     assert all((abs(one - other) >= (32, 14)).any() for one, other in combinations(labels, 2))

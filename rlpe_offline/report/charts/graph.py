@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import altair as alt
 from rich.cells import cell_len
 
 from rlpe_offline.report import words
-from rlpe_offline.report.charts import cells, parts
-from rlpe_offline.report.charts.parts import INK, MUTED, PAPER, TIP, Row, as_given, chart_of
-from rlpe_offline.report.graph.drawing import START_SIZE, Arrow, Drawing, drawn
-from rlpe_offline.report.graph.flow import DETOUR, Flow, main_flow
+from rlpe_offline.report.charts import marks
+from rlpe_offline.report.charts.flow import DETOUR, Flow, main_flow
+from rlpe_offline.report.charts.layout import START_SIZE, Arrow, Drawing, draw_flow
+from rlpe_offline.report.charts.marks import INK, MUTED, PAPER, TIP, Row, as_given, chart_of
 
 if TYPE_CHECKING:
     from rlpe_offline.model.result import Evaluation
@@ -27,15 +28,16 @@ _FADED = alt.condition(_IN_FOCUS, alt.value(1), alt.value(0.12))
 
 
 def graph_chart(result: Evaluation, top: int | None) -> alt.LayerChart:
+    """Draws the main states as boxes, and the moves between them as arrows."""
     flow = main_flow(result, top)
     states = flow.states.rows(named=True)
     names = [_lines(words.label(state["state"], 2 * _LINE)) for state in states]
     widths = [7.7 * cell_len(line) for name in names for line in name]
     widths += [6 * len(_figures(state)) for state in states]
     box = max(76, max(widths) + 18), 29 + 15 * max(map(len, names))
-    drawing = drawn(flow, box)
+    drawing = draw_flow(flow, box)
     firm = result.values.select("value", "status").filter(status="ok")["value"]
-    scale = parts.value_scale([*flow.states["value"], *firm.top_k(1), *firm.bottom_k(1)])
+    scale = marks.value_scale([*flow.states["value"], *firm.top_k(1), *firm.bottom_k(1)])
     layers = [
         *_arrows(drawing.arrows, states),
         *_sides(drawing, states, box),
@@ -43,7 +45,7 @@ def graph_chart(result: Evaluation, top: int | None) -> alt.LayerChart:
         *_boxes(drawing, states, names, box, scale),
     ]
     size = {"width": round(drawing.width), "height": round(drawing.height)}
-    return parts.finished(layers, "How episodes move", _key(result, flow), **size)
+    return marks.titled_chart(layers, "How episodes move", _key(result, flow), **size)
 
 
 def _key(result: Evaluation, flow: Flow) -> list[str]:
@@ -77,10 +79,10 @@ def _lines(name: str) -> list[str]:
 
 def _figures(state: Row) -> str:
     if state["status"] == "terminal":
-        return ", ".join(filter(None, ["end", parts.prize_text(state)]))
+        return ", ".join(filter(None, ["end", marks.prize_text(state)]))
     if state["status"] == "unseen":
         return "never left"
-    return f"{parts.value_text(state)} · n = {words.count(state['n'])}"
+    return f"{marks.value_text(state)} · n = {words.count(state['n'])}"
 
 
 def _boxes(
@@ -98,33 +100,33 @@ def _boxes(
             "value": state["value"],
             "starved": state["status"] == "starved",
             "tip": _tip(state),
-            **parts.outline(state["status"]),
+            **marks.outline(state["status"]),
         }
         for number, ((x, y), state, name) in enumerate(zip(drawing.middles, states, names, strict=True))
     ]
-    base, frame = chart_of(rows), cells.FRAME
+    base, frame = chart_of(rows), marks.FRAME
     pointed = alt.selection_point("pointed", fields=["box"], on="pointerover", clear="pointerout")
     return [
-        base.mark_rect(cornerRadius=7, fill=parts.GREY).encode(**frame),
+        base.mark_rect(cornerRadius=7, fill=marks.GREY).encode(**frame),
         base.mark_rect(cornerRadius=7).encode(fill=alt.Fill("value:Q", scale=scale, legend=None), **frame),
-        base.mark_rect(cornerRadius=7, **parts.OUTLINED).encode(**frame),
+        base.mark_rect(cornerRadius=7, **marks.OUTLINED).encode(**frame),
         base.mark_text(fontWeight="bold", lineHeight=15, limit=box[0] - 8).encode(
             **as_given(x="x", y="name_y", text="name")
         ),
         base.mark_text(fontSize=11.5).encode(**as_given(x="x", y="figures_y", text="figures")),
-        cells.warning_signs(base, 0, 150),
+        marks.warning_signs(base, 0, 150),
         base.mark_rect(opacity=0, tooltip=TIP).encode(**frame).add_params(pointed),
     ]
 
 
 def _tip(state: Row) -> Row:
     chances = {"Stays": "stays", "Ends": "ends", "Moves not drawn": "elsewhere"}
-    return parts.state_tip(state) | {
+    return marks.state_tip(state) | {
         title: words.percent(state[name]) for title, name in chances.items() if state[name] > 1e-9
     }
 
 
-def _arrows(arrows: list[Arrow], states: list[Row]) -> list[Any]:
+def _arrows(arrows: Sequence[Arrow], states: list[Row]) -> list[Any]:
     def name(row: int | None) -> str:
         return "the start" if row is None else words.label(states[row]["state"], 120)
 
@@ -135,7 +137,7 @@ def _arrows(arrows: list[Arrow], states: list[Row]) -> list[Any]:
             **{"line": arrow.line, "head": arrow.head, "width": arrow.width},
             **{"x": arrow.label_at[0], "y": arrow.label_at[1]},
             "colour": _BACK if arrow.goes_up else _ONWARD,
-            "dashes": [5, 4] if arrow.move.is_detour else parts.SOLID,
+            "dashes": [5, 4] if arrow.move.is_detour else marks.SOLID,
             "chance": (chance := words.percent(arrow.move.chance)),
             "tip": {
                 "From": name(arrow.move.source),
@@ -151,8 +153,8 @@ def _arrows(arrows: list[Arrow], states: list[Row]) -> list[Any]:
             **as_given(shape="line", stroke="colour", strokeWidth="width")
         ),
         paths.mark_point(size=4, strokeWidth=0).encode(**as_given(shape="head", fill="colour")),
-        base.mark_point(size=4, shape="M-16,-7H16V7H-16Z", fill=PAPER, strokeWidth=0).encode(**cells.MIDDLE),
-        base.mark_text(fontSize=11, tooltip=TIP).encode(text="chance:N", **cells.MIDDLE),
+        base.mark_point(size=4, shape="M-16,-7H16V7H-16Z", fill=PAPER, strokeWidth=0).encode(**marks.MIDDLE),
+        base.mark_text(fontSize=11, tooltip=TIP).encode(text="chance:N", **marks.MIDDLE),
     ]
 
 
@@ -164,7 +166,7 @@ def _sides(drawing: Drawing, states: list[Row], box: tuple[float, float]) -> lis
         for (x, y), state in zip(drawing.middles, states, strict=True)
         for chance, shift, line, head, word, colour in kinds
         if state[chance]
-    ).encode(**cells.MIDDLE)
+    ).encode(**marks.MIDDLE)
     return [
         base.mark_point(size=4, opacity=1, strokeWidth=1.4).encode(**as_given(shape="line", stroke="colour")),
         base.mark_point(size=4, opacity=1, strokeWidth=0).encode(**as_given(shape="head", fill="colour")),
@@ -176,7 +178,7 @@ def _start(drawing: Drawing) -> list[Any]:
     if drawing.start is None:
         return []
     (x, y), (across, down) = drawing.start, (side / 2 for side in START_SIZE)
-    base = chart_of([{"x": x, "y": y}]).encode(**cells.MIDDLE)
+    base = chart_of([{"x": x, "y": y}]).encode(**marks.MIDDLE)
     return [
         base.mark_rect(width=2 * across, height=2 * down, cornerRadius=down, fill=INK),
         base.mark_text(text="Start", color=PAPER, fontWeight="bold"),

@@ -3,8 +3,7 @@
 import polars as pl
 from rich import filesize
 
-from rlpe_offline.report.terminal.columns import counts, labels, marks, some_of
-from rlpe_offline.report.terminal.page import Column, Page
+from rlpe_offline.report.terminal.page import Column, Page, counts, labels, marks, some_of
 from rlpe_offline.report.words import count, label
 
 _MOST_SOURCES = 20

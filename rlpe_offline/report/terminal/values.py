@@ -1,4 +1,4 @@
-"""The result of evaluate and solve, on one screen."""
+"""What evaluate, solve and coverage print: the values, where the log is thin, and what to log next."""
 
 from collections.abc import Mapping
 from itertools import accumulate
@@ -8,20 +8,30 @@ import polars as pl
 
 from rlpe_offline.model.result import Evaluation
 from rlpe_offline.report import words
-from rlpe_offline.report.terminal.account import draw_account
-from rlpe_offline.report.terminal.columns import counts, estimates, labels, marks, shares, some_of, statuses
-from rlpe_offline.report.terminal.orders import STATE_ORDERS, in_order
-from rlpe_offline.report.terminal.page import Page
-from rlpe_offline.report.words import count, label, listed, percent
+from rlpe_offline.report.terminal.account import draw_account, draw_assumptions, draw_size
+from rlpe_offline.report.terminal.orders import PAIR_ORDERS, STATE_ORDERS, in_order
+from rlpe_offline.report.terminal.page import (
+    Column,
+    Page,
+    counts,
+    estimates,
+    labels,
+    marks,
+    shares,
+    some_of,
+    statuses,
+)
+from rlpe_offline.report.words import count, label, listed, number, percent
 
 HIGH_EXPOSURE = 0.25
 _MOST_NAMED, _ROOM_FOR_NAMES = 5, 70
 
 
 def draw_result(page: Page, result: Evaluation, top: int, sort: str) -> None:
+    """Writes the account, the start value and the first `top` states."""
     summary, values = result.summary, result.values
     draw_account(page, summary)
-    draw_start(page, summary)
+    _draw_start(page, summary)
     if top:
         order = STATE_ORDERS[sort]
         shown = in_order(values, order, top)
@@ -29,9 +39,9 @@ def draw_result(page: Page, result: Evaluation, top: int, sort: str) -> None:
         values_shown = pl.Series([_denoised(value, summary) for value in shown["value"]], dtype=pl.Float64)
         _draw_states(page, shown.with_columns(value=values_shown), summary["confidence"])
     page.gap()
-    draw_thin_states(page, values, summary)
+    _draw_thin_states(page, values, summary)
     if summary["actions"] and (summary["starved_pairs"] or summary["unseen_pairs"]):
-        page.fact("Actions", thin_pairs(summary))
+        page.fact("Actions", _thin_pairs(summary))
 
 
 def _denoised(value: float | None, summary: Mapping[str, Any]) -> float | None:
@@ -39,7 +49,7 @@ def _denoised(value: float | None, summary: Mapping[str, Any]) -> float | None:
     return 0.0 if value and abs(value) <= min(summary["error_bound"], 1e-9) else value
 
 
-def draw_start(page: Page, summary: Mapping[str, Any]) -> None:
+def _draw_start(page: Page, summary: Mapping[str, Any]) -> None:
     value, low, high = _denoised(summary["start_value"], summary), summary["start_low"], summary["start_high"]
     start = summary["model_options"]["start"]
     if value is None:
@@ -89,7 +99,7 @@ def _draw_states(page: Page, shown: pl.DataFrame, confidence: float) -> None:
     )
 
 
-def draw_thin_states(page: Page, values: pl.DataFrame, summary: Mapping[str, Any]) -> None:
+def _draw_thin_states(page: Page, values: pl.DataFrame, summary: Mapping[str, Any]) -> None:
     """The starved, the unseen and those that lean on them, the busiest first."""
     least = count(summary["model_options"]["min_count"], "step")
     for status, lack in (("starved", f"under {least}"), ("unseen", "no step, so no value")):
@@ -120,7 +130,7 @@ def _busiest(states: pl.DataFrame) -> str:
     return listed(names[:fitting], states.height)
 
 
-def thin_pairs(summary: Mapping[str, Any]) -> str:
+def _thin_pairs(summary: Mapping[str, Any]) -> str:
     def part(status: str) -> str:
         share = percent(summary[f"{status}_pair_traffic"])
         return f"{count(summary[f'{status}_pairs'])} {status} ({share} of traffic)"
@@ -128,3 +138,76 @@ def thin_pairs(summary: Mapping[str, Any]) -> str:
     parts = [part(status) for status in ("starved", "unseen") if summary[f"{status}_pairs"]]
     pairs = count(summary["pairs"] + summary["unseen_pairs"], "state-action pair")
     return f"{pairs}: {listed(parts) or 'none starved or unseen'}"
+
+
+def shortfall(summary: Mapping[str, Any]) -> str:
+    """What is starved or unseen, in a few words. Empty if nothing is."""
+    nouns = {"starved": "starved state", "unseen": "unseen state"}
+    nouns |= {"starved_pairs": "starved pair", "unseen_pairs": "unseen pair"} if summary["actions"] else {}
+    return listed([count(summary[key], noun) for key, noun in nouns.items() if summary[key]])
+
+
+def draw_coverage(page: Page, result: Evaluation, top: int, sort: str) -> None:
+    """Writes what is starved or unseen, and what to log next."""
+    summary = result.summary
+    draw_size(page, summary)
+    draw_assumptions(page, summary)
+    _draw_start(page, summary)
+    page.gap()
+    _draw_thin_states(page, result.values, summary)
+    page.fact("Actions", _thin_pairs(summary) if summary["actions"] else "")
+    page.fact("Target", _target(summary))
+    if top:
+        if summary["actions"]:
+            _draw_thin_table(page, result, top)
+        _draw_next(page, result, top, sort)
+
+
+def _target(summary: Mapping[str, Any]) -> str:
+    width, episodes, steps = (
+        summary["model_options"]["target_width"],
+        summary["more_episodes"],
+        summary["more_steps"],
+    )
+    if steps is None:
+        return ""
+    if not steps:
+        return f"The start value's interval is already no wider than {number(width)}."
+    more = count(steps, "more step") if episodes is None else count(episodes, "more episode")
+    return f"About {more} like these would bring the start value's interval to a width of {number(width)}."
+
+
+def _draw_thin_table(page: Page, result: Evaluation, top: int) -> None:
+    values = result.values.select("state", "n", "status", "visits")
+    all_visits = values.filter(pl.col("status") != "terminal")["visits"].sum() or 1.0
+    thin = values.filter(pl.col("status").is_in(["starved", "unseen"]))
+    if len(shown := in_order(thin, STATE_ORDERS["visits"], top)):
+        page.heading(f"{some_of(shown, thin.height, 'starved or unseen state')}, the busiest first")
+        traffic = shares(shown["visits"] / all_visits, "traffic")
+        page.table(labels(shown["state"]), counts(shown["n"]), statuses(shown["status"]), traffic)
+
+
+def _draw_next(page: Page, result: Evaluation, top: int, sort: str) -> None:
+    summary, order = result.summary, PAIR_ORDERS[sort]
+    lacking = result.coverage.filter(pl.col("needed") > 0)
+    listing = lacking if lacking.height else result.coverage.filter(pl.col("status") != "terminal")
+    shown = in_order(listing, order, top)
+    title = "Log next" if lacking.height else "Nothing lacks steps"
+    noun = "pair" if summary["actions"] else "state"
+    page.heading(f"{title}: {some_of(shown, listing.height, noun)}, {order.words}")
+    has_doubt = (shown["variance_share"] > 0).any()
+    page.table(
+        labels(shown["state"]),
+        labels(shown["action"]) if summary["actions"] else None,
+        counts(shown["n"]),
+        statuses(shown["status"]),
+        shares(shown["traffic"]),
+        shares(shown["variance_share"], "doubt") if has_doubt else None,
+        Column("needs", [f"+{count(n)}" for n in shown["needed"]]) if lacking.height else None,
+    )
+    goal = "--min-count" + " and --target-width" * (summary["model_options"]["target_width"] is not None)
+    page.legend(
+        "n: steps logged. traffic: its share of all steps taken.",
+        "doubt: its share of the start value's variance." * has_doubt,
+        f"needs: further steps to meet {goal}." * bool(lacking.height),
+    )

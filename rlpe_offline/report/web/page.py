@@ -1,10 +1,12 @@
-"""Fills in the page."""
+"""Fills in the page: its sentences, charts and table of states."""
 
 from __future__ import annotations
 
 import base64
 import hashlib
+import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -15,26 +17,31 @@ import altair as alt
 import jinja2
 import polars as pl
 import vl_convert
+from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup, escape
 
 from rlpe_offline import __version__
 from rlpe_offline.report import words
-from rlpe_offline.report.charts.map import map_chart
-from rlpe_offline.report.grid import find_grid
+from rlpe_offline.report.charts.map import find_grid, map_chart
 from rlpe_offline.report.plots import Plots
+from rlpe_offline.report.states import busiest, plain_values
 from rlpe_offline.report.web import findings
-from rlpe_offline.report.web.table import state_rows
 
 if TYPE_CHECKING:
     from rlpe_offline.analysis.records import Check, Comparison
     from rlpe_offline.model.result import Evaluation
 
+
 _LISTED = 8  # rows of a small table
 _LONGEST_SENTENCE = 700
+
+MOST_ROWS, MOST_BYTES, LONGEST_LABEL = 10_000, 1_800_000, 200
 
 
 @dataclass(frozen=True)
 class Report:
+    """What a page shows."""
+
     result: Evaluation
     check: Check | None
     why_unchecked: str
@@ -42,7 +49,15 @@ class Report:
     command: str | None  # None if no command can say what was passed from Python
 
 
-def page_of(report: Report) -> str:
+@dataclass(frozen=True)
+class _Figure:
+    title: str
+    key: str  # how to read the chart
+    spec: Mapping[str, Any]  # Vega-Lite
+
+
+def render_page(report: Report) -> str:
+    """The whole page as HTML, with its scripts and styles inside."""
     result, summary = report.result, report.result.summary
     scripts = [_vega(), _asset("page.js")]
     lacking = result.coverage.filter(pl.col("needed") > 0)
@@ -58,7 +73,7 @@ def page_of(report: Report) -> str:
         lacking=lacking.height,
         to_log=_first_rows(upcoming),
         by_state=_first_rows(report.comparison.state_differences) if report.comparison else [],
-        states=state_rows(result),
+        states=_state_rows(result),
         style=Markup(_asset("page.css")),
         scripts=[*map(Markup, scripts)],
         script_hashes=[base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in scripts],
@@ -67,7 +82,7 @@ def page_of(report: Report) -> str:
 
 
 def _charts(report: Report) -> dict[str, alt.LayerChart]:
-    """Those that have something to show."""
+    """The charts that have something to show, by name."""
     result, check, compared = report.result, report.check, report.comparison
     plots, summary = Plots(result), result.summary
     charts = {"graph": plots.graph()}
@@ -84,21 +99,21 @@ def _charts(report: Report) -> dict[str, alt.LayerChart]:
     return charts
 
 
-def _figure(chart: alt.LayerChart) -> dict[str, Any]:
-    """The title and key become the page's own text, which can wrap to any width."""
+def _figure(chart: alt.LayerChart) -> _Figure:
+    """Takes a chart's title and key out as the page's own text, which can wrap to any width."""
     spec = chart.to_dict(validate=False)
     title = spec.pop("title")
     spec.pop("usermeta", None)  # where a theme of the user's would put its own options for the page
-    return {"title": title["text"], "key": " ".join(title["subtitle"]), "spec": spec}
+    return _Figure(title["text"], " ".join(title["subtitle"]), spec)
 
 
 def _first_rows(table: pl.DataFrame) -> list[SimpleNamespace]:
-    """Not dicts, on which a template would take `row.clear` for the method."""
+    """A table's first rows as objects. On a dict, a template would take `row.clear` for the method."""
     return [SimpleNamespace(**row) for row in table.head(_LISTED).iter_rows(named=True)]
 
 
 def _sentence(text: str) -> Markup:
-    """Escaped, with the options that it names set as code."""
+    """Escapes a sentence, and sets the options that it names as code."""
     escaped = str(escape(words.label(text, _LONGEST_SENTENCE)))
     return Markup(re.sub(r"(?<!\S)--[a-z][a-z-]{1,20}", r"<code>\g<0></code>", escaped))
 
@@ -130,3 +145,36 @@ def _template() -> jinja2.Template:
     environment.filters["sentence"] = _sentence
     environment.globals["words"] = words
     return environment.get_template("page.html")
+
+
+def _state_rows(result: Evaluation) -> list[list[Any]]:
+    """The table of states: as many of the most visited as a small page can hold.
+
+    Each row is its cells' texts, then the numbers that the columns of figures are sorted by.
+    """
+    rows, size = [], 0
+    for state in busiest(plain_values(result), MOST_ROWS).iter_rows(named=True):
+        value, low, high = state["value"], state["low"], state["high"]
+        texts = [
+            words.label(state["state"], LONGEST_LABEL),
+            words.number(value, low, high),
+            words.interval(low, high) * (low != high),
+            words.count(state["n"]),
+            state["status"],
+            words.percent(state["exposure"]),
+            f"{state['visits']:,.0f}" if state["visits"] >= 100 else f"{state['visits']:.3g}",
+        ]
+        width = None if low is None else high - low
+        keys = [None, value, width, state["n"], None, state["exposure"], state["visits"]]
+        row = [texts, [*map(_sort_key, keys)]]
+        if (size := size + len(htmlsafe_json_dumps(row))) > MOST_BYTES:
+            break
+        rows.append(row)
+    return rows
+
+
+def _sort_key(number: float | None) -> float | None:
+    """JSON has no infinity, so the largest floats stand in."""
+    if number is None or math.isnan(number):
+        return None
+    return math.copysign(1e308, number) if math.isinf(number) else float(f"{number:.9g}")

@@ -1,4 +1,4 @@
-"""A result's main states, and the moves between them that are worth an arrow."""
+"""The transition graph's content: the main states and the moves worth an arrow, also as Graphviz DOT."""
 
 from __future__ import annotations
 
@@ -10,11 +10,13 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from rlpe_offline.model.empirical import Codes, Flags, Floats, Matrix, totals
+from rlpe_offline.report import words
 from rlpe_offline.report.states import with_prizes
 
 if TYPE_CHECKING:
     from rlpe_offline.model.estimate import Estimate
     from rlpe_offline.model.result import Evaluation
+
 
 _ALL_UP_TO, _ELSE_MAIN = 20, 14  # states
 DETOUR = 6  # a move may pass through this many states that are not shown
@@ -22,10 +24,19 @@ _ARROWS_PER_STATE = 2.1  # more than this, and lines cross too often to be follo
 _FAINT = 0.05  # a move with a smaller chance gets an arrow only as a state's main way in or out
 _APART = 0.2  # a state must be five times busier to be shown without a link to the others
 
+_DOT_STYLES = {
+    "starved": ', style="rounded,dashed"',
+    "unseen": ', style="rounded,dotted"',
+    "terminal": ", peripheries=2",
+}
+
 
 @dataclass(frozen=True)
 class Move:
-    """`source` and `target` are rows of `Flow.states`. A source of None is the start of an episode."""
+    """A move between two shown states.
+
+    `source` and `target` are rows of `Flow.states`. A source of None is the start of an episode.
+    """
 
     source: int | None
     target: int
@@ -36,18 +47,21 @@ class Move:
 
 @dataclass(frozen=True)
 class Flow:
-    """`states` are rows of `with_prizes`, with the chances `stays`, `ends` and `elsewhere`.
+    """The states and moves that the graph shows.
+
+    `states` are rows of `with_prizes`, with the chances `stays`, `ends` and `elsewhere`.
 
     With a state's direct moves these add up to 1. All are the policy's, and unsmoothed.
     """
 
     states: pl.DataFrame
-    moves: list[Move]  # the starts, then each state's main way in, then the others
+    moves: tuple[Move, ...]  # the starts, then each state's main way in, then the others
     traffic_shown: float  # the share of all steps that leave these states
     moves_left_out: int  # between these states
 
 
 def main_flow(result: Evaluation, most: int | None = None) -> Flow:
+    """Chooses up to `most` states, and the moves between them."""
     estimate = result.estimate
     most = most or (_ALL_UP_TO if result.values.height <= _ALL_UP_TO else _ELSE_MAIN)
     onward, ends = _chances(estimate)
@@ -73,11 +87,11 @@ def main_flow(result: Evaluation, most: int | None = None) -> Flow:
     )
     steps = estimate.visits * goes_on
     shown = float(steps[codes].sum() / steps.sum()) if steps.any() else 1.0
-    return Flow(states, drawn, shown, sum(not move.is_detour for move in {*moves} - {*drawn}))
+    return Flow(states, tuple(drawn), shown, sum(not move.is_detour for move in {*moves} - {*drawn}))
 
 
 def _chances(estimate: Estimate) -> tuple[Matrix, Floats]:
-    """From state to state, and to an ending. A step that ends in a terminal state counts as a move there."""
+    """The chances of moving from state to state, and of ending. A step into a terminal is a move."""
     empirical, rows = estimate.empirical, estimate.empirical.transitions
     ending = np.flatnonzero(rows.ends)
     pair = empirical.pair[ending]
@@ -143,3 +157,37 @@ def _worth_an_arrow(starts: list[Move], moves: list[Move], terminal: Flags) -> l
     others.sort(key=lambda move: not terminal[move.target])  # how episodes end is what a reader looks for
     kept.update(others[: max(0, round(_ARROWS_PER_STATE * max(states, 8)) - len(kept))])
     return ways_in + [move for move in falling if move in kept and move not in ways_in]
+
+
+def as_dot(flow: Flow) -> str:
+    """Writes the graph in DOT. Nodes are numbered, so that a label is only ever a label."""
+    lines = ["node [shape=box, style=rounded, fontname=Helvetica]", "edge [fontname=Helvetica, fontsize=10]"]
+    if any(move.source is None for move in flow.moves):
+        lines.append('start [label="Start", shape=plaintext]')
+    for row, state in enumerate(flow.states.iter_rows(named=True)):
+        text = _dot_label(
+            words.label(state["state"], 120),
+            words.with_interval(state["value"], state["low"], state["high"]),
+            f"n = {words.count(state['n'])}" + ("" if state["status"] == "ok" else f", {state['status']}"),
+        )
+        lines.append(f"s{row} [label={text}{_DOT_STYLES.get(state['status'], '')}]")
+        if state["stays"]:
+            lines.append(_dot_edge(f"s{row}", f"s{row}", state["stays"]))
+        if state["ends"]:
+            lines.append(f'end{row} [label="End", shape=plaintext]')
+            lines.append(_dot_edge(f"s{row}", f"end{row}", state["ends"]))
+    for move in flow.moves:
+        lines.append(
+            _dot_edge("start" if move.source is None else f"s{move.source}", f"s{move.target}", move.chance)
+        )
+    return "digraph transitions {\n" + "".join(f"  {line};\n" for line in lines) + "}\n"
+
+
+def _dot_edge(source: str, target: str, chance: float) -> str:
+    return f"{source} -> {target} [label={_dot_label(words.percent(chance))}]"
+
+
+def _dot_label(*lines: str) -> str:
+    """Graphviz reads escapes such as \\N, and entities such as &lt;, in a quoted label."""
+    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
+    return '"' + "\\n".join(line.translate(escapes) for line in lines) + '"'
