@@ -24,6 +24,11 @@ def test_check_names_the_state_that_needs_memory_and_can_gate(cli, write):
     assert cli("check", log, "--history", "2", "--fail-on-doubt").code == 0
 
 
+def test_a_comparison_accounts_for_the_rows(cli, write):
+    ran = cli("compare", write(CHOICES), "--by", "region", "--where", "episode < 90")
+    assert "200 read: 180 used, 20 left out by --where" in ran.out
+
+
 def test_policies_are_compared(cli, write):
     write("state,action\na,y\n", "greedy.csv")
     args = ("compare", write(CHOICES), "--policy", "logged", "--policy", "greedy.csv", "--smoothing", "none")

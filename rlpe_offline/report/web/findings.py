@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from rlpe_offline.analysis.check.outcome import LEVEL
+from rlpe_offline.findings import Finding
 from rlpe_offline.report.states import busiest, plain_values
 from rlpe_offline.report.words import count, interval, label, level, listed, number, percent
 
@@ -20,6 +22,7 @@ _NOTABLE = 0.05  # share of the steps, or of the episodes
 
 
 def headline(summary: Mapping[str, Any]) -> str:
+    """The start value in one sentence."""
     value, start = summary["start_value"], summary["model_options"]["start"]
     origin = "an episode" if start is None else f"starting from {quoted(start)}"
     if value is None:
@@ -31,6 +34,7 @@ def headline(summary: Mapping[str, Any]) -> str:
 
 
 def meaning(result: Evaluation) -> list[str]:
+    """The sentences under the headline: what the value is, its interval, and the best and worst states."""
     summary = result.summary
     value, low, high = summary["start_value"], summary["start_low"], summary["start_high"]
     if value is None or not math.isfinite(value):
@@ -68,68 +72,87 @@ def _extremes(result: Evaluation) -> list[str]:
     ]
 
 
-def doubts(result: Evaluation, check: Check | None) -> list[str]:
-    """The weightiest first."""
+def doubts(result: Evaluation, check: Check | None) -> list[Finding]:
+    """The reasons to doubt the result, the weightiest first."""
     notes = result.summary["notes"]
     on_endings = [note for note in notes if "--step-limit" in note]  # a misread ending shifts every value
     others = [note for note in notes if note not in on_endings]
     return [*_fundamental(result), *on_endings, *_from_checks(check), *_from_coverage(result), *others]
 
 
-def _fundamental(result: Evaluation) -> Iterator[str]:
+def _fundamental(result: Evaluation) -> Iterator[Finding]:
     summary = result.summary
     value, episodes = summary["start_value"], result.model.counts.effective_episodes
     if value is None:
-        yield "The log does not show where episodes start. Name a state with --start to get a start value."
+        yield Finding(
+            "value",
+            "The log does not show where episodes start. Name a state with --start to get a start value.",
+        )
     elif not math.isfinite(value):
-        yield "Some episodes run into a loop that the log never leaves, so their rewards add up without end."
+        yield Finding(
+            "loops",
+            "Some episodes run into a loop that the log never leaves, so their rewards add up without end.",
+        )
     if episodes is not None and episodes < _FEW_EPISODES:
         held = "amounts, with its weights, to" if result.model.empirical.weighted else "holds"
-        yield f"The log {held} only {count(episodes, 'episode')}, so a few more could change the answer."
+        yield Finding(
+            "coverage",
+            f"The log {held} only {count(episodes, 'episode')}, so a few more could change the answer.",
+        )
     if summary["unseen_pair_traffic"] > 0.01:
-        yield (
+        yield Finding(
+            "coverage",
             f"On {percent(summary['unseen_pair_traffic'])} of its steps the policy takes an action that "
-            "the log never shows in that state. The logged actions stand in for it, which is a guess."
+            "the log never shows in that state. The logged actions stand in for it, which is a guess.",
         )
 
 
-def _from_checks(check: Check | None) -> Iterator[str]:
+def _from_checks(check: Check | None) -> Iterator[Finding]:
     if check is None or check.verdict != "doubtful":
         return
     gaps, failing = check.monte_carlo.filter("clear"), check.markov.filter("fails")["state"]
-    drift_p = check.drift_p
     said = []
     if gaps.height:
         worst = gaps.row(0, named=True)
         said.append(
-            f"For {count(gaps.height, 'state')}, the value is clearly not what episodes really went on "
-            f"to earn. The model gives {quoted(worst['state'])} {number(worst['value'])}, "
-            f"and the log {number(worst['monte_carlo'])}."
+            Finding(
+                "monte_carlo",
+                f"For {count(gaps.height, 'state')}, the value is clearly not what episodes really went on "
+                f"to earn. The model gives {quoted(worst['state'])} {number(worst['value'])}, "
+                f"and the log {number(worst['monte_carlo'])}.",
+            )
         )
-    if check.markov_p is not None and check.markov_p <= 0.05:
+    if check.markov_p is not None and check.markov_p <= LEVEL:
         where = f", most clearly in {quoted(failing[0])}" if len(failing) else ""
-        said.append(
-            f"What happens next seems to depend on how a state was reached{where}. The model ignores that."
-        )
-    if drift_p is not None and drift_p <= 0.05:
-        said.append("The first and second half of the log differ, so the values blend two different periods.")
-    yield from said or ["One of the checks below contradicts the model."]
+        text = f"What happens next seems to depend on how a state was reached{where}. The model ignores that."
+        said.append(Finding("markov", text))
+    if check.drift_p is not None and check.drift_p <= LEVEL:
+        text = "The first and second half of the log differ, so the values blend two different periods."
+        said.append(Finding("drift", text))
+    yield from said or [Finding("verdict", "One of the checks below contradicts the model.")]
 
 
-def _from_coverage(result: Evaluation) -> Iterator[str]:
+def _from_coverage(result: Evaluation) -> Iterator[Finding]:
     summary = result.summary
     least = count(result.options.min_count, "step")
     if (thin := summary["starved_traffic"] + summary["unseen_traffic"]) > _NOTABLE:
         states = plain_values(result).filter(pl.col("status").is_in(["starved", "unseen"]))
         names = listed([*map(quoted, busiest(states, 3)["state"])], states.height)
-        yield f"{percent(thin)} of all steps are taken in states with under {least} logged: {names}."
+        yield Finding(
+            "coverage",
+            f"{percent(thin)} of all steps are taken in states with under {least} logged: {names}.",
+        )
     elif (share := summary["starved_pair_traffic"]) > _NOTABLE and result.options.policy is not None:
-        yield f"On {percent(share)} of its steps the policy takes an action with under {least} logged there."
+        yield Finding(
+            "coverage",
+            f"On {percent(share)} of its steps the policy takes an action with under {least} logged there.",
+        )
     endings = summary.get("endings") or {}
     if endings.get("cut", 0) > 4 * _NOTABLE * sum(endings.values()):
-        yield (
+        yield Finding(
+            "endings",
             f"{percent(endings['cut'] / sum(endings.values()))} of the episodes were cut short or are still "
-            "open. They are taken to go on like the others."
+            "open. They are taken to go on like the others.",
         )
 
 
