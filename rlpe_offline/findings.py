@@ -16,6 +16,7 @@ Kind = Literal[
     "coverage",  # starved or unseen states and actions
     "sample",  # a figure rests on part of the log
     "skipped",  # what could not be worked out, and why
+    "note",  # any sentence that was saved without its kind
     # check
     "verdict",
     "markov",

@@ -39,53 +39,55 @@ def unseen_pair_count(estimate: Estimate) -> int:
 
 
 def coverage_table(estimate: Estimate, influence: Influence | None) -> pl.DataFrame:
-    """The pairs that matter most come first."""
+    """Make the table with a row for each pair, those that matter most first. See docs/method.md."""
     empirical = estimate.empirical
     absent = _unseen_pairs(estimate)
     holes = len(absent)
-    state = _then(empirical.pair_state, absent["state"].to_numpy().astype(np.intp))
-    chance = _then(estimate.policy.chance, absent["probability"].to_numpy())
-    n = _then(empirical.pair_n, np.zeros(holes))
+    state = _append(empirical.pair_state, absent["state"].to_numpy().astype(np.intp))
+    chance = _append(estimate.policy.chance, absent["probability"].to_numpy())
+    n = _append(empirical.pair_n, np.zeros(holes))
     share = traffic(estimate)[state] * chance
-    needed, blame = estimate.options.min_count - n, None
+    needed, variance_share = estimate.options.min_count - n, None
     if influence is not None:
         variance, elsewhere = _variances(estimate, influence, state, chance)
         if estimate.options.target_width is not None:
             np.maximum(needed, _for_target(estimate, variance, n, influence) - n, out=needed)
-        blame = np.divide(variance, variance.sum() + elsewhere or 1.0, out=variance)
+        variance_share = np.divide(variance, variance.sum() + elsewhere or 1.0, out=variance)
     needed[empirical.terminal[state]] = 0
 
     # Each column is put in order as it is made, so that the table is never in memory twice.
-    order = _largest_first([share] if blame is None else [share, blame])
+    order = _largest_first([share] if variance_share is None else [share, variance_share])
     share, needed = share[order], np.ceil(needed - 1e-6).clip(0, 1e18)[order]
-    blame, n = None if blame is None else blame[order], n[order]
+    variance_share, n = None if variance_share is None else variance_share[order], n[order]
     actions = pl.concat(
         [empirical.counts.actions.cast(absent["action"].dtype), absent["action"]], rechunk=True
     )
-    action = _then(empirical.pair_action, len(empirical.counts.actions) + np.arange(holes))
-    statuses = _then(pair_statuses(estimate), np.full(holes, STATUSES.index("unseen"), np.uint8))
+    action = _append(empirical.pair_action, len(empirical.counts.actions) + np.arange(holes))
+    statuses = _append(pair_statuses(estimate), np.full(holes, STATUSES.index("unseen"), np.uint8))
     return pl.DataFrame(
         [
             empirical.counts.states["state"].gather(state[order]),
             actions.alias("action").gather(action[order]),
-            empirical.shown(n),
+            empirical.n_column(n),
             status_column(statuses[order]),
-            column("q", _then(estimate.q, np.zeros(holes))[order], n == 0),
-            pl.Series("p_other", _then(_unlogged(estimate), np.ones(holes))[order]),
+            column("q", _append(estimate.q, np.zeros(holes))[order], n == 0),
+            pl.Series("p_other", _append(estimate.chain.prior.unlogged_chance(), np.ones(holes))[order]),
             pl.Series("probability", chance[order]),
             pl.Series("traffic", share),
-            pl.Series("variance_share", blame, pl.Float64).extend_constant(None, len(n) * (blame is None)),
+            pl.Series("variance_share", variance_share, pl.Float64).extend_constant(
+                None, len(n) * (variance_share is None)
+            ),
             pl.Series("needed", needed.astype(np.int64)),
         ]
     )
 
 
-def _then(of_pairs: NDArray[_Number], of_holes: NDArray[_Number]) -> NDArray[_Number]:
+def _append(of_pairs: NDArray[_Number], of_holes: NDArray[_Number]) -> NDArray[_Number]:
     return np.concatenate([of_pairs, of_holes]) if len(of_holes) else of_pairs
 
 
 def _largest_first(keys: list[Floats]) -> Codes:
-    """By the last of these shares, then the one before. Rounded, so that ties stay in the order of labels.
+    """Order by the last of these shares, then the one before. They are rounded, so ties keep label order.
 
     Such floats sort as their bits do, and sorting integers is far quicker than `np.lexsort`.
     """
@@ -94,13 +96,6 @@ def _largest_first(keys: list[Floats]) -> Codes:
         bits = np.abs(key, dtype=np.float32).view(np.int32)[order]
         order = order[stable_order(2**31 - 1 - bits, 2**31)[0]]
     return order
-
-
-def _unlogged(estimate: Estimate) -> Floats:
-    """Each pair's smoothed chance of the outcomes that it has not shown."""
-    empirical, prior = estimate.empirical, estimate.chain.prior
-    unlogged: Floats = prior.weight * (1 - empirical.by_pair(prior.outcomes[0][empirical.outcome])).clip(0)
-    return unlogged
 
 
 def _unseen_pairs(estimate: Estimate) -> pl.DataFrame:
@@ -133,7 +128,9 @@ def _variances(
     pairs = len(empirical.pair_state)
     variance = influence.states[state] ** 2 * chance
     variance[:pairs] += (
-        empirical.by_pair(influence.rows**2) + empirical.by_pair(influence.rewards**2) + influence.pairs**2
+        empirical.by_pair(influence.transitions**2)
+        + empirical.by_pair(influence.rewards**2)
+        + influence.pairs**2
     )
     # What missing actions add to the half-width is counted as the variance that would add as much.
     slack = influence.missing / critical_value(estimate.options.confidence)
@@ -143,7 +140,10 @@ def _variances(
 
 
 def _for_target(estimate: Estimate, variance: Floats, n: Floats, influence: Influence) -> Floats:
-    """The sample sizes that reach --target-width with the fewest steps in all (Neyman's allocation)."""
+    """The sample sizes that reach --target-width with the fewest steps in all (Neyman's allocation):
+
+    n = σ × Σσ / (width / 2z)², where σ² = n × the pair's part of the variance
+    """
     options = estimate.options
     if options.target_width is None or not estimate.has_start:
         return np.zeros(len(n))

@@ -1,4 +1,8 @@
-"""From counts and options to values: the record that every table, interval and analysis reads."""
+"""From counts and options to values: the record that every table, interval and analysis reads.
+
+The steps, each explained in docs/method.md: discount the successors, lay the policy over them, set endless
+loops aside, solve without smoothing, choose a prior from those values, and solve again with it.
+"""
 
 from __future__ import annotations
 
@@ -7,44 +11,92 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from rlpe_offline.errors import DataError, did_you_mean
-from rlpe_offline.model.chain import SolvedChain, solve_chain
-from rlpe_offline.model.empirical import EmpiricalModel, Floats, Matrix, Successors
-from rlpe_offline.model.loops import Loops, find_loops, smoothable, without_bound
+from rlpe_offline.model.empirical import EmpiricalModel, Floats, Matrix
+from rlpe_offline.model.loops import Loops, find_loops, without_bound
 from rlpe_offline.model.policy import Policy, resolve_policy
-from rlpe_offline.model.smoothing import choose_beta, laplace_hub, pooled_hub
+from rlpe_offline.model.smoothing import Prior, choose_prior, pooled_prior
+from rlpe_offline.model.successors import Successors
 from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.parsing.labels import as_typed, find_labels
-from rlpe_offline.solver import Solution
+from rlpe_offline.solver import Solution, System
+from rlpe_offline.solver.horizon import HorizonSystem
+
+
+@dataclass(frozen=True, eq=False)
+class SolvedChain:
+    """The Markov chain that a policy and a prior make of the model, with its values:
+
+        V = reward + (matrix + outer(prior_weight, prior.discounted_next_states)) V
+
+    A state that `Loops` has settled has an empty row, and the value 0 here.
+    """
+
+    prior: Prior
+    own_weight: Floats  # for each pair, the chance that its own logged steps decide what follows its state
+    prior_weight: Floats  # for each state, the chance that the prior decides
+    matrix: Matrix  # discounted
+    reward: Floats
+    system: System | HorizonSystem
+    values: Floats  # finite: the prior's for an unseen state, and 0 for an endless one
+    next_values: Floats  # the values one step on, which differ only under a horizon
+    error_bound: float
+
+    def step(self, values: Floats) -> Floats:
+        """For each state, the expected discounted value one step on."""
+        through_prior = self.prior_weight * (self.prior.discounted_next_states @ values)
+        return np.asarray(self.matrix @ values + through_prior)
+
+    def step_back(self, present: Floats) -> Floats:
+        """The discounted chance of each state one step after `present`, which may have several columns."""
+        through_prior = np.multiply.outer(self.prior.discounted_next_states, self.prior_weight @ present)
+        return np.asarray(self.matrix.T @ present + through_prior)
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """Arrays are over the states, pairs or rows of `logged`."""
+    """The values of one policy, and what they were worked out from.
 
-    empirical: EmpiricalModel
-    successors: Successors
+    Arrays are over the states, pairs or transitions of `empirical`.
+    """
+
+    successors: Successors  # undiscounted
+    discounted: Successors
     options: ModelOptions
     policy: Policy
     start: Floats | None  # where episodes start, as chances; None for loose steps
-    raw_matrix: Matrix  # the policy's unsmoothed, undiscounted matrix
+    matrix: Matrix  # the policy's chances from state to state, discounted and unsmoothed
     loops: Loops
-    plain: Solution  # the values unsmoothed, but for the leaks of `loops`
+    unsmoothed: Solution  # the values without smoothing, but with the leaks of `loops`
     chain: SolvedChain
-    beta: float
+
+    @property
+    def empirical(self) -> EmpiricalModel:
+        return self.successors.empirical
+
+    @cached_property
+    def raw_matrix(self) -> Matrix:
+        """`matrix` without the discount."""
+        return (
+            self.matrix
+            if self.discounted is self.successors
+            else self.successors.between_states(self.policy.mix)
+        )
 
     @cached_property
     def values(self) -> Floats:
-        """±inf or NaN for an endless state, and the hub's value for an unseen one."""
+        """Each state's value: ±inf or NaN if it is endless, and the prior's if it is unseen."""
         return np.where(self.loops.settled, self.loops.value, self.chain.values)
 
     @cached_property
     def raw_values(self) -> Floats:
+        """The values of the plain count model."""
         if self.loops.leak.any():
-            unsmoothed = self.options.updated(smoothing="none")
-            return _solved(self.empirical, self.successors, unsmoothed, self.policy, self.start).values
-        return np.where(self.loops.settled, self.loops.value, self.plain.x)
+            options = self.options.updated(smoothing="none")
+            return _solve(self.successors, self.discounted, options, self.policy, self.start).values
+        return np.where(self.loops.settled, self.loops.value, self.unsmoothed.x)
 
     @cached_property
     def start_value(self) -> float | None:
@@ -61,85 +113,121 @@ class Estimate:
 
     @cached_property
     def visits(self) -> Floats:
-        """Expected discounted visits from the start; without one, each state's share of the log."""
+        """Expected discounted visits, (I − Tᵀ)⁻¹ start. Without a start, each state's share of the log."""
         if self.start is None or not self.has_start:
             return self.empirical.weight_sum / float(self.empirical.weight_sum.sum())
         return self.chain.system.solve_transposed(self.start).x.clip(0)
 
-    @cached_property
-    def following(self) -> Floats:
-        """For each row, the discounted value of what follows its step."""
-        return self.successors.values_after(self.options.gamma * self.chain.next_values)
-
     @property
-    def y(self) -> Floats:
-        """For each row, its mean reward plus the discounted value of what follows."""
-        return self.empirical.transitions.reward + self.following
+    def following(self) -> Floats:
+        """γV(s') for each transition. It is as long as the counts, so it is not kept."""
+        return self.discounted.values_after(self.chain.next_values)
 
     @cached_property
     def raw_q(self) -> Floats:
-        """The mean of `y` in each pair."""
-        return self.empirical.pair_reward + self.options.gamma * self.successors.expected(
-            self.chain.next_values
-        )
+        """The mean of r + γV(s') over each pair's own steps."""
+        return self.empirical.pair_reward + self.discounted.expected(self.chain.next_values)
 
     @cached_property
     def q(self) -> Floats:
-        weight = self.chain.prior.weight
-        q = (1 - weight) * self.raw_q + weight * self.chain.prior_values
+        """Each pair's value, smoothed as the states' values are."""
+        prior = self.chain.prior
+        q = prior.smooth(self.raw_q, prior.values(self.chain.next_values))
         if self.loops.endless.any():
             unbounded = (~(sign * self.loops.value <= 0) for sign in (1, -1))
-            q += without_bound(*(self.successors.expected(states.astype(float)) > 0 for states in unbounded))
+            q += without_bound(*(self.discounted.expected(states.astype(float)) > 0 for states in unbounded))
         return q
 
 
-def estimate(empirical: EmpiricalModel, successors: Successors, options: ModelOptions) -> Estimate:
-    return _solved(
-        empirical,
-        successors,
-        options,
-        resolve_policy(empirical, options.policy),
-        _start(empirical, options.start),
-    )
+def estimate(successors: Successors, options: ModelOptions, discount: Floats | float) -> Estimate:
+    """Solve for the values. `discount` is one factor, or one for each transition."""
+    empirical = successors.empirical
+    policy, start = resolve_policy(empirical, options.policy), _start(empirical, options.start)
+    return _solve(successors, successors.discounted_by(discount), options, policy, start)
 
 
-def _solved(
-    empirical: EmpiricalModel,
+def _solve(
     successors: Successors,
+    discounted: Successors,
     options: ModelOptions,
     policy: Policy,
     start: Floats | None,
 ) -> Estimate:
-    raw = successors.between_states(policy.mix)
-    loops = find_loops(empirical, successors, policy, raw, options)
-    chain = plain = solve_chain(
-        successors, policy, raw, loops, pooled_hub(empirical, successors, policy, loops, 0.0), options
-    )
-    method, _, alpha = options.smoothing.partition(":")
-    beta = 0.0
-    if method == "auto":
-        y = successors.values_after(options.gamma * plain.next_values)
-        y += empirical.transitions.reward
-        beta = choose_beta(empirical, successors, smoothable(empirical, loops) * policy.mix, y)
-        del y
-        chain = solve_chain(
-            successors,
-            policy,
-            raw,
-            loops,
-            pooled_hub(empirical, successors, policy, loops, beta),
-            options,
-            plain,
-        )
-    elif method == "laplace":
-        prior = laplace_hub(plain.prior, loops, float(alpha or 1))
-        chain = solve_chain(successors, policy, raw, loops, prior, options, plain)
+    matrix = discounted.between_states(policy.mix)
+    loops = find_loops(discounted, policy, matrix, options)
+    prior = pooled_prior(successors, discounted, policy, loops, beta=0.0)
+    chain = plain = solve_chain(prior, policy, matrix, loops, options.horizon)
+    if options.smoothing != "none":
+        prior = choose_prior(options.smoothing, prior, policy, loops, plain.next_values)
+        chain = solve_chain(prior, policy, matrix, loops, options.horizon, like=plain)
     unsmoothed = Solution(plain.values, plain.error_bound)
-    return Estimate(empirical, successors, options, policy, start, raw, loops, unsmoothed, chain, beta)
+    return Estimate(successors, discounted, options, policy, start, matrix, loops, unsmoothed, chain)
+
+
+def solve_chain(
+    prior: Prior,
+    policy: Policy,
+    matrix: Matrix,
+    loops: Loops,
+    horizon: int | None,
+    like: SolvedChain | None = None,
+) -> SolvedChain:
+    """Solve the policy's chain under this prior.
+
+    `matrix` is `Estimate.matrix`. `like` is a chain that differs only in its prior, to start from.
+    """
+    empirical = prior.empirical
+    mix = policy.mix * ~loops.settled[empirical.pair_state]
+    own_weight = mix * (1 - prior.weight)
+    prior_weight = empirical.by_state(mix * prior.weight) + (empirical.unseen & ~loops.settled)
+    if prior.weighs_by_pair:
+        matrix = prior.discounted.between_states(own_weight)
+    else:
+        matrix = scale_rows(matrix, (1 - prior_weight).clip(0) * ~loops.settled)
+    reward = empirical.by_state(own_weight * empirical.pair_reward) + prior_weight * prior.rewards
+    gamma, known = prior.discounted.largest_discount, like.system if like else None
+    system = make_system(matrix, prior_weight, prior.discounted_next_states, horizon, gamma, known)
+    if isinstance(system, HorizonSystem):
+        solution, next_values = system.solve_with_next(reward)
+    else:
+        solution = system.solve(reward, guess=like.values if like else None)
+        next_values = solution.x
+    return SolvedChain(
+        prior, own_weight, prior_weight, matrix, reward, system, solution.x, next_values, solution.error_bound
+    )
+
+
+def make_system(
+    P: Matrix,
+    jump: Floats,
+    landing: Floats,
+    horizon: int | None,
+    gamma: float = 1.0,
+    like: System | HorizonSystem | None = None,
+) -> System | HorizonSystem:
+    """Set up x = b + (P + outer(jump, landing)) x, summed over all steps or up to the horizon.
+
+    P and `landing` are discounted already, and `gamma` is the largest of their factors.
+    """
+    if horizon is not None:
+        return HorizonSystem(P, jump, landing, horizon, gamma)
+    return System(P, jump, landing, like=like if isinstance(like, System) else None)
+
+
+def scale_rows(P: Matrix, factors: Floats) -> Matrix:
+    """Multiply each row by its factor. Rows of factor 0 are left out, and P itself serves if none changes."""
+    lengths = np.diff(P.indptr)
+    if (factors[lengths > 0] == 1).all():
+        return P
+    kept = P[np.flatnonzero(factors)]  # a copy, since scipy may sort a matrix's indices in place
+    lengths[factors == 0] = 0
+    kept.data *= np.repeat(factors, lengths)
+    offsets = np.concatenate([[0], np.cumsum(lengths)], dtype=P.indptr.dtype)
+    return csr_array((kept.data, kept.indices, offsets), shape=P.shape)
 
 
 def find_state(empirical: EmpiricalModel, label: Any, option: str) -> int:
-    """The code of a state that the user named with `option`."""
+    """Find the code of a state that the user named with `option`."""
     labels = empirical.counts.states["state"]
     code = find_labels(labels, [label])[0]
     if code is None:

@@ -1,4 +1,8 @@
-"""How far each state's Bellman equation may be off, by the delta method plus one imagined observation."""
+"""Intervals for the values, and for differences between two policies. See docs/method.md#intervals.
+
+Each state's Bellman equation is off by an error ε, which `equation_errors` sizes. The values are then off by
+(I − T)⁻¹ ε, and the start value by visits · ε, which `Uncertainty` works out.
+"""
 
 from __future__ import annotations
 
@@ -6,149 +10,12 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import NormalDist
 
 import numpy as np
 
 from rlpe_offline.model.empirical import EmpiricalModel, Floats, Transitions, ratio
 from rlpe_offline.model.estimate import Estimate
-from rlpe_offline.model.loops import pooled
-
-
-def critical_value(confidence: float, freedom: float = math.inf) -> float:
-    """Student's, by its series in 1/freedom: importing scipy.special takes longer than most runs."""
-    z = -NormalDist().inv_cdf((1 - confidence) / 2)
-    series = (
-        (z**3 + z) / 4,
-        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
-        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
-        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
-    )
-    return z + sum(term / freedom**power for power, term in enumerate(series, 1))
-
-
-@dataclass(frozen=True, eq=False)
-class ErrorTerms:
-    """Independent errors, each given by its standard deviation and sign. Estimates of one log share them."""
-
-    rows: Floats  # from how often each outcome came up
-    rewards: Floats  # from the spread of the rewards within each row
-    pairs: Floats  # from outcomes that each pair has not shown
-    states: Floats  # the same, for each state
-
-    def covariance(self, other: ErrorTerms, empirical: EmpiricalModel) -> Floats:
-        """State by state."""
-        of_pairs = empirical.by_pair(self.rows * other.rows + self.rewards * other.rewards)
-        return empirical.by_state(of_pairs + self.pairs * other.pairs) + self.states * other.states
-
-
-@dataclass(frozen=True, eq=False)
-class EquationErrors:
-    own: ErrorTerms  # of each state's equation
-    prior: ErrorTerms  # of the hub's value; they all add up to one error
-    strength: Floats  # one error, of how hard to smooth, as it shows in the values
-    missing: Floats  # not random: how far the actions that a state lacks may shift it
-    unseen: Floats  # not random: how far an unseen state may lie from the hub
-    widening: float  # already applied: on a log of few steps even the variance is a guess
-
-
-def noise_of(estimate: Estimate) -> EquationErrors:
-    empirical, chain, policy, options = estimate.empirical, estimate.chain, estimate.policy, estimate.options
-    rows, given = empirical.transitions, policy.given[empirical.pair_state]
-    y = estimate.y + estimate.successors.leverage(estimate.following)
-    # Under the logged policy the choice of action is part of the noise.
-    state_mean = empirical.by_state(empirical.frequency * estimate.raw_q)[empirical.pair_state]
-    gap = y - empirical.per_transition(np.where(given, estimate.raw_q, state_mean))
-    spread = np.sqrt(rows.reward_m2 / rows.weight_sum)
-
-    widening = critical_value(options.confidence, max(1, empirical.n.sum() - 1)) / critical_value(
-        options.confidence
-    )
-    usual, of_states, of_pairs, of_hub = (
-        widening * np.sqrt(square) for square in _imagined(estimate, gap, spread)
-    )
-    live, kept = ~estimate.loops.endless & ~empirical.unseen, 1 - chain.prior_weight
-    imagined = kept * np.where(policy.given, policy.missing * usual, ratio(of_states, empirical.n))
-    borrowed = np.sqrt(ratio(chain.prior_weight * kept.clip(0), empirical.n)) * usual  # √β / (n + β)
-    size = np.sqrt(rows.weight_sq_sum)
-    own_size = empirical.per_transition(widening * chain.own_weight / empirical.pair_weight) * size
-    hub_size = np.multiply(
-        empirical.per_transition(widening * chain.prior.pool / empirical.pair_weight), size, out=size
-    )
-    y -= chain.prior.pool @ estimate.raw_q
-    # The rows' arrays are the largest, so each is reused.
-    own = ErrorTerms(
-        rows=np.multiply(own_size, gap, out=gap),
-        rewards=np.multiply(own_size, spread, out=own_size),
-        pairs=given * chain.own_weight / empirical.pair_n * of_pairs,
-        states=live * np.hypot(imagined, borrowed) + empirical.unseen * usual / math.sqrt(1 + estimate.beta),
-    )
-    prior = ErrorTerms(
-        rows=np.multiply(hub_size, y, out=y),
-        rewards=np.multiply(hub_size, spread, out=spread),
-        pairs=np.zeros(len(given)),
-        states=np.zeros(empirical.size),
-    )
-    prior.states[empirical.unknown_state] = of_hub * (chain.prior.pool**2 / empirical.pair_n).sum()
-    return EquationErrors(
-        own, prior, _of_strength(estimate), live * policy.missing * usual, empirical.unseen * usual, widening
-    )
-
-
-def _of_strength(estimate: Estimate) -> Floats:
-    """Where few states set β, it is a guess, and so is what smoothing moves (Morris's correction)."""
-    chain = estimate.chain
-    states = int(np.count_nonzero(chain.prior_weight * estimate.empirical.n))
-    doubted = math.sqrt(2 / max(states - 1, 2)) if estimate.beta else 0.0
-    return doubted * (chain.values - estimate.plain.x)
-
-
-def _imagined(estimate: Estimate, gap: Floats, spread: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-    """Squared distances: from each state to a usual outcome; from each state, pair and hub to a new one."""
-    empirical, chain, mix = estimate.empirical, estimate.chain, estimate.policy.mix
-    # Whatever the policy, every logged action tells of what can happen.
-    pool = pooled(empirical, empirical.frequency, estimate.loops, ratio(1.0, empirical.n + estimate.beta))
-    shares, squares = empirical.per_transition(pool) * empirical.probability, gap**2 + spread**2
-    usual = (
-        shares @ ((estimate.y - chain.prior_values) ** 2 + spread**2)
-        + (chain.prior_values - chain.values) ** 2
-    )
-    jump = _jump(empirical.transitions, shares, squares)
-    possible = np.zeros(empirical.size)
-    if estimate.options.value_range:
-        low, high = estimate.options.value_range
-        possible = np.maximum(high - chain.values, chain.values - low) ** 2 / 2
-    # A new outcome is a usual one, or a jump if that is more than what smoothing brings: β usual ones.
-    of_states = usual + possible + (jump - (1 + estimate.beta) * usual).clip(0)
-    of_states[empirical.terminal] = _terminal_variance(empirical, squares)
-    # Under another policy each pair imagines a usual outcome, and the thinnest share the state's one jump.
-    state, thinness = empirical.pair_state, mix**2 / empirical.pair_n
-    beyond = (jump - (1 + estimate.beta * ratio(empirical.frequency, mix) ** 2) * usual[state]).clip(0)
-    of_pairs = (usual + possible)[state] + beyond * ratio(thinness, empirical.by_state(thinness)[state])
-    return usual + possible, of_states, of_pairs, max(usual[-1], jump) + possible[-1]
-
-
-def _jump(rows: Transitions, shares: Floats, squares: Floats) -> float:
-    """E[e⁴] / E[e²]. Where rare jumps make most of the variance, this is their square, however rare."""
-    weights = shares / (shares @ squares or 1.0)
-    jump = weights * squares @ squares
-    # A row hides the clicks among its rewards of 0. If every row could be of that kind, with rewards of
-    # one sign, then a row's jump is its variance over its mean.
-    variance, mean2 = rows.reward_m2 / rows.weight_sum, rows.reward**2
-    means = rows.reward[variance > 0]
-    one_sign = len(means) and means.min() * means.max() > 0
-    if one_sign and (mean2 * rows.weight_sum**2 >= 0.999 * (variance + mean2) * rows.weight_sq_sum).all():
-        jump += weights * variance @ (variance * (ratio(variance, mean2) - 1).clip(0))
-    return float(jump)
-
-
-def _terminal_variance(empirical: EmpiricalModel, squares: Floats) -> float:
-    """A terminal's reward is known as well as the terminals' rewards repeat."""
-    mass = empirical.terminal[empirical.pair_state] * empirical.pair_weight
-    return (
-        float(mass @ empirical.by_pair(empirical.probability * squares) / mass.sum()) if mass.any() else 0.0
-    )
-
+from rlpe_offline.model.loops import pool_shares
 
 _PROBES = 16
 _EXACT_UP_TO = 256  # states; beyond it the inverse is probed
@@ -156,16 +23,173 @@ _BATCH = 2**21  # numbers solved for at a time
 _ROUGH = 1e-4  # the tolerance of solves that only set a width
 
 
+def critical_value(confidence: float, freedom: float = math.inf) -> float:
+    """How many standard errors a two-sided interval spans each way: Student's t, or else the normal z."""
+    from scipy.special import stdtrit  # a run without intervals is spared the import
+
+    return -float(stdtrit(freedom, (1 - confidence) / 2))
+
+
+@dataclass(frozen=True, eq=False)
+class ErrorTerms:
+    """Independent errors, each given by its standard deviation and sign. Estimates of one log share them."""
+
+    transitions: Floats  # from how often each outcome came up
+    rewards: Floats  # from the variance of the rewards within each transition
+    pairs: Floats  # from outcomes that each pair has not shown
+    states: Floats  # the same, for each state
+
+    def covariance(self, other: ErrorTerms, empirical: EmpiricalModel) -> Floats:
+        """Sum the products of the two sets of terms, state by state."""
+        of_pairs = empirical.by_pair(self.transitions * other.transitions + self.rewards * other.rewards)
+        return empirical.by_state(of_pairs + self.pairs * other.pairs) + self.states * other.states
+
+
+@dataclass(frozen=True, eq=False)
+class EquationErrors:
+    """How far each state's Bellman equation may be off."""
+
+    own: ErrorTerms  # of each state's equation
+    prior: ErrorTerms  # of the hub's value; they all add up to one error
+    beta: Floats  # the one error in β, as it shows in the values
+    missing: Floats  # not random: how far the actions that a state lacks may shift it
+    unseen: Floats  # not random: how far an unseen state may lie from the prior
+    widening: float  # Student's t / z, already applied: on a log of few steps even the variance is a guess
+
+
+@dataclass(frozen=True, eq=False)
+class Surprises:
+    """How far a step's return could lie from what is expected, had it come out differently."""
+
+    prior: float  # the hub's imagined step
+    usual: Floats  # for each state, √u_s
+    states: Floats  # each state's imagined step, under the logged policy
+    pairs: Floats  # each pair's imagined step, under another policy
+
+
+def equation_errors(estimate: Estimate) -> EquationErrors:
+    """Size the errors by the delta method, plus one imagined step. Under the logged policy that makes
+
+        var ε_s = (Σ e² + max((1 + β) u_s, J)) / (n_s + β)²
+
+    where e = y − ȳ_s for each step's y = r + γV(s'), and u_s and J are those of `_surprises`.
+    """
+    empirical, chain, policy = estimate.empirical, estimate.chain, estimate.policy
+    transitions, prior, confidence = empirical.transitions, chain.prior, estimate.options.confidence
+    widening = critical_value(confidence, max(1, empirical.n.sum() - 1)) / critical_value(confidence)
+    given, variance = policy.given[empirical.pair_state], transitions.reward_variance
+    returns = estimate.following + transitions.reward
+    y = returns + estimate.discounted.leverage(chain.next_values)
+    # Under the logged policy the choice of action is part of the noise.
+    state_mean = empirical.by_state(empirical.frequency * estimate.raw_q)[empirical.pair_state]
+    residual = y - empirical.per_transition(np.where(given, estimate.raw_q, state_mean))
+    surprises = _surprises(estimate, returns, residual**2 + variance, widening)
+    del returns
+    y -= prior.pool @ estimate.raw_q
+    deviation = np.sqrt(variance, out=variance)
+
+    def sampled(weight: Floats, residual: Floats, pairs: Floats, states: Floats) -> ErrorTerms:
+        """The errors of a mean that gives each pair this weight. `residual` is used up, to save memory."""
+        scale = empirical.per_transition(widening * weight / empirical.pair_weight)
+        scale *= np.sqrt(transitions.weight_sq_sum)
+        residual *= scale
+        scale *= deviation
+        return ErrorTerms(residual, scale, pairs, states)
+
+    live, kept, usual = ~estimate.loops.endless & ~empirical.unseen, 1 - chain.prior_weight, surprises.usual
+    imagined = kept * np.where(policy.given, policy.missing * usual, ratio(surprises.states, empirical.n))
+    borrowed = np.sqrt(ratio(chain.prior_weight * kept.clip(0), empirical.n)) * usual  # √(β u) / (n + β)
+    of_states = live * np.hypot(imagined, borrowed) + empirical.unseen * usual / math.sqrt(1 + prior.beta)
+    of_prior = np.zeros(empirical.size)
+    of_prior[empirical.unknown_state] = surprises.prior * (prior.pool**2 / empirical.pair_n).sum()
+    of_pairs = given * chain.own_weight / empirical.pair_n * surprises.pairs
+    return EquationErrors(
+        own=sampled(chain.own_weight, residual, of_pairs, of_states),
+        prior=sampled(prior.pool, y, np.zeros(len(given)), of_prior),
+        beta=_error_from_beta(estimate),
+        missing=live * policy.missing * usual,
+        unseen=empirical.unseen * usual,
+        widening=widening,
+    )
+
+
+def _error_from_beta(estimate: Estimate) -> Floats:
+    """Morris's correction for a β that K states set: √(2 / max(K − 1, 2)) × (V − V_unsmoothed)."""
+    chain = estimate.chain
+    states = int(np.count_nonzero(chain.prior_weight * estimate.empirical.n))
+    doubt = math.sqrt(2 / max(states - 1, 2)) if chain.prior.beta else 0.0
+    return doubt * (chain.values - estimate.unsmoothed.x)
+
+
+def _surprises(estimate: Estimate, returns: Floats, squares: Floats, widening: float) -> Surprises:
+    """Size the imagined steps. `returns` and `squares` are each transition's mean of y and of e².
+
+        u_s = the log's mean of (y − V_hub)² + (V_hub − V(s))²       a usual surprise, squared
+        J   = E[e⁴] / E[e²]                                          a rare jump, squared
+
+    An imagined step is a usual one, and more if J exceeds it and the β usual ones that smoothing brings.
+    """
+    empirical, chain, mix = estimate.empirical, estimate.chain, estimate.policy.mix
+    beta, hub_value = chain.prior.beta, chain.prior.hub_value(chain.next_values)
+    # Whatever the policy, every logged action tells of what can happen.
+    pool = pool_shares(empirical, empirical.frequency, estimate.loops, ratio(1.0, empirical.n + beta))
+    shares = empirical.per_transition(pool) * empirical.probability
+    usual = shares @ ((returns - hub_value) ** 2 + empirical.transitions.reward_variance)
+    usual = usual + (hub_value - chain.values) ** 2
+    jump = _rare_jump(empirical.transitions, shares, squares)
+    possible = np.zeros(empirical.size)
+    if estimate.options.value_range:
+        low, high = estimate.options.value_range
+        possible = np.maximum(high - chain.values, chain.values - low) ** 2 / 2
+    of_states = usual + possible + (jump - (1 + beta) * usual).clip(0)
+    of_states[empirical.terminal] = _terminal_variance(empirical, squares)
+    # Under another policy each pair imagines a usual step. The state's one jump is split among its pairs in
+    # proportion to π² / n, which is their share of its variance.
+    state, share = empirical.pair_state, mix**2 / empirical.pair_n
+    beyond = (jump - (1 + beta * ratio(empirical.frequency, mix) ** 2) * usual[state]).clip(0)
+    of_pairs = (usual + possible)[state] + beyond * ratio(share, empirical.by_state(share)[state])
+    of_prior = max(usual[-1], jump) + possible[-1]
+    sizes = (widening * np.sqrt(square) for square in (usual + possible, of_states, of_pairs))
+    return Surprises(widening * math.sqrt(of_prior), *sizes)
+
+
+def _rare_jump(transitions: Transitions, shares: Floats, squares: Floats) -> float:
+    """J = E[e⁴] / E[e²]. Where rare jumps make most of the variance, this is their square, however rare."""
+    weights = shares / (shares @ squares or 1.0)
+    jump = weights * squares @ squares
+    # A transition keeps only the mean and variance of its rewards, which hides a rare click among zeros. If
+    # each transition could be such, with rewards of one sign, its jump is its variance over its mean.
+    variance, mean2 = transitions.reward_variance, transitions.reward**2
+    means = transitions.reward[variance > 0]
+    one_sign = len(means) and means.min() * means.max() > 0
+    if (
+        one_sign
+        and (
+            mean2 * transitions.weight_sum**2 >= 0.999 * (variance + mean2) * transitions.weight_sq_sum
+        ).all()
+    ):
+        jump += weights * variance @ (variance * (ratio(variance, mean2) - 1).clip(0))
+    return float(jump)
+
+
+def _terminal_variance(empirical: EmpiricalModel, squares: Floats) -> float:
+    """The variance of rewards within terminals, which is all that a terminal's imagined step allows for."""
+    weight = empirical.terminal[empirical.pair_state] * empirical.pair_weight
+    if not weight.any():
+        return 0.0
+    return float(weight @ empirical.by_pair(empirical.probability * squares) / weight.sum())
+
+
 @dataclass(frozen=True, eq=False)
 class Influence:
-    """A start value's error, term by term as in `Noise`. For two policies on one log, take `a - b`."""
+    """A start value's error, term by term as in `EquationErrors`. For two policies, take `a - b`."""
 
-    rows: Floats
+    transitions: Floats
     rewards: Floats
     pairs: Floats
     states: Floats
     starts: Floats  # from where the episodes happened to start
-    strength: Floats  # a single term
+    beta: Floats  # a single term
     unseen: Floats
     missing: Floats
     lacking: Floats  # `Policy.lacking`
@@ -178,38 +202,44 @@ class Influence:
 
     @property
     def variance(self) -> float:
-        random = (self.rows, self.rewards, self.pairs, self.states, self.starts, self.strength)
+        random = (self.transitions, self.rewards, self.pairs, self.states, self.starts, self.beta)
         return float(sum(terms @ terms for terms in random))
 
     def half_width(self, confidence: float) -> float:
+        """z √variance, plus the errors that need not average out."""
         slack = np.abs(self.missing).sum() + np.abs(self.unseen).sum()
         return critical_value(confidence) * math.sqrt(self.variance) + float(slack)
 
 
+@dataclass(frozen=True, eq=False)
 class Uncertainty:
-    def __init__(self, estimate: Estimate) -> None:
-        self.estimate = estimate
-        self.noise = noise_of(estimate)
+    """The intervals of an estimate."""
+
+    estimate: Estimate
+
+    @cached_property
+    def errors(self) -> EquationErrors:
+        return equation_errors(self.estimate)
 
     @cached_property
     def influence(self) -> Influence:
-        """On the start value, or without one on the equations of the states as often as they were logged."""
-        estimate, own, prior = self.estimate, self.noise.own, self.noise.prior
+        """The start value's error, visits · ε. Without a start, the states count as they were logged."""
+        estimate, errors = self.estimate, self.errors
         empirical, chain, visits = estimate.empirical, estimate.chain, estimate.visits
-        of_pairs, of_hub = visits[empirical.pair_state], visits @ chain.prior_weight
-        of_rows, starts = empirical.per_transition(of_pairs), np.zeros(empirical.size)
+        of_pairs, of_prior = visits[empirical.pair_state], visits @ chain.prior_weight
+        of_transitions, starts = empirical.per_transition(of_pairs), np.zeros(empirical.size)
         if estimate.has_start and estimate.start is not None and estimate.options.start is None:
-            spread = self.noise.widening * (chain.values - estimate.start @ chain.values)
-            starts = spread * np.sqrt(estimate.start / (empirical.counts.effective_episodes or 1))
+            deviation = errors.widening * (chain.values - estimate.start @ chain.values)
+            starts = deviation * np.sqrt(estimate.start / (empirical.counts.effective_episodes or 1))
         return Influence(
-            rows=of_rows * own.rows + of_hub * prior.rows,
-            rewards=of_rows * own.rewards + of_hub * prior.rewards,
-            pairs=of_pairs * own.pairs,
-            states=visits * own.states + of_hub * prior.states,
+            transitions=of_transitions * errors.own.transitions + of_prior * errors.prior.transitions,
+            rewards=of_transitions * errors.own.rewards + of_prior * errors.prior.rewards,
+            pairs=of_pairs * errors.own.pairs,
+            states=visits * errors.own.states + of_prior * errors.prior.states,
             starts=starts,
-            strength=np.array([(visits if estimate.start is None else estimate.start) @ self.noise.strength]),
-            unseen=visits * self.noise.unseen,
-            missing=visits * self.noise.missing,
+            beta=np.array([(visits if estimate.start is None else estimate.start) @ errors.beta]),
+            unseen=visits * errors.unseen,
+            missing=visits * errors.missing,
             lacking=estimate.policy.lacking,
         )
 
@@ -224,15 +254,18 @@ class Uncertainty:
 
     @cached_property
     def intervals(self) -> tuple[Floats, Floats]:
-        slack = self.propagate(self.noise.missing + self.noise.unseen) + np.abs(self.bias)
+        """The low and high ends for each state."""
+        slack = self.propagate(self.errors.missing + self.errors.unseen) + np.abs(self.bias)
         return self._around(self.estimate.chain.values, _random_half_widths([self]) + slack)
 
     def difference_half_widths(self, other: Uncertainty) -> Floats:
-        """For each state's value under this policy less its value under another, from the same log."""
+        """Half-widths for each state's value under this policy less that under another, on one log."""
         alike = self.estimate.policy.lacking == other.estimate.policy.lacking
         mine, theirs = (
             side.propagate(
-                np.column_stack([side.noise.unseen + side.noise.missing * alike, side.noise.missing * ~alike])
+                np.column_stack(
+                    [side.errors.unseen + side.errors.missing * alike, side.errors.missing * ~alike]
+                )
             )
             for side in (self, other)
         )
@@ -241,12 +274,12 @@ class Uncertainty:
 
     @cached_property
     def bias(self) -> Floats:
-        """Laplace's rule is not fitted to the log, so all that it moves a value is in doubt."""
-        moved = self.estimate.chain.values - self.estimate.plain.x
-        return moved * self.estimate.options.smoothing.startswith("laplace")
+        """All that a prior moves the values, if it is not fitted to the log, as Laplace's is not."""
+        chain = self.estimate.chain
+        return (chain.values - self.estimate.unsmoothed.x) * (not chain.prior.fitted)
 
     def propagate(self, errors: Floats) -> Floats:
-        """What these errors in the equations do to the values."""
+        """(I − T)⁻¹ errors: what these errors in the equations do to the values."""
         return self.estimate.chain.system.solve(errors, tolerance=_ROUGH).x
 
     def _around(self, values: Floats, half: Floats) -> tuple[Floats, Floats]:
@@ -258,10 +291,10 @@ class Uncertainty:
 
 
 def _random_half_widths(sides: Sequence[Uncertainty]) -> Floats:
-    """For the first side's values, less those of the second if there is one."""
+    """Half-widths from the random errors, for the first side's values less those of the second, if any."""
     size, confidence = sides[0].estimate.empirical.size, sides[0].estimate.options.confidence
-    jumps = [side.estimate.chain.prior_weight for side in sides]
-    factors, hub_factors = _factors(sides)
+    weights = [side.estimate.chain.prior_weight for side in sides]
+    factors, prior_factors = _factors(sides)
 
     def squares(errors: Iterator[Floats]) -> Floats:
         first, *second = (side.propagate(error) for side, error in zip(sides, errors, strict=True))
@@ -272,23 +305,23 @@ def _random_half_widths(sides: Sequence[Uncertainty]) -> Floats:
         own, prior = np.split(factor, 2)
         for probes in _probes(size):
             of_states += squares(
-                probes * own[at, :, None] + np.outer(jump, prior[at] @ probes)
-                for at, jump in enumerate(jumps)
+                probes * own[at, :, None] + np.outer(weight, prior[at] @ probes)
+                for at, weight in enumerate(weights)
             )
-    shared = squares(np.outer(jump, prior) for jump, prior in zip(jumps, hub_factors, strict=True))
-    shared += np.subtract.reduce([side.noise.strength for side in sides]) ** 2
+    shared = squares(np.outer(weight, prior) for weight, prior in zip(weights, prior_factors, strict=True))
+    shared += np.subtract.reduce([side.errors.beta for side in sides]) ** 2
     probed = critical_value(confidence, math.inf if size <= _EXACT_UP_TO else _PROBES)
     return np.sqrt(probed**2 * of_states + critical_value(confidence) ** 2 * shared)
 
 
 def _factors(sides: Sequence[Uncertainty]) -> tuple[list[Floats], Floats]:
-    """The errors in terms of independent draws: one in each state for each side, and the rest for the hubs.
+    """Write the errors as independent draws: one in each state for each side, and the rest for the hubs.
 
     A state's errors under two policies, and its part in their hubs' errors, all come from the same steps.
     This is Cholesky's factoring of their covariance. A factor's rows are the sides, then their hubs.
     """
     empirical, count = sides[0].estimate.empirical, len(sides)
-    terms = [side.noise.own for side in sides] + [side.noise.prior for side in sides]
+    terms = [side.errors.own for side in sides] + [side.errors.prior for side in sides]
     factors: list[Floats] = []
     for at in range(count):
         whole = np.array([term.covariance(terms[at], empirical) for term in terms])

@@ -1,6 +1,6 @@
 """Loops that never end, which matter when nothing is discounted.
 
-They are found on the logged graph, before smoothing, which would hide them.
+They are found on the logged graph, before smoothing, which would hide them. See docs/method.md#loops.
 """
 
 from __future__ import annotations
@@ -12,18 +12,9 @@ from functools import partial
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
-from rlpe_offline.model.empirical import (
-    Codes,
-    EmpiricalModel,
-    Flags,
-    Floats,
-    Matrix,
-    Successors,
-    ratio,
-    too_few,
-    totals,
-)
+from rlpe_offline.model.empirical import Codes, EmpiricalModel, Flags, Floats, Matrix, ratio, too_few, totals
 from rlpe_offline.model.policy import Policy
+from rlpe_offline.model.successors import Successors
 from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.solver import System
 from rlpe_offline.solver.graph import closed_classes, reaching
@@ -33,6 +24,8 @@ _ROUNDING = 1e-12
 
 @dataclass(frozen=True, eq=False)
 class Loops:
+    """What the endless loops of a policy mean for each state."""
+
     settled: Flags  # states whose value needs no solve
     value: Floats  # 0 in a loop that pays nothing; ±inf or NaN for one that pays, and whatever reaches it
     leak: Floats  # the chance per step of leaving a loop that was logged too briefly to believe
@@ -46,13 +39,12 @@ class Loops:
         return ~np.isfinite(self.value)
 
 
-def find_loops(
-    empirical: EmpiricalModel, successors: Successors, policy: Policy, P: Matrix, options: ModelOptions
-) -> Loops:
-    """`P` is the policy's unsmoothed matrix."""
-    if options.gamma < 1 or options.horizon is not None:
+def find_loops(successors: Successors, policy: Policy, P: Matrix, options: ModelOptions) -> Loops:
+    """Find the loops that neither end nor are discounted. `successors` and `P` are discounted."""
+    empirical = successors.empirical
+    if options.horizon is not None or successors.largest_discount < 1:
         return Loops.none(empirical.size)
-    ends = (empirical.by_state(policy.mix * empirical.pair_ends) > 0) | empirical.terminal
+    ends = (empirical.by_state(policy.mix * successors.pair_stops) > 0) | empirical.terminal
     classes = closed_classes(P, ends | empirical.unseen)
 
     def of_states(of_pairs: Floats, pool: Floats | None = None) -> Floats:
@@ -63,9 +55,9 @@ def find_loops(
     # A loop can leak only to a hub that finds an ending.
     for leak in (_leaks(empirical, policy, classes, options), np.zeros(empirical.size)):
         loops = _settle(empirical, P, of_states, np.where(leak > 0, -1, classes), leak)
-        pool = pooled(empirical, policy.mix, loops, ratio(1.0, empirical.n))
+        pool = pool_shares(empirical, policy.mix, loops, ratio(1.0, empirical.n))
         exits = (empirical.terminal | loops.settled).astype(float)
-        if not pool.any() or pool @ empirical.pair_ends > 0 or pool @ successors.expected(exits) > 0:
+        if not pool.any() or pool @ successors.pair_stops > 0 or pool @ successors.expected(exits) > 0:
             return loops
     # The hub fills the holes, so without an ending it closes one more loop.
     P = csr_array(P + _through_hub(empirical, successors.arrivals(pool)))
@@ -77,14 +69,17 @@ def smoothable(empirical: EmpiricalModel, loops: Loops) -> Flags:
     return ~(empirical.terminal | loops.settled)[empirical.pair_state]
 
 
-def pooled(empirical: EmpiricalModel, mix: Floats, loops: Loops, of_states: Floats) -> Floats:
-    """Each pair's share in a hub that takes this fraction of each state's steps, with this mix of actions."""
+def pool_shares(empirical: EmpiricalModel, mix: Floats, loops: Loops, of_states: Floats) -> Floats:
+    """Each pair's share of a pool of this fraction of each state's steps, with this mix of actions."""
     pool = smoothable(empirical, loops) * (of_states * empirical.weight_sum)[empirical.pair_state] * mix
     return pool / float(pool.sum() or 1)
 
 
 def _leaks(empirical: EmpiricalModel, policy: Policy, classes: Codes, options: ModelOptions) -> Floats:
-    """Short logs make false loops. If episodes do end, a loop with a starved member is taken to leak."""
+    """Give each member of a doubtful loop the chance 1 / (n + 1) of leaving it.
+
+    Short logs make false loops, so a loop with a starved member is doubted if the log's episodes do end.
+    """
     member = classes >= 0
     if (
         options.smoothing != "auto"
@@ -98,7 +93,7 @@ def _leaks(empirical: EmpiricalModel, policy: Policy, classes: Codes, options: M
 
 
 def _through_hub(empirical: EmpiricalModel, next_states: Floats) -> Matrix:
-    """Every unseen state leads somewhere, and from there the hub's step is taken."""
+    """Make the edges from every unseen state to the unknown one, and from there by the hub's step."""
     holes, lands = np.flatnonzero(empirical.unseen[:-1]), np.flatnonzero(next_states)
     source = np.concatenate([holes, np.full(len(lands), empirical.unknown_state)])
     target = np.concatenate([np.full(len(holes), empirical.unknown_state), lands])
@@ -109,16 +104,13 @@ def _through_hub(empirical: EmpiricalModel, next_states: Floats) -> Matrix:
 def _settle(
     empirical: EmpiricalModel, P: Matrix, of_states: Callable[[Floats], Floats], classes: Codes, leak: Floats
 ) -> Loops:
-    """`of_states` averages a quantity over each state's pairs."""
+    """Value the loops, and the states that reach one that pays. `of_states` averages over a state's pairs."""
     member = classes >= 0
     value = np.zeros(len(classes))
     if member.any():
         stakes = empirical.by_pair(
             empirical.probability
-            * (
-                np.abs(empirical.transitions.reward)
-                + np.sqrt(empirical.transitions.reward_m2 / empirical.transitions.weight_sum)
-            )
+            * (np.abs(empirical.transitions.reward) + np.sqrt(empirical.transitions.reward_variance))
         )
         value[member] = _class_totals(P, of_states(empirical.pair_reward), of_states(stakes), classes)[
             classes[member]
@@ -128,6 +120,7 @@ def _settle(
 
 
 def without_bound(rises: Flags, falls: Flags) -> Floats:
+    """inf where a total rises for ever, −inf where it falls, NaN where it does both, and else 0."""
     return np.select([rises & falls, rises, falls], [np.nan, np.inf, -np.inf], 0.0)
 
 

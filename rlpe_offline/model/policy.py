@@ -1,4 +1,4 @@
-"""A policy laid over the log's pairs."""
+"""A policy as users give it (a mapping, a frame or a file), checked and laid over the log's pairs."""
 
 from __future__ import annotations
 
@@ -11,16 +11,21 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.errors import DataError, UsageError, did_you_mean
+from rlpe_offline.findings import Finding
 from rlpe_offline.model.empirical import EmpiricalModel, Flags, Floats, totals
 from rlpe_offline.parsing.labels import as_typed, find_labels, joined, trimmed
 from rlpe_offline.parsing.numbers import numbers
 from rlpe_offline.sources.tables import is_path, read_table
 
+SCHEMA = pl.Schema({"state": pl.String(), "action": pl.String(), "probability": pl.Float64()})
+_PROBABILITY = ("probability", "probabilities", "prob", "p", "pi", "chance", "action_prob", "propensity")
 _TOLERANCE = 0.002  # 0.333 three times passes, and 0.33 does not
 
 
 @dataclass(frozen=True, eq=False)
 class Policy:
+    """The chance of each action in each state, and what stands in for actions that the log lacks."""
+
     chance: Floats  # of each logged pair
     missing: Floats  # for each state, the chance of an action that the log lacks there
     given: Flags  # the states whose chances were given, not estimated from the log
@@ -28,7 +33,7 @@ class Policy:
     uniform: bool = False
     table: pl.DataFrame | None = None  # state, action and probability as the user gave them
     absent: pl.DataFrame | None = None  # the table's pairs that the log lacks, with the state as a code
-    notes: tuple[str, ...] = ()
+    notes: tuple[Finding, ...] = ()
 
     @cached_property
     def lacking(self) -> Floats:
@@ -40,7 +45,7 @@ class Policy:
 
 
 def resolve_policy(empirical: EmpiricalModel, source: Any) -> Policy:
-    """`source` is None for the logged policy, 'uniform', a mapping, a frame or a file."""
+    """Make the policy that `source` names: None (as logged), 'uniform', a mapping, a frame or a file."""
     if source is None:
         return Policy(
             empirical.frequency, np.zeros(empirical.size), np.zeros(empirical.size, bool), empirical.frequency
@@ -52,7 +57,7 @@ def resolve_policy(empirical: EmpiricalModel, source: Any) -> Policy:
     return _from_table(empirical, policy_table(source, empirical.counts.parts))
 
 
-def _laid_over(
+def _complete(
     empirical: EmpiricalModel, chance: Floats, missing: Floats, given: Flags, **rest: Any
 ) -> Policy:
     chance = np.where(given[empirical.pair_state], chance, empirical.frequency)
@@ -67,7 +72,7 @@ def _uniform(empirical: EmpiricalModel) -> Policy:
     choices, present = named.sum(), named[empirical.pair_action]
     given = ~empirical.terminal
     given[empirical.unknown_state] = False
-    return _laid_over(
+    return _complete(
         empirical, present / choices, 1 - empirical.by_state(present) / choices, given, uniform=True
     )
 
@@ -99,7 +104,7 @@ def _from_table(empirical: EmpiricalModel, table: pl.DataFrame) -> Policy:
     found = keys[pair] == wanted
     given = np.zeros(empirical.size, bool)
     given[state] = True
-    return _laid_over(
+    return _complete(
         empirical,
         totals(pair[found], probability[found], len(keys)),
         totals(state[~found], probability[~found], empirical.size),
@@ -111,7 +116,7 @@ def _from_table(empirical: EmpiricalModel, table: pl.DataFrame) -> Policy:
 
 
 def _refuse_misspelt(role: str, written: pl.Series, codes: pl.Series, labels: pl.Series) -> None:
-    """`Up` for the log's `up`, or 1.50 for 1.5, would quietly leave the logged policy in its place."""
+    """Refuse `Up` for the log's `up`, or 1.50 for 1.5, which would quietly leave the logged policy."""
     strange = written.filter(codes.is_null()).unique(maintain_order=True)
     if strange.is_empty():
         return
@@ -131,7 +136,7 @@ def _refuse_misspelt(role: str, written: pl.Series, codes: pl.Series, labels: pl
 
 
 def _refuse_foreign_actions(known: pl.DataFrame, actions: pl.Series) -> None:
-    """One action may be new. Several with none in the log, or a list for each state, are another code."""
+    """Refuse several actions of which the log has none, or a list for each state. One action may be new."""
     named = known.drop_nulls("action")
     written = named["action"]
     if named["act"].count() == 0 and (
@@ -156,7 +161,7 @@ def _normalised(coded: pl.DataFrame) -> pl.DataFrame:
 
 
 def _absent(rows: pl.DataFrame, actions: pl.Series) -> pl.DataFrame:
-    """An action keeps the log's label and type if it can."""
+    """List the pairs that the log lacks. An action keeps the log's label and type if it can."""
     labels = actions.gather(rows["act"])
     new = rows["act"].is_null() & rows["action"].is_not_null()
     if new.any():
@@ -169,7 +174,7 @@ def _absent(rows: pl.DataFrame, actions: pl.Series) -> pl.DataFrame:
 
 def _notes(
     empirical: EmpiricalModel, coded: pl.DataFrame, used: pl.DataFrame, given: Flags
-) -> tuple[str, ...]:
+) -> tuple[Finding, ...]:
     strange_states = coded.filter(pl.col("code").is_null())["state"].unique(maintain_order=True)
     strange_actions = used.filter(pl.col("act").is_null())["action"].unique(maintain_order=True)
     omitted = empirical.counts.states["state"].filter((~given & (empirical.n > 0) & ~empirical.terminal)[:-1])
@@ -178,15 +183,15 @@ def _notes(
         ("The policy takes actions that the log has nowhere; the logged mix stands in", strange_actions),
         ("The policy omits states, which keep their logged actions", omitted),
     )
-    return tuple(f"{text} ({len(found):,}, such as {found[0]!r})." for text, found in findings if len(found))
-
-
-SCHEMA = pl.Schema({"state": pl.String(), "action": pl.String(), "probability": pl.Float64()})
-_PROBABILITY = ("probability", "probabilities", "prob", "p", "pi", "chance", "action_prob", "propensity")
+    return tuple(
+        Finding("policy", f"{text} ({len(found):,}, such as {found[0]!r}).")
+        for text, found in findings
+        if len(found)
+    )
 
 
 def policy_table(source: Any, parts: list[str]) -> pl.DataFrame:
-    """State and action as text, and probability. `parts` may stand for a composite state."""
+    """Read a policy as a table of `SCHEMA`. Columns named like `parts` may stand for a composite state."""
     if not (isinstance(source, Mapping | pl.LazyFrame) or is_path(source) or hasattr(source, "columns")):
         raise UsageError(
             "A policy is 'uniform', a file, a frame, or a mapping from state to action, "
@@ -228,7 +233,7 @@ def _by_plain_name(frame: pl.DataFrame) -> dict[str, pl.Series]:
 
 
 def _from_mapping(policy: Mapping[Any, Any]) -> pl.DataFrame:
-    """{state: action} or {state: {action: probability}}."""
+    """Read {state: action} or {state: {action: probability}}."""
     choices = [
         (state, action, probability)
         for state, choice in policy.items()

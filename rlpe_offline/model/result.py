@@ -12,11 +12,13 @@ from typing import Any
 import polars as pl
 
 from rlpe_offline.counting.counts import Counts
+from rlpe_offline.findings import Finding
 from rlpe_offline.model import tables
 from rlpe_offline.model.coverage import coverage_table
-from rlpe_offline.model.empirical import EmpiricalModel, Floats, Successors
+from rlpe_offline.model.empirical import EmpiricalModel
 from rlpe_offline.model.estimate import Estimate, estimate
 from rlpe_offline.model.intervals import Uncertainty
+from rlpe_offline.model.successors import Successors, find_successors
 from rlpe_offline.model.summary import summarise
 from rlpe_offline.options.groups import ModelOptions
 
@@ -40,7 +42,7 @@ class FittedModel:
 
     @cached_property
     def successors(self) -> Successors:
-        return Successors(self.empirical)
+        return find_successors(self.empirical)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,19 +55,17 @@ class Evaluation:
     @cached_property
     def values(self) -> pl.DataFrame:
         """One row per state: value, value_raw, low, high, n, status, exposure and visits."""
-        return tables.values_table(
-            self.estimate, self.uncertainty.intervals if self.options.intervals else None
-        )
+        return tables.values_table(self.estimate, self.uncertainty if self.options.intervals else None)
 
     @cached_property
     def transitions(self) -> pl.DataFrame:
         """One row per logged (state, action, next_state, ends): n, p_raw and p."""
-        return tables.transitions_table(self.model.empirical, self._row_labels, self._smoothed_rows[0])
+        return self._transition_tables[0]
 
     @cached_property
     def rewards(self) -> pl.DataFrame:
         """The rows of `transitions`, with reward_raw, reward and reward_sd."""
-        return tables.rewards_table(self.estimate, self._row_labels, *self._smoothed_rows)
+        return self._transition_tables[1]
 
     @cached_property
     def coverage(self) -> pl.DataFrame:
@@ -75,7 +75,13 @@ class Evaluation:
 
     @cached_property
     def summary(self) -> dict[str, Any]:
+        """The headline numbers, the notes and the options, as plain JSON."""
         return summarise(self.estimate, self.uncertainty if self.options.intervals else None)
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """The summary's assumptions and notes, each with its kind."""
+        return tuple(Finding(**finding) for finding in self.summary["findings"])
 
     @cached_property
     def start_value(self) -> float | None:
@@ -95,7 +101,7 @@ class Evaluation:
     @cached_property
     def estimate(self) -> Estimate:
         """The arrays behind the tables, for analyses to build on."""
-        return estimate(self.model.empirical, self.model.successors, self.options)
+        return estimate(self.model.successors, self.options, self.options.gamma)
 
     @cached_property
     def uncertainty(self) -> Uncertainty:
@@ -103,9 +109,5 @@ class Evaluation:
         return Uncertainty(self.estimate)
 
     @cached_property
-    def _row_labels(self) -> pl.DataFrame:
-        return tables.row_labels(self.model.empirical)
-
-    @cached_property
-    def _smoothed_rows(self) -> tuple[Floats, Floats]:
-        return tables.smoothed_rows(self.estimate)
+    def _transition_tables(self) -> tuple[pl.DataFrame, pl.DataFrame]:
+        return tables.transition_tables(self.estimate)

@@ -36,6 +36,8 @@ from rlpe_offline.store.result_folder import (
     read_summary,
 )
 
+_REMEDY = "Restore it, or run `rlpe evaluate` with --out in a new folder."
+
 
 def strict_json(data: Any) -> str:
     """JSON that any parser takes: infinities and NaN become the strings "inf", "-inf" and "nan"."""
@@ -51,6 +53,7 @@ def strict_json(data: Any) -> str:
 
 
 def save_result(result: Evaluation, folder: Path) -> Path:
+    """Write the result's files, all or nothing."""
     policy, sources = result.options.policy, result.model.counts.account.get("sources", ())
     check_destination(folder, [*sources, *([policy] if is_path(policy) else [])])
     atomic.write_files(folder, _files(result))
@@ -89,7 +92,7 @@ def _frames(result: Evaluation) -> Iterator[pl.DataFrame]:
 
 
 def _encoded(frames: Iterable[pl.DataFrame]) -> Iterator[bytes]:
-    """Building a table keeps one core busy, so the others encode the tables before it."""
+    """Encode each table as Parquet on another thread, while the next one is built."""
     with ThreadPoolExecutor(1) as encoder:
         waiting: deque[Future[bytes]] = deque()
         for frame in frames:
@@ -104,9 +107,6 @@ def _parquet(frame: pl.DataFrame) -> bytes:
     buffer = io.BytesIO()
     frame.write_parquet(buffer, compression="snappy", statistics=False)
     return buffer.getvalue()
-
-
-_REMEDY = "Restore it, or run `rlpe evaluate` with --out in a new folder."
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +125,8 @@ def read_saved(folder: Path) -> SavedResult:
     try:
         saved = summary.pop("saved")
         frames = {name: _read_part(folder, name, saved["crc32"][name]) for name in FILES}
+        sentences = [*summary.get("assumptions", ()), *summary["notes"]]
+        summary.setdefault("findings", [{"kind": "note", "text": text} for text in sentences])
         counts, options = _counts(frames, summary, saved), _options(summary, frames[POLICY_FILE])
         if isinstance(summary["start_value"], str):
             summary["start_value"] = float(summary["start_value"])
@@ -149,9 +151,9 @@ def _options(summary: dict[str, Any], policy: pl.DataFrame) -> ModelOptions:
 
 
 def _counts(frames: dict[str, pl.DataFrame], summary: dict[str, Any], saved: dict[str, Any]) -> Counts:
-    """The rewards table holds all the sufficient statistics."""
+    """Rebuild the counts from the rewards table, which holds all the sufficient statistics."""
     states, actions, rows = frames[STATES_FILE], frames[ACTIONS_FILE]["action"], frames["rewards.parquet"]
-    n, mass, mass2 = map(
+    n, weight, weight_sq = map(
         pl.col, ("steps", "weight", "weight_squared") if "weight" in rows else ("n", "n", "n")
     )
     steps = rows.select(
@@ -160,10 +162,10 @@ def _counts(frames: dict[str, pl.DataFrame], summary: dict[str, Any], saved: dic
         next_state=_codes(rows["next_state"], states["state"]),
         ends="ends",
         n=n,
-        weight_sum=mass.cast(pl.Float64),
-        weight_sq_sum=mass2.cast(pl.Float64),
+        weight_sum=weight.cast(pl.Float64),
+        weight_sq_sum=weight_sq.cast(pl.Float64),
         reward="reward_raw",
-        reward_m2=pl.col("reward_sd").fill_null(0) ** 2 * (mass - mass2 / mass),
+        reward_m2=pl.col("reward_sd").fill_null(0) ** 2 * (weight - weight_sq / weight),
     )
     account = {key: summary[key] for key in saved["account_keys"]}
     if "notes" in account:

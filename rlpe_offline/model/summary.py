@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rlpe_offline.findings import Finding, Kind
 from rlpe_offline.model.coverage import MOST_UNSEEN_PAIRS, pair_statuses, traffic, unseen_pair_count
 from rlpe_offline.model.empirical import Flags
 from rlpe_offline.model.estimate import Estimate
@@ -20,10 +21,16 @@ from rlpe_offline.store.result_folder import POLICY_FILE
 
 
 def summarise(estimate: Estimate, uncertainty: Uncertainty | None) -> dict[str, Any]:
+    """Make the summary that users see, as plain JSON."""
     empirical, options = estimate.empirical, estimate.options
     low, high = (uncertainty and uncertainty.start_interval) or (None, None)
     statuses = np.bincount(state_statuses(estimate)[:-1], minlength=len(STATUSES))
     account = copy.deepcopy(empirical.counts.account)
+    assumptions, log_notes = (
+        [text if isinstance(text, Finding) else Finding("reading", text) for text in account.get(name, ())]
+        for name in ("assumptions", "notes")
+    )
+    notes = [*log_notes, *estimate.policy.notes, *_notes(estimate, uncertainty)]
     summary = {
         "start_value": estimate.start_value,
         "start_low": low,
@@ -37,10 +44,11 @@ def summarise(estimate: Estimate, uncertainty: Uncertainty | None) -> dict[str, 
         "actions": empirical.counts.actions.count(),
         **dict(zip(STATUSES, statuses.tolist(), strict=True)),
         **_coverage(estimate),
-        "beta": estimate.beta,
-        "error_bound": max(estimate.chain.error_bound, estimate.plain.error_bound),
+        "beta": estimate.chain.prior.beta,
+        "error_bound": max(estimate.chain.error_bound, estimate.unsmoothed.error_bound),
         **_still_needed(estimate, uncertainty),
-        "notes": [*account.get("notes", ()), *estimate.policy.notes, *_notes(estimate, uncertainty)],
+        "notes": [note.text for note in notes],
+        "findings": [{"kind": found.kind, "text": found.text} for found in (*assumptions, *notes)],
         "model_options": _model_options(estimate),
     }
     return summary | {name: value for name, value in account.items() if name not in summary}
@@ -87,7 +95,8 @@ def _growth(estimate: Estimate, uncertainty: Uncertainty | None) -> float | None
     )
 
 
-def _notes(estimate: Estimate, uncertainty: Uncertainty | None) -> list[str]:
+def _notes(estimate: Estimate, uncertainty: Uncertainty | None) -> list[Finding]:
+    """Say what the reader should know about these values and intervals."""
     empirical, options, loops = estimate.empirical, estimate.options, estimate.loops
 
     def named(states: Flags) -> str:
@@ -95,17 +104,23 @@ def _notes(estimate: Estimate, uncertainty: Uncertainty | None) -> list[str]:
         busiest = empirical.counts.states["state"][int(codes[empirical.n[codes].argmax()])]
         return f"{len(codes):,} states, such as {busiest!r}" if len(codes) > 1 else f"state {busiest!r}"
 
-    notes = []
+    notes: list[Finding] = []
+
+    def note(kind: Kind, text: str) -> None:
+        notes.append(Finding(kind, text))
+
     shown, (low, high) = ~empirical.unseen, options.value_range or (-math.inf, math.inf)
     if (endless := loops.endless & shown).any():
-        notes.append(
+        note(
+            "loops",
             f"The return has no finite total from {named(endless)}: the log leads into a loop that pays and "
-            "never ends. Discount with --gamma 0.99, or count a fixed number of steps with --horizon."
+            "never ends. Discount with --gamma 0.99, or count a fixed number of steps with --horizon.",
         )
     if loops.leak.any():
-        notes.append(
+        note(
+            "loops",
             f"The log never leaves a loop through {named(loops.leak > 0)}, but has too few steps there to "
-            "be sure, so the loop is taken to end in time. If it is real, use --gamma or --horizon."
+            "be sure, so the loop is taken to end in time. If it is real, use --gamma or --horizon.",
         )
     slack = estimate.chain.error_bound + 1e-9
     if (
@@ -113,31 +128,34 @@ def _notes(estimate: Estimate, uncertainty: Uncertainty | None) -> list[str]:
         & ~loops.endless
         & ((estimate.values < low - slack) | (estimate.values > high + slack))
     ).any():
-        notes.append(f"The value lies outside --value-range for {named(outside)}. Check the range.")
+        note("intervals", f"The value lies outside --value-range for {named(outside)}. Check the range.")
     if uncertainty and (smoothed := ~(empirical.terminal | empirical.unseen | loops.settled)).any():
-        own = uncertainty.noise.own
+        own = uncertainty.errors.own
         surprise = max((own.states * empirical.n)[smoothed].max(), (own.pairs * empirical.pair_n).max())
         if surprise <= 10 * estimate.chain.error_bound + 1e-13 * np.abs(estimate.values[smoothed]).max():
-            notes.append(
+            note(
+                "intervals",
                 "Every logged step has the same return, so the intervals have no width. "
-                "Name what else could happen with --value-range, such as 0:1."
+                "Name what else could happen with --value-range, such as 0:1.",
             )
     if estimate.policy.uniform and unseen_pair_count(estimate) > MOST_UNSEEN_PAIRS:
-        notes.append(
+        note(
+            "coverage",
             f"The coverage table lists about {MOST_UNSEEN_PAIRS:,} of the pairs that the log lacks, those "
-            "of the most visited states. The values and this summary account for all of them."
+            "of the most visited states. The values and this summary account for all of them.",
         )
     if options.target_width is not None and _growth(estimate, uncertainty) is None:
-        notes.append(
+        note(
+            "intervals",
             "More of the same log will not reach --target-width: log the actions that it lacks."
             if uncertainty and uncertainty.start_interval
-            else "--target-width needs a start value with an interval, and there is none."
+            else "--target-width needs a start value with an interval, and there is none.",
         )
     return notes
 
 
 def _model_options(estimate: Estimate) -> dict[str, Any]:
-    """As plain JSON. A policy that came from Python goes by the name of the file that it is saved in."""
+    """Write the options as plain JSON. A policy from Python goes by the name of the file it is saved in."""
     options = estimate.options
     plain = {name: getattr(options, name) for name in options.names()}
     if options.start is not None:

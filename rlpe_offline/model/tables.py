@@ -1,7 +1,8 @@
-"""The tables of values, transitions and rewards, with labels in place of codes."""
+"""The tables of values, transitions and rewards, and the model as matrices, with labels in place of codes."""
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -9,9 +10,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rlpe_offline.model.chain import discounted_system
-from rlpe_offline.model.empirical import EmpiricalModel, Flags, Floats, Matrix
-from rlpe_offline.model.estimate import Estimate
+from rlpe_offline.model.empirical import Flags, Floats, Matrix
+from rlpe_offline.model.estimate import Estimate, make_system, scale_rows
+from rlpe_offline.model.intervals import Uncertainty
 from rlpe_offline.solver.graph import reaching
 
 STATUSES = ("ok", "starved", "unseen", "terminal", "endless")
@@ -35,26 +36,31 @@ def status_column(codes: Statuses) -> pl.Series:
 
 
 def column(name: str, numbers: Floats, unknown: Flags | None = None) -> pl.Series:
+    """Make a column that is null where the number is `unknown`."""
     series = pl.Series(name, numbers + 0.0)  # no negative zero
     if unknown is None or not unknown.any():
         return series
     return pl.select(pl.when(pl.Series(~unknown)).then(series)).to_series()
 
 
-def values_table(estimate: Estimate, intervals: tuple[Floats, Floats] | None) -> pl.DataFrame:
+def values_table(estimate: Estimate, uncertainty: Uncertainty | None) -> pl.DataFrame:
+    """Make the table with a row for each state."""
     empirical, states = estimate.empirical, estimate.empirical.counts.states
-    no_interval = empirical.unseen | estimate.loops.endless | (intervals is None)
-    low, high = intervals or (estimate.values, estimate.values)
+    with ThreadPoolExecutor(1) as beside:  # exposure has a system of its own, and scipy releases the GIL
+        exposed = beside.submit(exposure, estimate)
+        low, high = uncertainty.intervals if uncertainty else (estimate.values, estimate.values)
+        visits = estimate.visits
+    no_interval = empirical.unseen | estimate.loops.endless | (uncertainty is None)
     results = pl.DataFrame(
         [
             column("value", estimate.values, empirical.unseen),
             column("value_raw", estimate.raw_values, empirical.unseen),
             column("low", low, no_interval),
             column("high", high, no_interval),
-            empirical.shown(empirical.n),
+            empirical.n_column(empirical.n),
             status_column(state_statuses(estimate)),
-            column("exposure", exposure(estimate)),
-            column("visits", estimate.visits),
+            column("exposure", exposed.result()),
+            column("visits", visits),
         ]
     ).head(states.height)
     taken = {*results.columns, *states.columns}
@@ -66,66 +72,43 @@ def values_table(estimate: Estimate, intervals: tuple[Floats, Floats] | None) ->
 
 
 def _free_name(part: str, taken: set[str]) -> str:
-    """A part that is named like a result becomes state_value, state_status and so on."""
+    """Rename a part that is named like a result: state_value, state_status and so on."""
     return _free_name(f"state_{part}", taken) if part in taken else part
 
 
-def row_labels(empirical: EmpiricalModel) -> pl.DataFrame:
-    """The columns that the transitions and the rewards have in common."""
-    steps, labels = empirical.steps, empirical.counts.states["state"]
-    rows = empirical.transitions
-    return pl.DataFrame(
-        {
-            "state": labels.gather(steps["state"]),
-            "action": empirical.counts.actions.gather(steps["action"]),
-            "next_state": labels.gather(steps["next_state"]),
-            "ends": steps["ends"],
-            "n": rows.weight_sum**2 / rows.weight_sq_sum if empirical.weighted else steps["n"],
-        }
+def transition_tables(estimate: Estimate) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Make the tables of transitions and of rewards, which have the same rows."""
+    empirical, steps = estimate.empirical, estimate.empirical.steps
+    labels, weight, weight_sq = (
+        empirical.counts.states["state"],
+        pl.col("weight_sum"),
+        pl.col("weight_sq_sum"),
     )
-
-
-def smoothed_rows(estimate: Estimate) -> tuple[Floats, Floats]:
-    """Each row's smoothed probability, and the part of it that comes from the hub."""
-    empirical, prior = estimate.empirical, estimate.chain.prior
-    lent, p = empirical.per_transition(prior.weight), empirical.per_transition(1 - prior.weight)
-    lent *= prior.outcomes[0][empirical.outcome]
-    p *= empirical.probability
-    p += lent
-    return p, lent
-
-
-def transitions_table(empirical: EmpiricalModel, labels: pl.DataFrame, p: Floats) -> pl.DataFrame:
-    return labels.hstack([pl.Series("p_raw", empirical.probability), pl.Series("p", p)])
-
-
-def rewards_table(estimate: Estimate, labels: pl.DataFrame, p: Floats, lent: Floats) -> pl.DataFrame:
-    empirical, rows = estimate.empirical, estimate.empirical.transitions
-    reward = estimate.chain.prior.outcomes[1][empirical.outcome]
-    reward -= rows.reward
-    reward *= lent
-    reward /= p
-    reward += rows.reward
-    spread, mass, mass2 = pl.col("reward_m2"), pl.col("weight_sum"), pl.col("weight_sq_sum")
-    freedom = mass - mass2 / mass
-    deviation = pl.when(freedom > 0).then((spread / freedom).sqrt()).otherwise(0.0)
-    table = labels.hstack(
-        [
-            pl.Series("reward_raw", rows.reward),
-            pl.Series("reward", reward),
-            empirical.steps.select(reward_sd=pl.when(pl.col("n") > 1).then(deviation)).to_series(),
-        ]
+    keys = steps.select(
+        state=pl.lit(labels).gather(pl.col("state")),
+        action=pl.lit(empirical.counts.actions).gather(pl.col("action")),
+        next_state=pl.lit(labels).gather(pl.col("next_state")),
+        ends="ends",
+        n=weight**2 / weight_sq if empirical.weighted else "n",
     )
-    if empirical.weighted:
-        return table.hstack(
-            empirical.steps.select(steps="n", weight="weight_sum", weight_squared="weight_sq_sum")
-        )
-    return table
+    probability, reward = estimate.chain.prior.smoothed_transitions()
+    freedom = weight - weight_sq / weight
+    deviation = pl.when(freedom > 0).then((pl.col("reward_m2") / freedom).sqrt()).otherwise(0.0)
+    weights = {"steps": "n", "weight": "weight_sum", "weight_squared": "weight_sq_sum"}
+    rewards = steps.select(
+        reward_raw="reward",
+        reward=pl.Series(reward),
+        reward_sd=pl.when(pl.col("n") > 1).then(deviation),
+        **(weights if empirical.weighted else {}),
+    )
+    return keys.hstack([pl.Series("p_raw", empirical.probability), pl.Series("p", probability)]), keys.hstack(
+        rewards
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class Matrices:
-    """Smoothing stays apart from the sparse matrices, as one distribution `hub`:
+    """The model as scipy matrices. Smoothing stays apart from them, as one distribution `hub`:
 
         Q = R + γ (T + outer(T_hub, hub)) V        for the pairs
         V = r + γ (P + outer(P_hub, hub)) V        for the states, under the policy
@@ -142,14 +125,15 @@ class Matrices:
     P: Matrix
     P_hub: Floats
     r: Floats
-    prior: Floats
+    hub: Floats
     start: Floats | None
 
 
 def matrices(estimate: Estimate) -> Matrices:
+    """Make the smoothed, undiscounted matrices of an estimate."""
     empirical, successors, prior = estimate.empirical, estimate.successors, estimate.chain.prior
     T = successors.mixed(1 - prior.weight, np.arange(len(prior.weight) + 1))
-    R = (1 - prior.weight) * empirical.pair_reward + prior.weight * prior.reward
+    R = prior.smooth(empirical.pair_reward, prior.rewards)
     mix, labels = estimate.policy.mix, empirical.counts.states["state"]
     size = empirical.size if empirical.unknown_state in T.indices else empirical.size - 1
     return Matrices(
@@ -165,22 +149,26 @@ def matrices(estimate: Estimate) -> Matrices:
         R=R,
         P=successors.between_states(mix * (1 - prior.weight))[:size, :size],
         P_hub=(empirical.by_state(mix * prior.weight) + empirical.unseen)[:size],
-        r=(empirical.by_state(mix * R) + empirical.unseen * prior.reward)[:size],
-        prior=prior.next_states[:size].copy(),
+        r=(empirical.by_state(mix * R) + empirical.unseen * prior.rewards)[:size],
+        hub=prior.next_states[:size].copy(),
         start=None if estimate.start is None else estimate.start[:size],
     )
 
 
 def exposure(estimate: Estimate) -> Floats:
-    """The discounted chance of meeting a starved or unseen state, or an action that the log lacks."""
+    """The discounted chance of meeting a starved or unseen state, or an action that the log lacks:
+
+    x = 1 in such a state, and elsewhere the chance of a missing action + γ P x
+    """
     empirical, policy = estimate.empirical, estimate.policy
     thin = empirical.starved(estimate.options.min_count) | empirical.unseen
     at_once = np.where(thin, 1.0, policy.missing)
-    P = estimate.successors.between_states(policy.chance) if policy.missing.any() else estimate.raw_matrix
-    # Only states that can get there are solved for, so a loop on firm ground does no harm at γ = 1.
-    undecided = reaching(P, (P @ at_once > 0) & ~thin) & ~thin
-    if not undecided.any():
+    P = estimate.discounted.between_states(policy.chance) if policy.missing.any() else estimate.matrix
+    P = scale_rows(P, (~thin).astype(float))
+    if not (P @ at_once).any():  # no firm state leads to such ground
         return at_once
-    nothing = np.zeros(empirical.size)
-    system = discounted_system(P, nothing, nothing, estimate.options, kept=undecided.astype(float))
+    # Only states that can get there are solved for, so a loop on firm ground does no harm at γ = 1.
+    undecided = reaching(P, at_once > 0) & ~thin
+    P, nothing = scale_rows(P, undecided.astype(float)), np.zeros(empirical.size)
+    system = make_system(P, nothing, nothing, estimate.options.horizon, estimate.discounted.largest_discount)
     return np.where(undecided, system.solve(at_once).x.clip(0, 1), at_once)

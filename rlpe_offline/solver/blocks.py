@@ -8,8 +8,15 @@ from functools import partial
 import numpy as np
 
 from rlpe_offline.solver.corridors import WithoutCorridors, has_corridors
-from rlpe_offline.solver.dense import DENSE_STATES, Dense
-from rlpe_offline.solver.direct import Factors, Sweeps, Triangular, has_popular_state, identity_minus
+from rlpe_offline.solver.direct import (
+    DENSE_STATES,
+    Dense,
+    Factors,
+    Sweeps,
+    Triangular,
+    has_popular_state,
+    identity_minus,
+)
 from rlpe_offline.solver.equations import (
     Equations,
     FirstThatWorks,

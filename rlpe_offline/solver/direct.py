@@ -1,4 +1,4 @@
-"""Sparse factorisation, and Gauss-Seidel sweeps, of which one is exact on an acyclic graph."""
+"""Dense inversion, sparse factorisation, and Gauss-Seidel sweeps, which are exact on an acyclic graph."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from typing import Literal
 
 import numpy as np
 from scipy.sparse import eye_array
-from scipy.sparse.linalg import splu
 
 from rlpe_offline.solver.equations import Floats, Goal, SparseMatrix, Stalled
 
+DENSE_STATES = 200
 _Ordering = Literal["NATURAL", "MMD_AT_PLUS_A", "COLAMD"]
 
 
@@ -27,6 +27,8 @@ class Factors:
     """LU without pivoting, which diagonal dominance makes stable. So the order alone decides the fill."""
 
     def __init__(self, P: SparseMatrix, in_order: bool) -> None:
+        from scipy.sparse.linalg import splu  # most systems are solved sooner than this is imported
+
         ordering: _Ordering = "NATURAL" if in_order else "MMD_AT_PLUS_A"
         # Minimum degree is quadratic in the edges of a popular state. COLAMD sets such states aside.
         if not in_order and has_popular_state(P):
@@ -85,3 +87,19 @@ class Triangular:
 
 def by_column(solve: Callable[[Floats], Floats], b: Floats) -> Floats:
     return np.column_stack([solve(column) for column in np.ascontiguousarray(b.T)])
+
+
+class Dense:
+    """The inverse of a small system, by numpy alone."""
+
+    def __init__(self, P: SparseMatrix, hub: tuple[Floats, Floats] | None = None) -> None:
+        A = np.eye(P.shape[0]) - P.toarray()
+        if hub is not None:
+            A -= hub[0] * hub[1].T
+        try:
+            self._inverse = np.linalg.inv(A)
+        except np.linalg.LinAlgError:
+            raise Stalled from None
+
+    def solve(self, b: Floats, goal: Goal, transposed: bool) -> Floats:
+        return (self._inverse.T if transposed else self._inverse) @ b

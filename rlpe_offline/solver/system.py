@@ -11,7 +11,7 @@ import numpy as np
 
 from rlpe_offline.errors import SolverError
 from rlpe_offline.solver.certificate import Checker
-from rlpe_offline.solver.dense import DENSE_STATES, Dense
+from rlpe_offline.solver.direct import DENSE_STATES, Dense
 from rlpe_offline.solver.equations import (
     Equations,
     FirstThatWorks,

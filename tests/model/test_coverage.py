@@ -1,10 +1,8 @@
-import numpy as np
 import pytest
 from pytest import approx
 
 from model.tiny_logs import END, by_state, counts_of
 from rlpe_offline import fit
-from rlpe_offline.model.coverage import _largest_first
 
 # A is well logged, but a quarter of its steps lead to B, which is not.
 STEPS = (
@@ -77,6 +75,8 @@ def test_a_target_width_that_cannot_be_reached_is_explained(options, cause):
     assert cause in summary["notes"][-1]
 
 
-def test_shares_sort_largest_first_with_ties_in_their_own_order():
-    keys = list(np.random.default_rng(0).choice([0.0, -0.0, 1e-30, 0.25, 0.3, 1.0], (2, 500)))
-    assert _largest_first(keys).tolist() == np.lexsort([-key for key in keys]).tolist()
+def test_pairs_of_equal_weight_stay_in_the_order_of_their_labels():
+    sizes = [1, 3, 2] * 100
+    steps = [(state, "go", 0, END) for state, size in enumerate(sizes) for _ in range(size)]
+    listed = fit(counts_of(steps)).solve(intervals=False).coverage["state"]
+    assert listed.to_list() == sorted(range(300), key=lambda state: -sizes[state])

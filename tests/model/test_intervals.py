@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 from pytest import approx
-from scipy.special import stdtrit
 
 from model.tiny_logs import CUT, END, by_state, counts_of, counts_of_episodes, lecture
 from rlpe_offline import fit
@@ -85,10 +84,9 @@ def test_a_log_of_three_steps_gets_about_students_interval():
     assert width(result) == approx(2 * 4.303 / 3**0.5, rel=0.1)
 
 
-@pytest.mark.parametrize("freedom", [3, 16, 1000])
-@pytest.mark.parametrize("confidence", [0.5, 0.95, 0.99])
-def test_the_quantile_is_students(confidence, freedom):
-    assert critical_value(confidence, freedom) == approx(stdtrit(freedom, 0.5 + confidence / 2), rel=0.01)
+@pytest.mark.parametrize(("freedom", "tabled"), [(1, 12.706), (2, 4.303), (16, 2.120), (np.inf, 1.960)])
+def test_the_critical_value_is_students(freedom, tabled):
+    assert critical_value(0.95, freedom) == approx(tabled, abs=5e-4)
 
 
 def test_a_state_that_has_not_yet_shown_a_rare_loss_allows_for_it():

@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 
 from model.tiny_logs import CUT, END, by_state, counts_of, random_steps
-from rlpe_offline import fit
+from rlpe_offline import fit, read_result
 
 ENDING = [("C", "go", 5, END)]
 
@@ -91,3 +91,10 @@ def test_any_log_solves_at_gamma_one_as_the_limit_of_discounting(seed):
         assert values == approx(limit, abs=1e-2)
     elif None not in values.values() and CUT not in [step[3] for step in steps]:  # no hub, which loops leave
         assert all(limit[state] * value > 0 for state, value in values.items() if value in (inf, -inf))
+
+
+def test_a_note_is_a_sentence_and_a_finding_of_its_kind(tmp_path):
+    result = fit(counts_of([("A", 0, 1, "A")], {"A": 1})).solve(policy={"A": 0, "Z": 0}, intervals=False)
+    assert [finding["kind"] for finding in result.summary["findings"]] == ["policy", "loops"]
+    assert [finding["text"] for finding in result.summary["findings"]] == result.summary["notes"]
+    assert [finding.kind for finding in read_result(result.save(tmp_path)).findings] == ["policy", "loops"]

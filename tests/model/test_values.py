@@ -179,11 +179,11 @@ def test_parts_stand_beside_the_state_even_when_named_like_a_result():
 def test_the_matrices_give_the_same_values(seed):
     model = random_model(seed)[1]
     result, m = model.solve(gamma=0.8, policy="uniform"), model.matrices(gamma=0.8, policy="uniform")
-    V = np.linalg.solve(np.eye(len(m.states)) - 0.8 * (m.P.toarray() + np.outer(m.P_hub, m.prior)), m.r)
+    V = np.linalg.solve(np.eye(len(m.states)) - 0.8 * (m.P.toarray() + np.outer(m.P_hub, m.hub)), m.r)
     known = {state: value for state, value in by_state(result).items() if value is not None}
     assert {state: V[m.states.index_of(state)] for state in known} == approx(known)
     q = m.pairs.join(result.coverage, on=["state", "action"], nulls_equal=True, maintain_order="left")["q"]
-    assert q.to_numpy() == approx(m.R + 0.8 * (m.T @ V + m.T_hub * (m.prior @ V)))
+    assert q.to_numpy() == approx(m.R + 0.8 * (m.T @ V + m.T_hub * (m.hub @ V)))
 
 
 def test_a_large_model_gives_the_same_tables_in_any_order_of_asking():
