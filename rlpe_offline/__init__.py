@@ -4,8 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rlpe_offline.errors import DataError, RlpeError, SolverError, UsageError
+from rlpe_offline.findings import Finding
+from rlpe_offline.options.keywords import Keywords, LogKeywords, ModelKeywords
 
 if TYPE_CHECKING:
+    from rlpe_offline.analysis.inspect import Inspection
+    from rlpe_offline.analysis.records import Check, Comparison, Explanation
     from rlpe_offline.api.analyses import check, compare, explain
     from rlpe_offline.api.inspection import formats, inspect, samples
     from rlpe_offline.api.logs import load
@@ -13,37 +17,45 @@ if TYPE_CHECKING:
     from rlpe_offline.api.results import Model, Result, read_result
     from rlpe_offline.api.stores import ingest, remove_source, store_sources
     from rlpe_offline.api.values import coverage, evaluate, fit, solve
+    from rlpe_offline.counting.counts import Counts
     from rlpe_offline.counting.log import Log
+    from rlpe_offline.model.tables import Matrices
+    from rlpe_offline.report.plots import Plots
 
 __version__ = "0.1.0"
 
-# Each name is imported when it is first used, so that `rlpe --help` and plugins load no heavy library.
-_HOMES = {
-    "Log": "counting.log",
-    "Model": "api.results",
-    "Result": "api.results",
-    "check": "api.analyses",
-    "compare": "api.analyses",
-    "coverage": "api.values",
-    "evaluate": "api.values",
-    "explain": "api.analyses",
-    "fit": "api.values",
-    "formats": "api.inspection",
-    "ingest": "api.stores",
-    "inspect": "api.inspection",
-    "load": "api.logs",
-    "read_result": "api.results",
-    "remove_source": "api.stores",
-    "samples": "api.inspection",
-    "solve": "api.values",
-    "store_sources": "api.stores",
-    "write_report": "api.report",
+# A name is imported when it is first used, so that `rlpe --help` and plugins load no heavy library.
+_NAMES_IN = {
+    "analysis.inspect": ("Inspection",),
+    "analysis.records": ("Check", "Comparison", "Explanation"),
+    "api.analyses": ("check", "compare", "explain"),
+    "api.inspection": ("formats", "inspect", "samples"),
+    "api.logs": ("load",),
+    "api.report": ("write_report",),
+    "api.results": ("Model", "Result", "read_result"),
+    "api.stores": ("ingest", "remove_source", "store_sources"),
+    "api.values": ("coverage", "evaluate", "fit", "solve"),
+    "counting.counts": ("Counts",),
+    "counting.log": ("Log",),
+    "model.tables": ("Matrices",),
+    "report.plots": ("Plots",),
 }
 
 __all__ = [
+    "Check",
+    "Comparison",
+    "Counts",
     "DataError",
+    "Explanation",
+    "Finding",
+    "Inspection",
+    "Keywords",
     "Log",
+    "LogKeywords",
+    "Matrices",
     "Model",
+    "ModelKeywords",
+    "Plots",
     "Result",
     "RlpeError",
     "SolverError",
@@ -67,10 +79,13 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+if not TYPE_CHECKING:  # a type checker would take it to mean that every name exists
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _NAMES_IN.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{module}"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,13 +1,22 @@
 """The one family of exceptions that the library raises."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
+from typing import ClassVar
 
 
 class RlpeError(Exception):
-    """The message says what is wrong, where, and what to do next."""
+    """The base of the library's errors. The message says what is wrong, where, and what to do next.
+
+    A message is written with command-line flags, and with the user's own text in quotes (`{label!r}`).
+    """
 
     exit_code = 1
+    # How messages are shown. The package sets it to name keywords, and the CLI sets it back to flags.
+    respell: ClassVar[Callable[[str], str]] = str
+
+    def __str__(self) -> str:
+        return RlpeError.respell(super().__str__())
 
 
 class DataError(RlpeError):

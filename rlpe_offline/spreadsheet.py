@@ -1,5 +1,7 @@
 """CSV that is safe to open in a spreadsheet: no cell of text is taken for a formula."""
 
+import io
+
 import polars as pl
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
@@ -11,8 +13,10 @@ def _defused(text: pl.Expr) -> pl.Expr:
     return pl.when(risky).then("'" + text).otherwise(text).name.keep()
 
 
-def safe_csv(frame: pl.DataFrame) -> str:
-    """Text that starts like a formula gets an apostrophe in front, in the header too."""
+def safe_csv(frame: pl.DataFrame) -> bytes:
+    """The frame as CSV in UTF-8. Text that starts like a formula, in a cell or the header, gets a `'`."""
     names = pl.DataFrame({"name": frame.columns}).select(_defused(pl.col("name")))["name"]
     frame = frame.with_columns(_defused(pl.col(pl.String)))
-    return frame.rename(dict(zip(frame.columns, names, strict=True))).write_csv()
+    content = io.BytesIO()
+    frame.rename(dict(zip(frame.columns, names, strict=True))).write_csv(content)
+    return content.getvalue()

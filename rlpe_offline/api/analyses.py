@@ -1,64 +1,79 @@
 """How far to trust the values, how they differ, and where they come from."""
 
-from collections.abc import Mapping
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
 
 from rlpe_offline.analysis import compare as comparing
 from rlpe_offline.analysis import explain as explaining
 from rlpe_offline.analysis.check import verdict
 from rlpe_offline.analysis.records import Check, Comparison, Explanation
-from rlpe_offline.api.logs import log_and_model_options
-from rlpe_offline.api.results import Model, Result, fit_counts
+from rlpe_offline.api.logs import Source, Stage, log_and_model_options, model_of
+from rlpe_offline.api.results import fit_counts
 from rlpe_offline.api.values import evaluate, fit
+from rlpe_offline.counting.log import Log
 from rlpe_offline.errors import UsageError
 from rlpe_offline.options.config import with_config
 from rlpe_offline.options.groups import Column
+from rlpe_offline.options.keywords import Keywords, KeywordsButPolicy, Label, Policy, takes
 
 
-def check(log: Any = None, **options: Any) -> Check:
-    """Whether the model should be believed. It takes the keywords of `evaluate`."""
+@takes(Keywords)
+def check(log: Source | Log | None = None, **options: Unpack[Keywords]) -> Check:
+    """Test whether the model should be believed, against the log's own episodes.
+
+    `log` is whatever `load` takes, or a `Log`.
+    """
     loaded, model_options = log_and_model_options(log, options)
     trajectories = loaded.trajectories()
     return verdict.check(trajectories, fit_counts(trajectories.counts, model_options).solve())
 
 
+@takes(KeywordsButPolicy)
 def compare(
-    log: Any = None,
+    log: Stage | None = None,
     *,
-    policy: Any = None,
+    policy: Policy | Sequence[Policy | None] | None = None,
     by: Column | None = None,
-    names: list[str] | None = None,
-    **options: Any,
+    names: Sequence[str] | None = None,
+    **options: Unpack[KeywordsButPolicy],
 ) -> Comparison:
-    """Policies side by side, or the segments that the column `by` divides the episodes into.
+    """Set policies or segments side by side, with intervals on their differences.
 
-    `policy` is a list, in which "logged" is the logged policy; one alone is compared with that. `names`
-    has a name for each. With `by`, one policy may be given, and is evaluated in every segment.
+    log: Whatever `evaluate` takes. Segments need the log itself.
+    policy: The policies, of which "logged" is the logged one. One alone is compared with that. With `by`,
+        one policy may be given, and is evaluated in every segment.
+    by: The column or expression that gives each episode's segment.
+    names: A name for each policy.
     """
-    options = with_config(
-        {**options, "policy": policy or None if isinstance(policy, list | tuple) else policy}
-    )
-    given = options.pop("policy", [])
-    policies = list(given) if isinstance(given, list | tuple) else [given]
+    policies, given = split_policies(log, policy, by, options)
     if by is None:
         if not policies:
             raise UsageError("Say what to compare: --policy for each policy, or --by COLUMN for segments.")
         sides = comparing.named_policies(_with_names(policies, names))
-        fitted = (
-            Model(log.counts, log.options.updated(**options))
-            if isinstance(log, Model)
-            else fit(log, **options)
-        )
-        return comparing.compare_policies(fitted, sides)
-    if len(policies) > 1 or names:
-        raise UsageError("Compare policies or segments, not both: with --by, give at most one --policy.")
-    only = None if not policies or comparing.is_logged(policies[0]) else policies[0]
-    loaded, model_options = log_and_model_options(log, {**options, "policy": only})
+        return comparing.compare_policies(fit(log, **given), sides)
+    if names:
+        raise UsageError("`names` names policies, so it does not go with --by.")
+    loaded, model_options = log_and_model_options(log, given | {"policy": next(iter(policies), None)})
     trajectories = loaded.trajectories(by)
     return comparing.compare_segments(trajectories, fit_counts(trajectories.counts, model_options).solve())
 
 
-def _with_names(policies: list[Any], names: list[str] | None) -> list[Any] | Mapping[str, Any]:
+def split_policies(
+    log: Any, policy: Any, by: Column | None, options: Mapping[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """Part the policies from the other options. They are the call's, else its config's, else the stage's."""
+    given = with_config({**options, "policy": policy or None if isinstance(policy, list | tuple) else policy})
+    fitted = model_of(log)
+    named = given.pop("policy", fitted and fitted.options.policy)
+    policies = list(named) if isinstance(named, list | tuple) else [] if named is None else [named]
+    if len(policies) > 1 and by is not None:
+        raise UsageError("Compare policies or segments, not both: with --by, give at most one --policy.")
+    return policies, given
+
+
+def _with_names(policies: list[Any], names: Sequence[str] | None) -> list[Any] | Mapping[str, Any]:
     if names is None:
         return policies
     if not len(policies) == len(names) == len(set(names)):
@@ -66,8 +81,11 @@ def _with_names(policies: list[Any], names: list[str] | None) -> list[Any] | Map
     return dict(zip(names, policies, strict=True))
 
 
-def explain(log: Any = None, of: Any = None, **options: Any) -> Explanation:
-    """Where the value of the state `of` comes from, or else the start value. `log` may be a `Result`."""
-    if isinstance(log, Result):
-        return explaining.explain(Result(log.model, log.options.updated(**options)) if options else log, of)
+@takes(Keywords)
+def explain(log: Stage | None = None, of: Label = None, **options: Unpack[Keywords]) -> Explanation:
+    """Trace where a value comes from.
+
+    log: Whatever `evaluate` takes.
+    of: The state to explain. Without it, the start value is explained.
+    """
     return explaining.explain(evaluate(log, **options), of)

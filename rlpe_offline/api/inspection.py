@@ -2,16 +2,20 @@
 
 import os
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, Unpack
 
 import polars as pl
 
 from rlpe_offline.analysis import inspect as inspecting
 from rlpe_offline.analysis.inspect import Inspection
-from rlpe_offline.api.logs import log_and_model_options, logs_named
+from rlpe_offline.api.logs import Source, log_and_model_options, logs_named
 from rlpe_offline.counting.describing import plain_options
 from rlpe_offline.counting.log import Log
 from rlpe_offline.options.config import as_config, with_config
+from rlpe_offline.options.keywords import (
+    Keywords,
+    takes,
+)
 from rlpe_offline.report.words import command_for, options_for
 from rlpe_offline.sources.plugins import list_formats
 from rlpe_offline.sources.roles import USUAL_NAMES
@@ -20,19 +24,21 @@ from rlpe_offline.sources.tables import SAMPLE_PREFIX, is_path
 from rlpe_offline_samples import SAMPLES
 
 
-def inspect(log: Any = None, **options: Any) -> Inspection:
-    """A log's columns, their roles, its first steps, and the command to go on with.
+@takes(Keywords)
+def inspect(log: Source | Log | None = None, **options: Unpack[Keywords]) -> Inspection:
+    """Show how a log will be understood: its columns' roles, its first steps, and the command to go on with.
 
-    It takes the keywords of `evaluate`. What would stop `evaluate` is listed in `summary["problems"]`.
+    `log` is whatever `load` takes. What would stop `evaluate` is listed in `summary["problems"]`.
     """
     loaded, model_options = log_and_model_options(log, options)
     seen = inspecting.inspect(loaded)
-    named = logs_named(log, with_config(options).get("log"))
+    named = [] if isinstance(log, Log) else logs_named(log, with_config(options).get("log"))
     sources = [masked(os.fspath(name)) for name in named if is_path(name)]
+    nameable = model_options if is_path(model_options.policy) else model_options.updated(policy=None)
     run = {
         "sources": sources,
         "log_options": _guessed(loaded, seen) | plain_options(loaded.options),
-        "model_options": plain_options(model_options),  # type: ignore[arg-type]
+        "model_options": plain_options(nameable),
     }
     config = as_config(({"log": sources} if sources else {}) | options_for(run))
     going_on = {"command": command_for(run) if sources else None, "config": config}
@@ -51,13 +57,13 @@ def _guessed(log: Log, seen: Inspection) -> dict[str, Any]:
 
 
 def formats() -> pl.DataFrame:
-    """The installed formats: name, extensions, description, problem (why it cannot be used) and options."""
+    """List the installed formats: name, extensions, description, problem (why it is unusable) and options."""
     texts = pl.List(pl.String)
     schema = {"name": str, "extensions": texts, "description": str, "problem": str, "options": texts}
     return pl.DataFrame([asdict(info) for info in list_formats()], schema)  # type: ignore[arg-type]
 
 
 def samples() -> pl.DataFrame:
-    """The bundled logs: name (as it is given for a log), description and path."""
+    """List the bundled logs: name (as it is given for a log), description and path."""
     rows = [(SAMPLE_PREFIX + name, sample.description, str(sample.path)) for name, sample in SAMPLES.items()]
     return pl.DataFrame(rows, ["name", "description", "path"], orient="row")

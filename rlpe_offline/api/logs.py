@@ -1,13 +1,22 @@
-"""From what the user names to a `Log`."""
+"""From what the user passes, a source or an earlier stage, to a `Log` or a `Model`."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
+import polars as pl
+
+from rlpe_offline.counting.counts import Counts
+from rlpe_offline.counting.describing import plain_options
 from rlpe_offline.counting.log import Log
 from rlpe_offline.errors import UsageError
 from rlpe_offline.options.config import with_config
-from rlpe_offline.options.groups import LogOptions, ModelOptions, refuse_unknown
+from rlpe_offline.options.groups import LogOptions, ModelOptions, flag_name, refuse_unknown
+from rlpe_offline.options.keywords import File, Frame, LogKeywords, takes
 from rlpe_offline.sources.tables import (
     Scratch,
     find_log_sources,
@@ -18,30 +27,76 @@ from rlpe_offline.sources.tables import (
 )
 from rlpe_offline.store.detection import find_named_store, find_store_among
 
+if TYPE_CHECKING:
+    from rlpe_offline.api.results import Model, Result
 
-def load(log: Any = None, **options: Any) -> Log:
-    """Open a log: files, globs, folders, URLs, a store, `sample:NAME`, or polars, pandas or Arrow frames.
+Source: TypeAlias = File | Frame | pl.LazyFrame | Sequence[File | Frame | pl.LazyFrame]
+Stage: TypeAlias = "Source | Log | Counts | Model | Result"
 
-    The keywords are the log options, and `config` for a TOML file of them. The rows are read when needed.
+
+@takes(LogKeywords)
+def load(log: Source | Log | None = None, **options: Unpack[LogKeywords]) -> Log:
+    """Open a log. Its rows are read when they are needed.
+
+    `log` is a file, glob, folder, URL, store or `sample:NAME`; a polars, pandas or Arrow frame; or a list
+    of them. Leave it out if `config` names it.
     """
     refuse_unknown(options, ["config", *LogOptions().names()])
     return log_and_model_options(log, options)[0]
 
 
 def log_and_model_options(log: Any, keywords: Mapping[str, Any]) -> tuple[Log, ModelOptions]:
-    """All options are checked before anything is opened."""
-    given = with_config(keywords)
-    configured = given.pop("log", None)
-    refuse_unknown(given, [*LogOptions().names(), *ModelOptions.names()])
-    model = ModelOptions(**{name: given.pop(name) for name in ModelOptions.names() if name in given})
+    """Open a log, after all options have been checked."""
+    given, solving = _split(keywords)
+    configured, model = given.pop("log", None), ModelOptions(**solving)
     if isinstance(log, Log):
         return (log.reread(given) if given else log), model
     return _opened(logs_named(log, configured), given), model
 
 
+def _split(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Part the keywords, and those of their config file, into the log's and the model's."""
+    given = with_config(keywords)
+    refuse_unknown(given, ["log", *LogOptions().names(), *ModelOptions.names()])
+    return given, {name: given.pop(name) for name in ModelOptions.names() if name in given}
+
+
+def model_of(stage: Any) -> Model | None:
+    """The model of counts, of a model or of a result, with its options. None for what is yet to be read."""
+    if stage is None or isinstance(stage, str | os.PathLike | list | tuple | Log):
+        return None  # and scipy is not imported before the read
+    from rlpe_offline.api.results import Model, Result, fit_counts
+
+    if isinstance(stage, Counts):
+        return fit_counts(stage, ModelOptions())
+    if isinstance(stage, Result):
+        return replace(stage.model, options=stage.options)
+    return stage if isinstance(stage, Model) else None
+
+
+def model_keywords(counts: Counts, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Pick the model's keywords. A log option is too late for counts, unless they were counted with it."""
+    given, solving = _split(keywords)
+    given.pop("log", None)
+    asked, used = plain_options(LogOptions().updated(**given)), counts.account.get("log_options", {})
+    for name in given:
+        if asked.get(name) != used.get(name):
+            raise UsageError(
+                f"This log was already counted, with another {flag_name(name)}. Pass the log itself to "
+                "count it anew."
+            )
+    return solving
+
+
 def logs_named(log: Any, configured: Any = None) -> list[Any]:
+    """List the sources in `log`, or else those of a config file."""
     for named in (log, configured):
         if logs := list(named) if isinstance(named, list | tuple) else [] if named is None else [named]:
+            for each in logs:
+                if isinstance(each, Log) or model_of(each):
+                    raise UsageError(
+                        f"This reads a log's rows, so pass its files or frames, not {type(each).__name__}."
+                    )
             return logs
     raise UsageError("Name a log: a file, a folder, a glob, a URL, or sample:lecture.")
 

@@ -1,62 +1,82 @@
 """The report as one web page."""
 
+from __future__ import annotations
+
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import polars as pl
 
 from rlpe_offline.analysis import compare as comparing
 from rlpe_offline.analysis.check import verdict
 from rlpe_offline.analysis.records import Check, Comparison
-from rlpe_offline.api.logs import log_and_model_options, logs_named
+from rlpe_offline.api.analyses import split_policies
+from rlpe_offline.api.logs import Stage, log_and_model_options, logs_named, model_of
 from rlpe_offline.api.results import Model, fit_counts
+from rlpe_offline.api.values import fit
 from rlpe_offline.counting.log import Log
 from rlpe_offline.counting.trajectories import Trajectories
 from rlpe_offline.errors import RlpeError, UsageError
 from rlpe_offline.model.result import Evaluation
-from rlpe_offline.options.config import with_config
 from rlpe_offline.options.groups import Column
+from rlpe_offline.options.keywords import File, KeywordsButPolicy, Policy, takes
 from rlpe_offline.report import files, words
 from rlpe_offline.report.plots import Plots
 from rlpe_offline.sources.secrets import masked
 from rlpe_offline.sources.tables import POLARS_FAILURES, is_path, unreadable
 
 _BYTES_A_ROW = 200  # that the checks need
+_ONLY_COUNTS = "The checks need the log's episodes, and this page was written from its counts."
 _TOO_LARGE = (
     "The checks hold every step in memory, and this log has too many for --memory. "
     "Raise that, or check a part of the log with `rlpe check`."
 )
 
 
+@takes(KeywordsButPolicy)
 def write_report(
-    log: Any,
-    out: str | os.PathLike[str],
+    log: Stage | None,
+    out: File,
     by: Column | None = None,
-    dot: str | os.PathLike[str] | None = None,
-    **options: Any,
+    dot: File | None = None,
+    *,
+    policy: Policy | Sequence[Policy | None] | None = None,
+    **options: Unpack[KeywordsButPolicy],
 ) -> Path:
-    """Write one self-contained page to `out`, and the transition graph as DOT to `dot`.
+    """Write all that is known about a log on one web page that works offline, and return its path.
 
-    It takes the keywords of `evaluate`. `policy` may be a list: the page is about the first, and compares
-    them all. One alone is compared with the logged policy. `by` compares segments instead.
+    log: Whatever `evaluate` takes. Checks and segments need the log itself.
+    out: The page to write.
+    by: The column or expression whose segments are compared.
+    dot: A file for the transition graph, for Graphviz.
+    policy: One or several. The page is about the first and compares them all, or one with the logged policy.
     """
-    options = with_config(options)
-    policies = _policies(options.pop("policy", []), by)
-    logs = logs_named(log, options.get("log"))
+    policies, given = split_policies(log, policy, by, options)
+    given["policy"] = next(iter(policies), None)
+    if len(policies) == 1 and comparing.is_logged(policies[0]):
+        policies = []
+    if policies:
+        comparing.named_policies(policies)  # refuses too many, or one given twice
+    counted = by is None and model_of(log) is not None
+    logs = [log] if counted or isinstance(log, Log) else logs_named(log, given.get("log"))
     page, graph = Path(out).expanduser(), None if dot is None else Path(dot).expanduser()
-    _check_destinations(page, graph, [*logs, *policies, options.get("states"), options.get("bad_rows")])
-    first = policies[0] if policies and not comparing.is_logged(policies[0]) else None
-    loaded, model_options = log_and_model_options(log, {**options, "policy": first})
-    loaded.plan()  # a wrong column is refused before the rows are counted
+    _check_destinations(page, graph, [*logs, *policies, given.get("states"), given.get("bad_rows")])
 
-    trajectories = loaded.trajectories(by) if by is not None or _fits_in_memory(loaded) else None
-    fitted = fit_counts(trajectories.counts if trajectories else loaded.counts, model_options)
+    trajectories = None
+    if counted:
+        fitted = fit(log, **given)
+    else:
+        loaded, model_options = log_and_model_options(log, given)
+        loaded.plan()  # a wrong column is refused before the rows are counted
+        trajectories = loaded.trajectories(by) if by is not None or _fits_in_memory(loaded) else None
+        fitted = fit_counts(trajectories.counts if trajectories else loaded.counts, model_options)
     result, comparison = _solved(fitted, policies, trajectories if by is not None else None)
-    check, why_unchecked = _checked(trajectories, result) if trajectories else (None, _TOO_LARGE)
-    command = _command(result.summary, logs, policies, options, {"--by": by, "--out": out, "--dot": dot})
+    unchecked = None, _ONLY_COUNTS if counted else _TOO_LARGE
+    check, why_unchecked = _checked(trajectories, result) if trajectories else unchecked
+    command = _command(result.summary, logs, policies, given, {"--by": by, "--out": out, "--dot": dot})
 
     from rlpe_offline.report.web.page import Report, render_page  # Altair is slow to import
 
@@ -65,17 +85,6 @@ def write_report(
         files.write_sealed(graph, Plots(result).dot(), files.DOT_SEAL)
     files.write_sealed(page, text, files.PAGE_SEAL)
     return page
-
-
-def _policies(given: Any, by: Column | None) -> list[Any]:
-    policies = list(given) if isinstance(given, list | tuple) else [given]
-    if len(policies) > 1 and by is not None:
-        raise UsageError("Compare policies or segments, not both: with --by, give at most one --policy.")
-    if len(policies) == 1 and comparing.is_logged(policies[0]):
-        return []
-    if policies:
-        comparing.named_policies(policies)  # refuses too many, or one given twice
-    return policies
 
 
 def _check_destinations(page: Path, graph: Path | None, used: list[Any]) -> None:

@@ -6,13 +6,14 @@ import html
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.model.result import Evaluation, FittedModel
 from rlpe_offline.model.saving import read_saved, save_result
 from rlpe_offline.model.tables import Matrices, matrices
 from rlpe_offline.options.groups import ModelOptions
+from rlpe_offline.options.keywords import ModelKeywords, takes
 
 if TYPE_CHECKING:
     from rlpe_offline.report.plots import Plots
@@ -22,14 +23,16 @@ if TYPE_CHECKING:
 class Model(FittedModel):
     """A log's model, ready to be solved for any policy and discount."""
 
-    def solve(self, **options: Any) -> Result:
-        """Keywords such as gamma, policy, horizon, start and intervals override the model's own."""
+    @takes(ModelKeywords)
+    def solve(self, **options: Unpack[ModelKeywords]) -> Result:
+        """Solve for the values. Options that are not given are the model's own."""
         result = Result(self, self.options.updated(**options))
         _ = result.estimate  # so that a fault shows here, not at the first table
         return result
 
-    def matrices(self, **options: Any) -> Matrices:
-        """The model as scipy matrices with their labels. It takes the keywords of `solve`."""
+    @takes(ModelKeywords)
+    def matrices(self, **options: Unpack[ModelKeywords]) -> Matrices:
+        """Give the model as scipy matrices with their labels."""
         return matrices(self.solve(**options).estimate)
 
     def __repr__(self) -> str:
@@ -51,13 +54,13 @@ class Result(Evaluation):
         return Plots(self)
 
     def annotate(self, frame: Any) -> Any:
-        """The user's own rows, with value, n, status and advantage joined on."""
+        """Join value, n, status and advantage onto `frame`, which holds rows like the log's."""
         from rlpe_offline.analysis.annotate import annotate
 
         return annotate(self, frame)
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
-        """Write the four tables and summary.json, all or nothing, and never over anyone else's file."""
+        """Write the four tables and summary.json to `folder`: all or nothing, and over no one else's file."""
         return save_result(self, Path(folder))
 
     def _headlines(self) -> dict[str, str]:
@@ -99,7 +102,7 @@ def fit_counts(counts: Counts, options: ModelOptions) -> Model:
 
 
 def read_result(folder: str | os.PathLike[str]) -> Result:
-    """Open the result that `Result.save` or --out wrote. Its `model` solves again without the log."""
+    """Open the result that was saved in `folder`. Its `model` solves again without the log."""
     saved = read_saved(Path(folder))
     result = Result(Model(saved.counts, saved.options), saved.options)
     # What was saved takes the place of what the result would work out.

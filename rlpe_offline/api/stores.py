@@ -3,14 +3,19 @@
 import os
 from dataclasses import astuple
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import polars as pl
 
-from rlpe_offline.api.logs import logs_named
+from rlpe_offline.api.logs import Source, logs_named
 from rlpe_offline.errors import UsageError
 from rlpe_offline.options.config import with_config
 from rlpe_offline.options.groups import LogOptions, ModelOptions, refuse_unknown
+from rlpe_offline.options.keywords import (
+    File,
+    LogKeywords,
+    takes,
+)
 from rlpe_offline.sources.secrets import masked, scheme_of
 from rlpe_offline.sources.tables import is_path, sample_options
 from rlpe_offline.store.ingest import add_logs, delete_source
@@ -21,18 +26,23 @@ _OUTCOMES = pl.Schema({"source": str, "outcome": str, "stored_as": str, "rows": 
 _SOURCES = pl.Schema({"source": str, "rows": int, "bytes": int, "parts": int, "ingested": str})
 
 
+@takes(LogKeywords)
 def ingest(
-    log: Any = None,
-    to: str | os.PathLike[str] | None = None,
+    log: Source | None = None,
+    to: File | None = None,
     *,
     add: bool = False,
     replace: bool = False,
-    **options: Any,
+    **options: Unpack[LogKeywords],
 ) -> pl.DataFrame:
-    """Add files or frames to the store `to`, all of them or none. The store remembers the log options.
+    """Add files or frames to a store, all of them or none. The store remembers the log options.
 
-    `add` or `replace` says what to do with a file that has changed under a name that the store knows.
     The result has a row for each source. Its `outcome` is added, grown, replaced, unchanged or empty.
+
+    log: Whatever `load` takes, but for a `Log`.
+    to: The store's folder, which is made if it is new.
+    add: Keep a file that has changed under a known name beside the old one.
+    replace: Put such a file in the old one's place.
     """
     refuse_unknown(options, ["config", *LogOptions().names()])
     if add and replace:
@@ -44,8 +54,8 @@ def ingest(
     return pl.DataFrame(list(map(astuple, outcomes)), _OUTCOMES, orient="row")
 
 
-def store_sources(store: str | os.PathLike[str]) -> pl.DataFrame:
-    """A row for each source, in the order in which they are read.
+def store_sources(store: File) -> pl.DataFrame:
+    """List the sources in the folder `store`, in the order in which they are read.
 
     Every part is compared with its checksum, and `problem` names one that is damaged.
     """
@@ -57,8 +67,8 @@ def store_sources(store: str | os.PathLike[str]) -> pl.DataFrame:
     return read_consistently(open_snapshot(_folder(store)), listed)
 
 
-def remove_source(store: str | os.PathLike[str], name: str | os.PathLike[str]) -> pl.DataFrame:
-    """Delete a source, under the name that `store_sources` gives it, and return its row of that list."""
+def remove_source(store: File, name: File) -> pl.DataFrame:
+    """Delete a source from `store`, by the `name` that `store_sources` lists, and return its row there."""
     return _listed(delete_source(_folder(store), masked(os.fspath(name))))
 
 

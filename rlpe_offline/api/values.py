@@ -4,53 +4,80 @@ from __future__ import annotations
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 import polars as pl
 
-from rlpe_offline.api.logs import log_and_model_options
+from rlpe_offline.api.logs import Stage, log_and_model_options, model_keywords, model_of
 from rlpe_offline.counting.batches import progress
 from rlpe_offline.counting.counts import Counts
+from rlpe_offline.errors import UsageError
 from rlpe_offline.options.config import with_config
 from rlpe_offline.options.groups import ModelOptions, refuse_unknown
+from rlpe_offline.options.keywords import File, Keywords, SolveKeywords, takes
 
 if TYPE_CHECKING:
     from rlpe_offline.api.results import Model, Result
 
 
-def evaluate(log: Any = None, **options: Any) -> Result:
-    """What each state is worth. The keywords are the log options, the model options and `config`."""
+@takes(Keywords)
+def evaluate(log: Stage | None = None, **options: Unpack[Keywords]) -> Result:
+    """Estimate what each state is worth, and how far to trust that.
+
+    `log` is whatever `load` takes, or a later stage: a `Log`, `Counts`, a `Model` or a `Result`. A stage
+    keeps the options that are not given.
+
+        result = evaluate("visits.csv", state="page", terminal="purchase", reward_for={"purchase": 1})
+        evaluate(result, gamma=0.9).values
+    """
+    if fitted := model_of(log):
+        return fitted.solve(**model_keywords(fitted.counts, options))  # and shares the model's arrays
     return fit(log, **options).solve()
 
 
-def fit(log: Any = None, **options: Any) -> Model:
-    """Count a log, or take its `Counts`, and make the model that `solve` works on."""
-    if isinstance(log, Counts):
-        counts, model_options = log, ModelOptions().updated(**options)
-    else:
-        loaded, model_options = log_and_model_options(log, options)
-        _ = loaded.counting_plan  # an import beside it would only hold it up: both need the interpreter
-        with ThreadPoolExecutor(1) as beside:
-            beside.submit(import_module, "rlpe_offline.api.results")  # scipy loads while the log is read
-            counts = loaded.counts
+@takes(Keywords)
+def fit(log: Stage | None = None, **options: Unpack[Keywords]) -> Model:
+    """Count a log, and make the model that can be solved for any policy and discount.
+
+    `log` is whatever `evaluate` takes.
+    """
+    if fitted := model_of(log):
+        return replace(fitted, options=fitted.options.updated(**model_keywords(fitted.counts, options)))
+    loaded, model_options = log_and_model_options(log, options)
+    _ = loaded.counting_plan  # an import beside it would only hold it up: both need the interpreter
+    with ThreadPoolExecutor(1) as beside:
+        beside.submit(import_module, "rlpe_offline.api.results")  # scipy loads while the log is read
+        counts = loaded.counts
     from rlpe_offline.api.results import fit_counts
 
     progress.info("Solving for %s states", f"{counts.states.height:,}")
     return fit_counts(counts, model_options)
 
 
-def coverage(log: Any = None, **options: Any) -> pl.DataFrame:
-    """A row for each state and action, those that matter most first."""
+@takes(Keywords)
+def coverage(log: Stage | None = None, **options: Unpack[Keywords]) -> pl.DataFrame:
+    """Tabulate how well each state and action is logged, with those that matter most first.
+
+    `log` is whatever `evaluate` takes.
+    """
     return evaluate(log, **options).coverage
 
 
-def solve(folder: str | os.PathLike[str], **options: Any) -> Result:
-    """Values from a saved result, for other model options, without the log."""
+@takes(SolveKeywords)
+def solve(folder: File | Counts | Model | Result, **options: Unpack[SolveKeywords]) -> Result:
+    """Solve again without the log. Options that are not given stay as they were.
+
+    `folder` is where a result was saved, or else `Counts`, a `Model` or a `Result`.
+    """
     from rlpe_offline.api.results import read_result
 
     refuse_unknown(options, ["config", *ModelOptions.names()])
     given = with_config(options)
-    return read_result(folder).model.solve(
-        **{name: given[name] for name in ModelOptions.names() if name in given}
-    )
+    fitted = read_result(folder).model if isinstance(folder, str | os.PathLike) else model_of(folder)
+    if fitted is None:
+        raise UsageError(
+            f"A {type(folder).__name__} has not been counted yet. Pass it to evaluate() instead."
+        )
+    return fitted.solve(**{name: given[name] for name in ModelOptions.names() if name in given})

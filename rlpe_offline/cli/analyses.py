@@ -6,16 +6,15 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import rlpe_offline as rlpe
-from rlpe_offline.cli import output, streams
-from rlpe_offline.cli.commands import ALL_OPTIONS, Logs, command, keeping_bad_rows
+from rlpe_offline.cli import output
+from rlpe_offline.cli.commands import Logs, command, keeping_bad_rows
 from rlpe_offline.cli.output import GATE_FAILED, JSON
 from rlpe_offline.errors import UsageError
+from rlpe_offline.options.groups import GROUPS
 from rlpe_offline.options.parsers import flag, one_of, option, path, whole
 
 if TYPE_CHECKING:
     from rlpe_offline.analysis.records import Analysis
-
-HEADING = "Analyses"
 
 
 def _table_option(*names: str) -> Any:
@@ -35,7 +34,7 @@ PAGE = option("The page to write. Required.", path, "FILE.html")
 DOT = option("Also write the transition graph for Graphviz.", path, "FILE")
 
 
-@command(HEADING, ALL_OPTIONS)
+@command("Analyses", GROUPS)
 def check(
     log: Logs = None,
     *,
@@ -52,17 +51,16 @@ def check(
     """
     from rlpe_offline.report.terminal.analyses import draw_check
 
-    _check_form(json, csv, table)
     with keeping_bad_rows(options) as options:
         found = rlpe.check(log, **options)
         _print(found, draw_check, json, csv and (table or "monte_carlo"), top)
     if fail_on_doubt and found.figures["verdict"] == "doubtful":
-        streams.tell("Failed --fail-on-doubt: there is reason to doubt the model.")
+        output.tell("Failed --fail-on-doubt: there is reason to doubt the model.")
         return GATE_FAILED
     return 0
 
 
-@command(HEADING, ALL_OPTIONS)
+@command("Analyses", GROUPS)
 def compare(
     log: Logs = None,
     *,
@@ -77,13 +75,12 @@ def compare(
     """Policies or segments side by side, with intervals."""
     from rlpe_offline.report.terminal.analyses import draw_comparison
 
-    _check_form(json, csv, table)
     with keeping_bad_rows(options) as options:
-        found = rlpe.compare(log, policy=_policies(policy), by=by, **options)
+        found = rlpe.compare(log, policy=list(policy), by=by, **options)
         _print(found, draw_comparison, json, csv and (table or "differences"), top)
 
 
-@command(HEADING, ALL_OPTIONS)
+@command("Analyses", GROUPS)
 def explain(
     log: Logs = None,
     *,
@@ -97,14 +94,13 @@ def explain(
     """Where a state's value, or the start value, comes from."""
     from rlpe_offline.report.terminal.analyses import draw_explanation
 
-    _check_form(json, csv, table)
     with keeping_bad_rows(options) as options:
         found = rlpe.explain(log, of=of, **options)
         main_table = "states" if of is None else "successors"
         _print(found, draw_explanation, json, csv and (table or main_table), top)
 
 
-@command(HEADING, ALL_OPTIONS)
+@command("Analyses", GROUPS)
 def report(
     log: Logs = None,
     *,
@@ -118,18 +114,8 @@ def report(
     if out is None:
         raise UsageError("Name the page to write, such as --out report.html.")
     with keeping_bad_rows(options) as options:
-        rlpe.write_report(log, out, by=by, dot=dot, policy=_policies(policy), **options)
-        streams.tell(f"Wrote {out}" + f" and {dot}" * (dot is not None))
-
-
-def _policies(given: list[str]) -> list[str] | str | None:
-    return given if len(given) > 1 else next(iter(given), None)
-
-
-def _check_form(json: bool, csv: bool, table: str | None) -> None:
-    output.check_form(json, csv)
-    if table and not csv:
-        raise UsageError("--table chooses what --csv prints. Give both, or neither.")
+        rlpe.write_report(log, out, by=by, dot=dot, policy=list(policy), **options)
+        output.tell(f"Wrote {out}" + f" and {dot}" * (dot is not None))
 
 
 def _print(
@@ -142,4 +128,4 @@ def _print(
         output.print_csv(output.first(found.tables[csv_table], top))
     else:
         output.print_page(draw, found, output.rows_shown(top))
-    output.tell_caveats(found.result.summary, with_assumptions=bool(csv_table))
+    output.tell_caveats(found.result.summary, csv=bool(csv_table))

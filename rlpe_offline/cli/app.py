@@ -1,15 +1,15 @@
 """Builds the typer application, runs it, and turns each way of failing into one message and an exit code."""
 
 import traceback
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 import rlpe_offline as rlpe
-from rlpe_offline.cli import analyses, inspection, stores, streams, values
-from rlpe_offline.cli.commands import commands_in
-from rlpe_offline.cli.typer_classes import QuickCommand, QuickGroup
+from rlpe_offline.cli import analyses, logs, output, values
+from rlpe_offline.cli.commands import GENERAL, commands_in
 
 _HELP = """What each state is worth under the policy that was followed, and how far to trust it.
 
@@ -18,12 +18,49 @@ Try `rlpe evaluate sample:lecture`, then `rlpe inspect` on a log of your own.
 _EPILOG = "Exit codes: 0 done, 1 the data or a file is at fault, 2 wrong usage, 3 a gate failed."
 _INTERRUPTED = 130
 
-COMMANDS = commands_in(values, analyses, inspection, stores)
+COMMANDS = commands_in(values, analyses, logs)
+
+
+def _write_sections(formatter: Any, rows: Iterable[tuple[str, tuple[str, str] | None]]) -> None:
+    sections: dict[str, list[tuple[str, str]]] = {}
+    for heading, row in rows:
+        sections.setdefault(heading, []).extend([row] if row else [])
+    width = min(24, max(len(term) for rows in sections.values() for term, _ in rows))
+    for heading, section in sections.items():
+        with formatter.section(heading):
+            formatter.write_dl([(term.ljust(width), text) for term, text in section], col_max=width)
+
+
+class _Command(TyperCommand):
+    """Shows its help in sections, in the order in which they were declared."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [piece.strip("{}") for piece in super().collect_usage_pieces(ctx)]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        def row(parameter: Any) -> tuple[str, tuple[str, str] | None]:
+            if parameter.param_type_name == "argument":
+                return "Arguments", (parameter.metavar, parameter.help)
+            return parameter.rich_help_panel or GENERAL, parameter.get_help_record(ctx)
+
+        _write_sections(formatter, map(row, self.get_params(ctx)))
+
+
+class _Group(TyperGroup):
+    """Shows its help in sections, in the order in which they were declared."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        commands = [
+            (getattr(command, "rich_help_panel", ""), (name, command.get_short_help_str(200)))
+            for name, command in self.commands.items()
+        ]
+        _write_sections(formatter, commands)
+        _write_sections(formatter, (("Options", p.get_help_record(ctx)) for p in self.get_params(ctx)))
 
 
 def _show_version(asked: bool) -> None:
     if asked:
-        streams.write(f"rlpe {rlpe.__version__}\n")
+        output.write(f"rlpe {rlpe.__version__}\n")
         raise typer.Exit
 
 
@@ -37,9 +74,9 @@ def _root(
 
 
 def build(only: str | None = None) -> typer.Typer:
-    """With every command, or just the one that was invoked."""
+    """Make the application, with every command or just the one that was invoked."""
     app = typer.Typer(
-        cls=QuickGroup,
+        cls=_Group,
         callback=_root,
         help=_HELP,
         epilog=_EPILOG,
@@ -51,18 +88,18 @@ def build(only: str | None = None) -> typer.Typer:
     for name in [only] if only else COMMANDS:
         command = COMMANDS[name]
         register = app.command(
-            name, cls=QuickCommand, help=command.function.__doc__, rich_help_panel=command.heading
+            name, cls=_Command, help=command.function.__doc__, rich_help_panel=command.heading
         )
         register(command.callback())
     return app
 
 
 def run(args: Sequence[str]) -> int:
-    """The exit code of `rlpe ARGS`."""
+    """Run `rlpe ARGS`, and return its exit code."""
     args = list(args) or ["--help"]
     invoked = args[0] if args[0] in COMMANDS else None
     try:
-        with streams.showing_progress():
+        with output.showing_progress():
             code = typer.main.get_command(build(invoked)).main(args, "rlpe", standalone_mode=False)
     except SystemExit as leaving:
         code = leaving.code
@@ -71,12 +108,12 @@ def run(args: Sequence[str]) -> int:
     except BaseException as error:  # a panic in polars is no Exception
         if "--debug" in args:
             for line in _without_secrets(traceback.format_exc(), args).splitlines():
-                streams.tell(line)
-        streams.tell(f"Error: {_message(error, args, invoked)}")
+                output.tell(line)
+        output.tell(f"Error: {_message(error, args, invoked)}")
         code = error.exit_code if isinstance(error, rlpe.RlpeError | typer.TyperException) else 1
     code = code if isinstance(code, int) else int(code is not None)
     if code > 128:
-        streams.tell("Stopped.")
+        output.tell("Stopped.")
     return code
 
 

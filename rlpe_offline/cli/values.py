@@ -7,17 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import rlpe_offline as rlpe
-from rlpe_offline.cli import output, streams
-from rlpe_offline.cli.commands import ALL_OPTIONS, Logs, command, keeping_bad_rows
+from rlpe_offline.cli import output
+from rlpe_offline.cli.commands import Logs, command, keeping_bad_rows
 from rlpe_offline.cli.output import CSV, GATE_FAILED, JSON, TOP
-from rlpe_offline.options.groups import ModelOptions
+from rlpe_offline.options.groups import GROUPS, ModelOptions
 from rlpe_offline.options.parsers import flag, one_of, option, path
 from rlpe_offline.report.terminal.orders import PAIR_ORDERS, STATE_ORDERS, in_order
 
 if TYPE_CHECKING:
     from rlpe_offline import Result
-
-HEADING = "Values"
 
 OUT = option("Also save the tables and summary.json in this folder.", path, "DIR")
 SORT_STATES = option(
@@ -27,7 +25,7 @@ SORT_PAIRS = option("Which pairs come first (default doubt).", one_of(*PAIR_ORDE
 GATE = option("Exit with 3 if a state or pair is starved or unseen.", flag, default=False)
 
 
-@command(HEADING, ALL_OPTIONS)
+@command("Values", GROUPS)
 def evaluate(
     log: Logs = None,
     *,
@@ -39,12 +37,12 @@ def evaluate(
     **options: Any,
 ) -> None:
     """What each state is worth, with intervals and sample counts."""
-    _check_output(out, json, csv)
+    _check_destination(out)
     with keeping_bad_rows(options) as options:
         _finish(rlpe.evaluate(log, **options), out, json, csv, top, sort)
 
 
-@command(HEADING, ALL_OPTIONS)
+@command("Values", GROUPS)
 def coverage(
     log: Logs = None,
     *,
@@ -58,7 +56,6 @@ def coverage(
     """Where the log is too thin, and what to log next."""
     from rlpe_offline.report.terminal.values import draw_coverage, shortfall
 
-    output.check_form(json, csv)
     with keeping_bad_rows(options) as options:
         result = rlpe.evaluate(log, **options)
         if json or csv:
@@ -66,14 +63,14 @@ def coverage(
             output.print_json(result.summary, coverage=pairs) if json else output.print_csv(pairs)
         else:
             output.print_page(draw_coverage, result, output.rows_shown(top), sort or "doubt")
-        output.tell_caveats(result.summary, with_assumptions=csv)
+        output.tell_caveats(result.summary, csv=csv)
     if fail_on_starved and (lacking := shortfall(result.summary)):
-        streams.tell(f"Failed --fail-on-starved: {lacking}.")
+        output.tell(f"Failed --fail-on-starved: {lacking}.")
         return GATE_FAILED
     return 0
 
 
-@command(HEADING, [ModelOptions])
+@command("Values", [ModelOptions])
 def solve(
     folder: Annotated[str, typer.Argument(metavar="DIR", help="A folder that `rlpe evaluate --out` wrote.")],
     *,
@@ -88,12 +85,11 @@ def solve(
 
     Options that are not given stay as they were when the tables were saved.
     """
-    _check_output(out, json, csv)
+    _check_destination(out)
     _finish(rlpe.solve(folder, **options), out, json, csv, top, sort)
 
 
-def _check_output(out: str | None, json: bool, csv: bool) -> None:
-    output.check_form(json, csv)
+def _check_destination(out: str | None) -> None:
     if out is not None:
         from rlpe_offline.store.result_folder import check_destination
 
@@ -115,6 +111,6 @@ def _finish(
         from rlpe_offline.report.terminal.values import draw_result
 
         output.print_page(draw_result, result, output.rows_shown(top), sort or "visits")
-    output.tell_caveats(result.summary, with_assumptions=csv)
+    output.tell_caveats(result.summary, csv=csv)
     if out is not None:
-        streams.tell(f"Saved the tables in {out}")
+        output.tell(f"Saved the tables in {out}")

@@ -1,11 +1,11 @@
 """Says in words and figures how a log was understood, and what became of each row."""
 
 from collections import Counter
-from pathlib import PurePath
 from typing import Any
 
 from rlpe_offline.counting.settling import Settled, with_weights
-from rlpe_offline.options.groups import LogOptions, Resources
+from rlpe_offline.json_data import as_plain
+from rlpe_offline.options.groups import LogOptions, ModelOptions, Resources
 from rlpe_offline.parsing.labels import as_typed
 from rlpe_offline.parsing.plan import ReadPlan
 from rlpe_offline.sources.secrets import masked
@@ -50,20 +50,10 @@ def account_of(settled: Settled, rows: ReadPlan, rules: Rules) -> dict[str, Any]
     return account
 
 
-def plain_options(options: LogOptions) -> dict[str, Any]:
+def plain_options(options: LogOptions | ModelOptions) -> dict[str, Any]:
     """The options that decide the result, as JSON. They can be passed back as keywords."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, str | PurePath):
-            return masked(str(value))
-        if value is None or isinstance(value, bool | int | float):
-            return value
-        if hasattr(value, "__iter__") and not hasattr(value, "meta"):
-            return [plain(item) for item in value]
-        return value.item() if hasattr(value, "item") else str(value)
-
     return {
-        name: plain(value)
+        name: as_plain(value, lambda text: masked(str(text)))
         for name, value in options.given().items()
         if name not in (*Resources.names(), "bad_rows")
     }

@@ -29,4 +29,4 @@ def write_rejects(rejects: list[pl.DataFrame], tables: Sequence[Table], path: Pa
         found = found.with_columns(source=pl.lit(table.name)).select(pl.all().name.prefix("bad_"))
         joined = found.join(plain, left_on="bad_row", right_on=ROW, how="left", maintain_order="left")
         pieces.append(joined.cast(pl.String))
-    atomic.write_file(path, safe_csv(pl.concat(pieces, how="diagonal")).encode())
+    atomic.write_file(path, safe_csv(pl.concat(pieces, how="diagonal")))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Unpack
 
 import polars as pl
 
@@ -21,6 +21,7 @@ from rlpe_offline.model.intervals import Uncertainty
 from rlpe_offline.model.successors import Successors, find_successors
 from rlpe_offline.model.summary import summarise
 from rlpe_offline.options.groups import ModelOptions
+from rlpe_offline.options.keywords import ModelKeywords
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,7 +31,7 @@ class FittedModel:
     counts: Counts
     options: ModelOptions = field(default_factory=ModelOptions)
 
-    def solve(self, **options: Any) -> Evaluation:
+    def solve(self, **options: Unpack[ModelKeywords]) -> Evaluation:
         """Solve for the values. The keywords override the model's own options."""
         evaluation = Evaluation(self, self.options.updated(**options))
         _ = evaluation.estimate  # so that a fault shows here, not at the first table

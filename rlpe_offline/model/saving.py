@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import copy
 import io
-import json
-import math
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -19,6 +17,7 @@ import polars as pl
 from rlpe_offline import atomic
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.errors import DataError, UsageError
+from rlpe_offline.json_data import strict_json
 from rlpe_offline.model.policy import SCHEMA
 from rlpe_offline.model.result import Evaluation
 from rlpe_offline.options.groups import ModelOptions
@@ -37,19 +36,6 @@ from rlpe_offline.store.result_folder import (
 )
 
 _REMEDY = "Restore it, or run `rlpe evaluate` with --out in a new folder."
-
-
-def strict_json(data: Any) -> str:
-    """JSON that any parser takes: infinities and NaN become the strings "inf", "-inf" and "nan"."""
-
-    def strict(item: Any) -> Any:
-        if isinstance(item, dict):
-            return {key: strict(value) for key, value in item.items()}
-        if isinstance(item, list | tuple):
-            return [strict(value) for value in item]
-        return str(item) if isinstance(item, float) and not math.isfinite(item) else item
-
-    return json.dumps(strict(data), indent=2, allow_nan=False, default=str)
 
 
 def save_result(result: Evaluation, folder: Path) -> Path:

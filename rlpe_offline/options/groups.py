@@ -1,24 +1,22 @@
-"""Every option, declared once for the CLI, the Python keywords and --config. Imports nothing heavy."""
+"""The log options and model options. To add one, declare it here and give its type in `keywords`."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, fields, replace
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, Union
 
 from rlpe_offline.errors import UsageError, did_you_mean
 from rlpe_offline.options import parsers as kind
-from rlpe_offline.options.parsers import option
+from rlpe_offline.options.parsers import Option, option
+from rlpe_offline.options.parsers import flag_name as flag_name
 
 if TYPE_CHECKING:
     import polars as pl
 
 Column: TypeAlias = Union[str, "pl.Expr"]
-
-
-def flag_name(keyword: str) -> str:
-    return "--" + keyword.replace("_", "-")
 
 
 @dataclass(frozen=True)
@@ -28,15 +26,15 @@ class Group:
     title: ClassVar[str]
 
     def __post_init__(self) -> None:
-        for declared in fields(self):
-            value = getattr(self, declared.name)
-            if value is declared.default:
-                continue
-            try:
-                parsed = declared.default if value is None else declared.metadata["declaration"].parse(value)
-            except ValueError as error:
-                raise UsageError(f"{flag_name(declared.name)} takes {error}, not {value!r}.") from None
-            object.__setattr__(self, declared.name, parsed)
+        for each in self.options():
+            value = getattr(self, each.name)
+            if value is not each.default:
+                object.__setattr__(self, each.name, each.default if value is None else each.checked(value))
+
+    @classmethod
+    @cache
+    def options(cls) -> tuple[Option, ...]:
+        return tuple(kind.declared(each.name, each, cls.title) for each in fields(cls))
 
     @classmethod
     def names(cls) -> list[str]:
@@ -212,7 +210,7 @@ class ModelOptions(Group):
     horizon: int | None = option("Count only the next H steps.", kind.whole(1, 10**7), "H")
     start: Any = option("Take the start value here, not where episodes start.", kind.anything, "STATE")
     policy: Any = option(
-        "Another policy: 'uniform', or a table of state, action and probability.", kind.anything, "FILE"
+        "'logged', 'uniform', or a table of state, action and probability.", kind.policy_source, "FILE"
     )
     smoothing: str = option("auto, none, laplace or laplace:ALPHA.", kind.smoothing_rule, "RULE", "auto")
     min_count: int = option("A state or pair with fewer steps is starved.", kind.whole(0), "N", 30)
@@ -258,3 +256,13 @@ class LogOptions:
 
     def given(self) -> dict[str, Any]:
         return {name: value for group in self.groups().values() for name, value in group.given().items()}
+
+
+LOG_GROUPS = tuple(type(group) for group in LogOptions().groups().values())
+GROUPS: tuple[type[Group], ...] = (*LOG_GROUPS[:3], ModelOptions, *LOG_GROUPS[3:])  # in the order of the help
+CONFIG = kind.declared(
+    "config",
+    option("A TOML file of options, with `log` for what to read. Options given here win.", kind.path, "FILE"),
+    "General",
+)
+OPTIONS = {each.name: each for group in GROUPS for each in group.options()} | {"config": CONFIG}

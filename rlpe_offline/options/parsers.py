@@ -4,20 +4,51 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import Field, dataclass, field, replace
 from datetime import timedelta
 from typing import Any
+
+from rlpe_offline.errors import UsageError
 
 Parser = Callable[[Any], Any]
 
 
+def flag_name(keyword: str) -> str:
+    return "--" + keyword.replace("_", "-")
+
+
 @dataclass(frozen=True)
-class Declaration:
+class Option:
+    """All that is declared about one option."""
+
     help: str
-    parse: Parser
-    metavar: str | None  # None for a flag
+    parse: Parser  # raises ValueError with what the option takes, such as "a path"
+    metavar: str | None  # None for a switch
+    default: Any
     repeat: bool
     flags: tuple[str, ...] | None  # its CLI spellings if they are not the usual one; () for Python only
+    name: str = ""  # this and `heading` come from where the option stands: see `declared`
+    heading: str = ""
+
+    @property
+    def spellings(self) -> tuple[str, ...]:
+        return (flag_name(self.name),) if self.flags is None else self.flags
+
+    def checked(self, value: Any) -> Any:
+        """The value in its normal form."""
+        try:
+            return self.parse(value)
+        except ValueError as error:
+            shown = value[0] if isinstance(value, list) and self.repeat and len(value) == 1 else value
+            flag = next(iter(self.spellings), self.name)
+            raise UsageError(f"{flag} takes {error}, not {shown!r}.") from None
+
+    def accepts(self, value: Any) -> bool:
+        try:
+            self.parse(value)
+        except ValueError:
+            return False
+        return True
 
 
 def option(
@@ -29,8 +60,15 @@ def option(
     repeat: bool = False,
     flags: tuple[str, ...] | None = None,
 ) -> Any:
-    declaration = Declaration(help, parse, metavar, repeat, flags)
-    return field(default=() if repeat else default, metadata={"declaration": declaration})
+    """Declare an option, as the default of a group's field or of a command's parameter."""
+    default = () if repeat else default
+    return field(default=default, metadata={"option": Option(help, parse, metavar, default, repeat, flags)})
+
+
+def declared(name: str, declaration: Field[Any], heading: str) -> Option:
+    """The option that `option(...)` declared under this name."""
+    unnamed: Option = declaration.metadata["option"]
+    return replace(unnamed, name=name, heading=heading)
 
 
 def anything(value: Any) -> Any:
@@ -146,6 +184,11 @@ def path(value: Any) -> str:
 
 def path_or_labels(value: Any) -> Any:
     return value if isinstance(value, Iterable) and not isinstance(value, str) else path(value)
+
+
+def policy_source(value: Any) -> Any:
+    """None stands for the logged policy."""
+    return None if isinstance(value, str) and value.lower() == "logged" else value
 
 
 def smoothing_rule(value: Any) -> str:

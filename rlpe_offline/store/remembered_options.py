@@ -5,7 +5,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import polars as pl
+
 from rlpe_offline.errors import DataError, UsageError
+from rlpe_offline.json_data import as_plain
 from rlpe_offline.options.groups import Columns, LogOptions, Resources, flag_name
 from rlpe_offline.options.parsers import several
 from rlpe_offline.parsing.labels import as_typed
@@ -42,16 +45,15 @@ def options_to_remember(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _plain(value: Any, option: str) -> Any:
-    if type(value).__name__ == "Expr":  # saved ones break between versions of polars, and may hold code
-        raise UsageError(
-            f"{option}: A store cannot remember a polars expression. Write it as SQL text, add it to the "
-            "frame as a column, or pass it when you evaluate the store."
-        )
-    if value is None or isinstance(value, str | bool | int | float):
-        return value
-    if hasattr(value, "__iter__"):
-        return [_plain(item, option) for item in value]
-    return _plain(value.item(), option) if hasattr(value, "item") else as_typed([value])[0]
+    def as_text(item: Any) -> str:
+        if isinstance(item, pl.Expr):  # saved ones break between versions of polars, and may hold code
+            raise UsageError(
+                f"{option}: A store cannot remember a polars expression. Write it as SQL text, add it to the "
+                "frame as a column, or pass it when you evaluate the store."
+            )
+        return item if isinstance(item, str) else str(as_typed([item])[0])
+
+    return as_plain(value, as_text)
 
 
 def plain_hints(hints: Mapping[str, Any]) -> dict[str, Any]:

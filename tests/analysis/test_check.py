@@ -7,7 +7,7 @@ import pytest
 import rlpe_offline as rlpe
 from analysis.episodes import CUT, frame, path, said, sample
 from known_answers import CASES, REAL_LOGS, as_keywords, runs_in
-from rlpe_offline.model.saving import strict_json
+from rlpe_offline.json_data import strict_json
 
 
 def test_a_markov_log_passes_and_gives_the_same_answer_twice():

@@ -47,3 +47,11 @@ def test_help_lists_every_option_within_80_columns(cli, name):
     assert all(flag in ran.out for flag in flags_of(ROOT.commands[name]))
     assert max(map(len, ran.out.splitlines())) <= 80
     assert f"  {name} " in cli().out
+
+
+@pytest.mark.parametrize(
+    ("name", "own"), [("check", "--fail-on-doubt"), ("compare", "--by"), ("explain", "--of")]
+)
+def test_help_shows_a_commands_own_options_first(cli, name, own):
+    flags = re.findall(r"^  (--[a-z-]+)", cli(name, "--help").out, re.M)
+    assert flags.index(own) < flags.index("--json") < flags.index("--state")

@@ -24,13 +24,13 @@ def imported(process):
 def test_help_imports_nothing_heavy(start, args):
     modules = imported(start(*args, python=["-X", "importtime"]))
     assert "typer" in modules
-    assert not modules & {"polars", "numpy", "scipy", "pydantic"}
+    assert not modules & {"polars", "numpy", "scipy"}
 
 
 def test_the_main_job_imports_only_what_it_needs(start):
     modules = imported(start("evaluate", "sample:lecture", "--gamma", "0.9", python=["-X", "importtime"]))
     assert "polars" in modules
-    assert not modules & {"altair", "jinja2", "vl_convert", "pandas", "pyarrow", "pydantic", "h5py"}
+    assert not modules & {"altair", "jinja2", "vl_convert", "pandas", "pyarrow", "h5py"}
 
 
 def test_version(cli):
@@ -44,7 +44,7 @@ def test_a_closed_pipe_is_quiet_and_the_gate_still_fails(start):
     process.stdout.close()
     told = process.stderr.read().decode().splitlines()
     assert process.wait() == 3
-    assert all(line.startswith(("Assumed:", "Note:", "Failed --fail-on-starved")) for line in told)
+    assert all(line.startswith(("Rows:", "Assumed:", "Note:", "Failed --fail-on-starved")) for line in told)
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a full device")
@@ -127,7 +127,7 @@ def test_long_work_shows_one_line_that_is_then_wiped(cli, terminal, monkeypatch)
         "log.csv"
     )
     with monkeypatch.context() as patch:
-        patch.setattr("rlpe_offline.cli.streams._QUIET_SECONDS", 0)
+        patch.setattr("rlpe_offline.cli.output._QUIET_SECONDS", 0)
         patch.setattr(sys, "stderr", terminal[0])
         ran = cli("evaluate", "log.csv", "--json")
     shown = terminal[1]()

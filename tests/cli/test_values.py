@@ -69,6 +69,18 @@ def test_csv_holds_every_state_and_the_assumptions_go_to_stderr(cli, write):
     assert "the log is taken as complete" in ran.err
 
 
+@pytest.mark.parametrize("command", [["evaluate"], ["coverage"], ["explain"], ["compare", "--by", "shop"]])
+def test_csv_comes_with_the_row_account(cli, write, command):
+    log = write("episode,state,reward,shop\n1,a,1,x\n1,b,2,x\n2,a,3,y\n2,b,4,y\n3,a,5,y\n")
+    ran = cli(*command, log, "--where", "episode < 3", "--csv")
+    assert "Rows: 5 read: 4 used, 1 left out by --where\n" in ran.err
+
+
+def test_solve_can_go_back_to_the_logged_policy(cli):
+    cli("evaluate", "sample:lecture", "--policy", "uniform", "--out", "saved")
+    assert cli("solve", "saved", "--policy", "logged", "--json").json["start_value"] == pytest.approx(-7)
+
+
 @pytest.mark.parametrize(("sort", "expected"), [("value", ["A4", "A3"]), ("lowest", ["C3", "C4"])])
 def test_top_and_sort_choose_the_rows_in_every_form(cli, sort, expected):
     args = ("evaluate", "sample:lecture", "--smoothing", "none", "--top", 2, "--sort", sort)

@@ -1,10 +1,14 @@
 """What was read, how it was understood, and what became of each row."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from __future__ import annotations
 
-from rlpe_offline.report.terminal.page import Page
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
 from rlpe_offline.report.words import count, label, listed, number, shortened
+
+if TYPE_CHECKING:  # a CSV's row account is spared the time to import rich
+    from rlpe_offline.report.terminal.page import Page
 
 _FATES = {
     "used": "used",
@@ -35,7 +39,7 @@ def draw_size(page: Page, summary: Mapping[str, Any]) -> None:
 
 
 def draw_understanding(page: Page, summary: Mapping[str, Any]) -> None:
-    page.fact("Rows", *_rows(summary))
+    page.fact("Rows", *rows_in_words(summary))
     page.fact("Episodes", _parts(summary.get("endings") or {}, _ENDINGS))
     page.fact("Bins", *_bins(summary.get("edges", {})))
     draw_assumptions(page, summary)
@@ -65,7 +69,7 @@ def _parts(tally: Mapping[str, float], words: Mapping[str, str]) -> str:
     return ", ".join(f"{count(tally[name])} {text}" for name, text in words.items() if tally.get(name))
 
 
-def _rows(summary: Mapping[str, Any]) -> list[str]:
+def rows_in_words(summary: Mapping[str, Any]) -> list[str]:
     if not (rows := summary.get("rows")):
         return []
     fates = ", all used" if rows["used"] == rows["read"] else f": {_parts(rows, _FATES)}"
