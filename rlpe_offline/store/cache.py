@@ -9,8 +9,8 @@ from pathlib import Path
 
 import polars as pl
 
-from rlpe_offline import __version__
 from rlpe_offline.store.manifest import CACHE, digest
+from rlpe_offline.version import __version__
 
 
 @dataclass(frozen=True)

@@ -20,12 +20,12 @@ import vl_convert
 from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup, escape
 
-from rlpe_offline import __version__
 from rlpe_offline.report import words
 from rlpe_offline.report.charts.map import find_grid, map_chart
 from rlpe_offline.report.plots import Plots
 from rlpe_offline.report.states import busiest, plain_values
 from rlpe_offline.report.web import findings
+from rlpe_offline.version import __version__
 
 if TYPE_CHECKING:
     from rlpe_offline.analysis.records import Check, Comparison
