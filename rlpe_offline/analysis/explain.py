@@ -12,7 +12,7 @@ import polars as pl
 from rlpe_offline.analysis.records import Explanation
 from rlpe_offline.analysis.wording import count, listed, named, number, percent, with_interval
 from rlpe_offline.errors import DataError, SolverError, UsageError
-from rlpe_offline.findings import Finding
+from rlpe_offline.findings import Finding, of_kind
 from rlpe_offline.model.empirical import Codes, Flags, Floats, ratio, totals
 from rlpe_offline.model.estimate import Estimate, find_state, make_system
 from rlpe_offline.model.result import Evaluation
@@ -50,6 +50,7 @@ def explain(result: Evaluation, of: Any = None) -> Explanation:
     depends_on = _depends_on(here)
     findings = (
         Finding("value", _describe_value(here, state)),
+        *of_kind(here.notes, "value"),
         *_choice_findings(actions, successors),
         *removals,
         *(trouble or _ending_findings(endings, steps_left)),

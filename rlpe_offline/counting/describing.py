@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from rlpe_offline.counting.settling import Settled, with_weights
+from rlpe_offline.findings import Finding
 from rlpe_offline.json_data import as_plain
 from rlpe_offline.options.groups import LogOptions, ModelOptions, Resources
 from rlpe_offline.parsing.labels import as_typed
@@ -130,15 +131,19 @@ def _rewards(rows: ReadPlan, rules: Rules) -> list[str]:
 
 
 def _doubts(steps: Steps, rows: ReadPlan, rules: Rules, loose: bool) -> list[str]:
-    notes, lengths = [], +steps.account.lengths
+    notes: list[str] = []
+    lengths = +steps.account.lengths
     longest = max(lengths, default=0)
     piled = lengths[longest] >= max(
         5, lengths.total() / 100, 5 * max(lengths[longest - 1], lengths[longest - 2])
     )
     if longest > 2 and piled and not loose and not rules.endings.step_limit:
         notes.append(
-            f"{lengths[longest]:,} episodes end after exactly {longest:,} steps, and none later. If that is "
-            f"a time limit and not their natural end, pass --step-limit {longest}."
+            Finding(
+                "endings",
+                f"{lengths[longest]:,} episodes end after exactly {longest:,} steps, and none later. "
+                f"If that is a time limit and not their natural end, pass --step-limit {longest}.",
+            )
         )
     if rows.options.shaping.bins and (whole := len(rules.parts) - len(rules.edges)):
         notes.append(

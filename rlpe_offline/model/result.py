@@ -85,6 +85,12 @@ class Evaluation:
         return tuple(Finding(**finding) for finding in self.summary["findings"])
 
     @cached_property
+    def notes(self) -> tuple[Finding, ...]:
+        """The summary's notes, each with its kind."""
+        after_assumptions = self.summary["findings"][len(self.summary.get("assumptions", ())) :]
+        return tuple(Finding(**note) for note in after_assumptions)
+
+    @cached_property
     def start_value(self) -> float | None:
         """The value where episodes start, or at `start`. None for loose steps."""
         return self.estimate.start_value

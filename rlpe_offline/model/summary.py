@@ -110,6 +110,14 @@ def _notes(estimate: Estimate, uncertainty: Uncertainty | None) -> list[Finding]
         notes.append(Finding(kind, text))
 
     shown, (low, high) = ~empirical.unseen, options.value_range or (-math.inf, math.inf)
+    if options.start is None and estimate.start is not None:
+        over = (estimate.start > 0) & empirical.terminal & (estimate.values == 0)
+        if share := float(estimate.start @ over):
+            note(
+                "value",
+                f"{100 * share:.3g}% of the episodes start in a terminal state ({named(over)}), and count "
+                "as 0 in the start value. To leave them out, name a state with --start.",
+            )
     if (endless := loops.endless & shown).any():
         note(
             "loops",
@@ -133,11 +141,14 @@ def _notes(estimate: Estimate, uncertainty: Uncertainty | None) -> list[Finding]
         own = uncertainty.errors.own
         surprise = max((own.states * empirical.n)[smoothed].max(), (own.pairs * empirical.pair_n).max())
         if surprise <= 10 * estimate.chain.error_bound + 1e-13 * np.abs(estimate.values[smoothed]).max():
-            note(
-                "intervals",
-                "Every logged step has the same return, so the intervals have no width. "
-                "Name what else could happen with --value-range, such as 0:1.",
+            # The start's interval also allows for where episodes start, so it may still be wide.
+            lowest, highest = uncertainty.start_interval or (0.0, 0.0)
+            said = (
+                "Every logged step has the same return, so the intervals have no width."
+                if math.isclose(lowest, highest, abs_tol=100 * slack)
+                else "The logged returns from each state never vary, so the intervals may be too narrow."
             )
+            note("intervals", f"{said} Name what else could happen with --value-range, such as 0:1.")
     if estimate.policy.uniform and unseen_pair_count(estimate) > MOST_UNSEEN_PAIRS:
         note(
             "coverage",

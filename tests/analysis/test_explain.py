@@ -137,3 +137,25 @@ def test_reach_counts_the_last_step_within_a_horizon(gamma):
     after_one, after_two = gamma / 4, gamma**2 / 4
     expected = {"a": 1, "b": after_one, "x": 2 * after_one, "c": after_one + after_two, "d": after_two}
     assert by_state(table, "reach") == pytest.approx(expected)
+
+
+def test_episodes_that_start_in_a_terminal_are_pointed_out():
+    log = frame([path("aw"), path("w"), path("al"), path("w")]).drop("reward")
+    options = {"terminal": ["w", "l"], "reward_for": {"w": 1}, "smoothing": "none"}
+    explained = rlpe.explain(log, **options)
+    assert explained.value == pytest.approx(1 / 4)
+    assert said(explained, "50% of the episodes start in a terminal state (state 'w'), and count as 0")
+    assert explained.findings[1] in explained.result.summary["notes"]
+    from_a = rlpe.explain(log, start="a", **options)
+    assert from_a.value == pytest.approx(1 / 2)
+    assert not said(from_a, "start in a terminal")
+
+
+@pytest.mark.parametrize(("second", "interval"), [("aw", (1, 1)), ("w", (-1, 2))])
+def test_intervals_are_said_to_have_no_width_only_if_they_have_none(second, interval):
+    """`a` always pays 1, but it may be chance that an episode starts there."""
+    log = frame([path("aw"), path(second)]).drop("reward")
+    result = rlpe.explain(log, terminal="w", reward_for={"w": 1}).result
+    assert (result.start_low, result.start_high) == pytest.approx(interval, abs=0.05)
+    (note,) = (note for note in result.notes if note.kind == "intervals")
+    assert ("no width" in note) == (second == "aw")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from rlpe_offline.analysis.check.outcome import LEVEL
-from rlpe_offline.findings import Finding
+from rlpe_offline.findings import Finding, of_kind
 from rlpe_offline.report.states import busiest, plain_values
 from rlpe_offline.report.words import count, interval, label, level, listed, number, percent
 
@@ -74,9 +74,8 @@ def _extremes(result: Evaluation) -> list[str]:
 
 def doubts(result: Evaluation, check: Check | None) -> list[Finding]:
     """The reasons to doubt the result, the weightiest first."""
-    notes = result.summary["notes"]
-    on_endings = [note for note in notes if "--step-limit" in note]  # a misread ending shifts every value
-    others = [note for note in notes if note not in on_endings]
+    on_endings = of_kind(result.notes, "endings")  # a misread ending shifts every value
+    others = [note for note in result.notes if note.kind != "endings"]
     return [*_fundamental(result), *on_endings, *_from_checks(check), *_from_coverage(result), *others]
 
 
