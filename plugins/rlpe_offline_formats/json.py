@@ -40,6 +40,7 @@ def scan(
     *,
     scratch: Path,
     wanted: Wanted = anything,
+    hints: dict[str, Any] | None = None,
     records: str | None = None,
     steps: str | None = None,
     encoding: str | None = None,
@@ -52,7 +53,7 @@ def scan(
             frame = concat_cells(_batches(_standard(text), wanted, records), scratch)
     except RecursionError:
         raise DataError(f"Values are nested more than {MAX_DEPTH} deep. Export flatter records.") from None
-    return flatten_records(frame, source, wanted, steps)
+    return flatten_records(frame, source, wanted, steps, {} if hints is None else hints)
 
 
 def _standard(text: bytes) -> bytes:

@@ -51,6 +51,7 @@ def scan(
     *,
     scratch: Path,
     wanted: Wanted = anything,
+    hints: dict[str, Any] | None = None,
     steps: str | None = None,
     encoding: str | None = None,
 ) -> pl.LazyFrame:
@@ -58,7 +59,7 @@ def scan(
     if set(records.collect_schema()) == {FAULT, "__line__"}:
         cause, line = records.select(FAULT, "__line__").drop_nulls().head(1).collect().row(0)
         raise DataError(f"Line {line} is {cause}, and no line is a record. Is this JSON Lines?")
-    return flatten_records(records, source, wanted, steps)
+    return flatten_records(records, source, wanted, steps, {} if hints is None else hints)
 
 
 def _batches(path: str) -> Iterator[pl.DataFrame]:

@@ -134,7 +134,7 @@ class Layout(Group):
 
     path: Column | None = _column("A row is a whole episode, such as 'a > b > c' or a list.")
     path_sep: str = option("What parts the states of a path.", str, "TEXT", ">")
-    wide: str | None = option("These columns, in file order, are one episode's states.", str, "FIRST:LAST")
+    wide: str | None = option("The columns from FIRST to LAST are one episode's states.", str, "FIRST:LAST")
     one_step: bool = option("Every row is an episode, as in a bandit log.", kind.flag, default=False)
 
 

@@ -1,4 +1,4 @@
-"""Tables cut down to the columns in use, under the names of their roles."""
+"""Picks a table's cells under the names of their roles: `reward`, `state:0`, `state:1` and so on."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,31 +8,83 @@ from typing import Any
 import polars as pl
 
 from rlpe_offline.errors import DataError
-from rlpe_offline.options.groups import Column, flag_name
+from rlpe_offline.options.groups import Column
 from rlpe_offline.parsing.expressions import Computed, ExpressionTyper
 from rlpe_offline.parsing.labels import joined
-from rlpe_offline.sources.roles import Roles, column_named
+from rlpe_offline.parsing.sql import split_alias
+from rlpe_offline.sources.roles import Roles, column_named, has_final_rows, role_flag, start_column
 from rlpe_offline.sources.tables import FAULT, LINE, START, Table
+
+SOURCE = "__source__"  # the table's position among the log's tables, if there are several
+ROW = "__row__"  # the row's number in its table, from 1
+KEEP = "__keep__"  # false on a row that --where leaves out
+FINAL = "__final__"  # true on a row that only shows where its episode's last step arrived
+
+MOST_PARTS = 4096
+_KEYS = ("state", "next_state", "episode", "order", "wide")  # roles with a column for each part
+_JOINED = ("action", "segment")  # roles whose parts make one label
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Neighbouring tables of one schema, as one frame."""
+    """Neighbouring tables of one schema, as one frame of the cells in use."""
 
     tables: Sequence[Table]
     frame: pl.LazyFrame
     roles: Roles
     names: dict[str, str]  # what the user calls each selected column
+    fingerprint: str | None
+    """A digest of the roles, the typing of the expressions and the decimal style: with the same options and
+    fingerprint, a row gives the same cells. None if other rows have a say, or any code may run."""
+
+
+@dataclass(frozen=True)
+class PickedColumns:
+    frame: pl.LazyFrame
+    names: dict[str, str]  # what the user calls each column
+    expressions: tuple[Computed, ...]
 
 
 def key_columns(columns: Sequence[str], role: str) -> list[str]:
+    """Lists the columns that hold the parts of a role, such as `state:0` and `state:1`."""
     return [column for column in columns if column.startswith(f"{role}:")]
 
 
-MOST_PARTS = 4096
-SOURCE, ROW, KEEP = "__source__", "__row__", "__keep__"
-_KEYS = ("state", "next_state", "episode", "order", "wide")  # roles with several columns: `state:0` …
-_JOINED = ("action", "segment")  # roles whose parts make one label
+def numbered(table: Table) -> pl.LazyFrame:
+    """Adds each row's number in its source. A table that is only some of a source's rows brings its own."""
+    return table.frame if ROW in table.schema else table.frame.with_row_index(ROW, offset=1)
+
+
+def pick_columns(
+    typer: ExpressionTyper, roles: Roles, where: Column | None, episode_columns: Sequence[str] = ()
+) -> PickedColumns:
+    """Selects the cells of each role, and what is known about each row.
+
+    `episode_columns` hold what belongs to a whole episode, written on its last row.
+    """
+    picker = _Picker(typer, typer.frame, [pl.col(FAULT)] if FAULT in typer.schema else [])
+    if where is not None:
+        picker.mark_kept_rows(where)
+        if episode_columns and "episode" in roles:
+            picker.move_to_last_kept_row(episode_columns, roles["episode"])
+    cells = {key: cell for role, columns in roles.items() for key, cell in picker.cells(role, columns)}
+    about_rows = {FAULT: pl.coalesce(picker.faults)} if picker.faults else {}
+    if has_final_rows(roles):
+        about_rows[FINAL] = pl.lit(True)  # the parser narrows it down, once it has read the flags
+    if where is None and START not in typer.schema and (first := start_column(roles, list(typer.schema))):
+        cells[START] = _Cell(first, pl.col(first), None)
+    frame = picker.frame.select(
+        pl.selectors.by_name(ROW, SOURCE, LINE, START, KEEP, require_all=False),
+        **{key: cell.value for key, cell in cells.items()},
+        **about_rows,
+    )
+    return PickedColumns(frame, {key: cell.name for key, cell in cells.items()}, tuple(picker.expressions))
+
+
+def picked(typer: ExpressionTyper, roles: Roles, where: Column | None) -> tuple[pl.LazyFrame, dict[str, str]]:
+    """Returns the frame and the names of `pick_columns`."""
+    columns = pick_columns(typer, roles, where)
+    return columns.frame, columns.names
 
 
 @dataclass(frozen=True)
@@ -42,46 +94,43 @@ class _Cell:
     dtype: Any
 
 
-def numbered(table: Table) -> pl.LazyFrame:
-    """With each row's number in its source. A table that is only some of a source's rows brings its own."""
-    return table.frame if ROW in table.schema else table.frame.with_row_index(ROW, offset=1)
-
-
-def picked(
-    typist: ExpressionTyper, roles: Roles, where: Column | None
-) -> tuple[pl.LazyFrame, dict[str, str]]:
-    """The cells under the names of their roles, and what the user calls each."""
-    picker = _Picker(typist, typist.frame, [pl.col(FAULT)] if FAULT in typist.schema else [])
-    about_rows = {} if where is None else {KEEP: picker.keep(where)}
-    cells = {key: cell for role, columns in roles.items() for key, cell in picker.cells(role, columns)}
-    about_rows |= {FAULT: pl.coalesce(picker.faults)} if picker.faults else {}
-    frame = picker.frame.select(
-        pl.selectors.by_name(ROW, SOURCE, LINE, START, require_all=False),
-        **{key: cell.value for key, cell in cells.items()},
-        **about_rows,
-    )
-    return frame, {key: cell.name for key, cell in cells.items()}
-
-
 @dataclass
 class _Picker:
-    typist: ExpressionTyper
+    """Finds the cells of one role after another, and gathers the faults that they may have."""
+
+    typer: ExpressionTyper
     frame: pl.LazyFrame  # gains a column for each expression
     faults: list[pl.Expr]
-    computed: list[str] = field(default_factory=list)
+    expressions: list[Computed] = field(default_factory=list)
 
-    def keep(self, where: Column) -> pl.Expr:
-        """A row that cannot be judged is kept, so that its fault is seen."""
+    def mark_kept_rows(self, where: Column) -> None:
+        """Adds the column KEEP. A row that cannot be judged is kept, so that its fault is seen."""
         condition = self._cell("where", where)
-        if condition.dtype.is_integer() and column_named(where, list(self.typist.schema)):
+        if condition.dtype.is_integer() and column_named(where, list(self.typer.schema)):
             cause = pl.lit(f"--where {where} needs a condition, or a column of 0 and 1")
             self.faults.append(pl.when(~condition.value.is_in([0, 1])).then(cause))
             condition = _Cell(condition.name, condition.value == 1, pl.Boolean)
         if condition.dtype != pl.Boolean:
             raise DataError(f"--where needs a condition, such as \"country = 'DE'\", not {str(where)!r}.")
-        return pl.any_horizontal(condition.value.fill_null(False), *(f.is_not_null() for f in self.faults))
+        keep = pl.any_horizontal(condition.value.fill_null(False), *(f.is_not_null() for f in self.faults))
+        self.frame = self.frame.with_columns(keep.alias(KEEP))
+
+    def move_to_last_kept_row(self, columns: Sequence[str], ids: tuple[Column, ...]) -> None:
+        """Copies what an episode's last row holds in these columns to the last of its rows that is kept."""
+        parts = (cell.value.alias(key) for key, cell in self.cells("episode", ids))
+        episode = pl.struct(*parts, pl.selectors.by_name(SOURCE, require_all=False)).rle_id()
+        is_last_kept = pl.col(KEEP) & pl.when(KEEP).then(episode).backward_fill().shift(-1).ne_missing(
+            episode
+        )
+
+        def moved(cell: pl.Expr) -> pl.Expr:
+            is_own = pl.when(cell.is_not_null()).then(episode).backward_fill() == episode
+            return pl.when(is_last_kept & is_own).then(cell.backward_fill()).otherwise(cell)
+
+        self.frame = self.frame.with_columns(moved(pl.col(name)) for name in columns)
 
     def cells(self, role: str, columns: tuple[Column, ...]) -> list[tuple[str, _Cell]]:
+        """Lists a role's cells under their new names. A list or a struct is split into its parts."""
         whole = [_usable(role, self._cell(role, column)) for column in columns]
         if role == "order" and all(isinstance(cell.dtype, pl.Enum) for cell in whole):  # they have an order
             return [(f"order:{index}", cell) for index, cell in enumerate(whole)]
@@ -93,31 +142,38 @@ class _Picker:
             names = [cell.name] if len(values) == 1 else [f"{stem}_{index}" for index in range(len(values))]
             parts += [_Cell(name, value, None) for name, value in zip(names, values, strict=True)]
         if len(parts) > MOST_PARTS and role != "wide":
-            raise DataError(f"The {role} has over {MOST_PARTS:,} parts. Pick some with {flag_name(role)}.")
+            raise DataError(f"The {role} has over {MOST_PARTS:,} parts. Pick some with {role_flag(role)}.")
         if role in _KEYS:
             return [(f"{role}:{index}", part) for index, part in enumerate(parts)]
         if len(parts) == 1:
             return [(role, parts[0])]
         if role not in _JOINED:
-            raise DataError(f"{flag_name(role)} needs one value a row, and {whole[0].name!r} holds several.")
+            raise DataError(f"{role_flag(role)} needs one value a row, and {whole[0].name!r} holds several.")
         return [(role, _Cell(whole[0].name, joined([part.value for part in parts]), pl.String))]
 
     def _cell(self, role: str, column: Column) -> _Cell:
-        schema = self.typist.schema
-        if (name := column_named(_bare(column), list(schema))) and role != "where":
-            return _Cell(name, pl.selectors.by_name(name).as_expr(), schema[name])
-        held = self._add(self.typist.computed(column, flag_name(role)))
+        """Finds the column of that name, or else computes the expression."""
+        schema = self.typer.schema
+        is_aliased = isinstance(column, str) and not column_named(column, list(schema))
+        source, alias = split_alias(str(column)) if is_aliased else (column, None)
+        if (name := column_named(_unquoted(source), list(schema))) and role != "where":
+            return _Cell(alias or name, pl.selectors.by_name(name).as_expr(), schema[name])
+        held = self._add(self.typer.computed(column, role_flag(role)))
         name = column if isinstance(column, str) else column.meta.output_name(raise_if_undetermined=False)
-        return _Cell(name or role, pl.col(held), self.frame.collect_schema()[held])
+        return _Cell(alias or name or role, pl.col(held), self.frame.collect_schema()[held])
 
     def _add(self, computed: Computed) -> str:
         """Adds the value as a column, and puts back the cells that were typed for it."""
-        self.computed.append(held := f"__computed_{len(self.computed)}__")
+        held = f"__computed_{len(self.expressions)}__"
+        self.expressions.append(computed)
         self.faults += computed.faults
-        own = [root for root in computed.inputs if root in self.typist.schema]
+        value = computed.value
+        if computed.is_windowed and KEEP in self.frame.collect_schema():
+            value = value.over(KEEP)  # the kept rows see only each other
+        own = [root for root in computed.inputs if root in self.typer.schema]
         self.frame = (
             self.frame.with_columns(**{f"__was_{root}": pl.col(root) for root in own}, **computed.inputs)
-            .with_columns(computed.value.alias(held))
+            .with_columns(value.alias(held))
             .with_columns(**{root: pl.col(f"__was_{root}") for root in own})
         )
         return held
@@ -145,14 +201,15 @@ class _Picker:
         return ((value.list.get(index, null_on_oob=True), dtype.inner) for index in range(size))
 
 
-def _bare(column: Column) -> Column:
-    """An expression that only names a column is that name, whose cells need no typing."""
+def _unquoted(column: Column) -> Column:
+    """Turns an expression that only names a column into that name, whose cells need no typing."""
     if isinstance(column, str):
         return column[1:-1] if re.fullmatch(r'"[^"]+"', column) else column
     return column.meta.output_name() if column.meta.is_column() else column
 
 
 def _usable(role: str, cell: _Cell) -> _Cell:
+    """Refuses a type that cannot play the role."""
     dtype, is_label = cell.dtype, role in (*_KEYS, *_JOINED, "path")
     unfit = (
         dtype == pl.Object,
@@ -161,7 +218,7 @@ def _usable(role: str, cell: _Cell) -> _Cell:
         role == "path" and dtype.is_nested() and (dtype == pl.Struct or dtype.inner.is_nested()),
     )
     if any(unfit):
-        raise DataError(f"{flag_name(role)} cannot use {cell.name!r}, of type {dtype}. Give an expression.")
+        raise DataError(f"{role_flag(role)} cannot use {cell.name!r}, of type {dtype}. Give an expression.")
     if dtype == pl.Duration and role != "order":  # which polars does not cast to text
         return _Cell(cell.name, cell.value.dt.to_string("polars"), pl.String())
     return cell
@@ -174,6 +231,7 @@ def _as_path(cell: _Cell) -> _Cell:
 
 
 def _plain(value: pl.Expr, dtype: Any) -> pl.Expr:
+    """Casts the rarer types to text or to numbers."""
     if isinstance(dtype, pl.Categorical | pl.Enum | pl.Binary | pl.Null):
         return value.cast(pl.String)
     if dtype == pl.Decimal:

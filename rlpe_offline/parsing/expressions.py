@@ -1,8 +1,6 @@
-"""Expressions in place of a column. Cells that arrive as text get the type that the expression needs."""
+"""Types the columns of an expression: cells that arrive as text get the type that it needs."""
 
 import re
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, product
 
@@ -13,33 +11,32 @@ from rlpe_offline.options.groups import Column
 from rlpe_offline.parsing import times
 from rlpe_offline.parsing.labels import trimmed
 from rlpe_offline.parsing.numbers import NumberStyle, missing
+from rlpe_offline.parsing.sql import count_blanks_as_zero, parse_sql, split_alias
 from rlpe_offline.sources.roles import column_named, no_column
 
 _SAMPLE_ROWS = 10_000
-_MOST_READINGS = 256
-_LABEL_FLAGS = ("--state", "--next-state", "--episode", "--action", "--segment", "--path")
+_MOST_TYPINGS = 256
+_LABEL_FLAGS = ("--state", "--next-state", "--episode", "--action", "--by", "--path")
 _QUOTED = r"'[^']*'|\"[^\"]*\""
 _RANKS = r"[<>]|between|greatest|least|max|min|sort|rank|order by"
-_TIME_LITERAL = (
-    r"(?i)(\b(?:date|timestamp|time)\s*)?'(\d{4}-\d\d-\d\d(?:[ T]\d\d?:[\d:.]+)?|\d\d?:\d\d[\d:.]*)'"
-)
-
-
-@dataclass(frozen=True)
-class Reading:
-    """One way to type a column."""
-
-    value: pl.Expr
-    needs: str | None = None  # what a cell must be for it
 
 
 @dataclass(frozen=True)
 class Computed:
-    """`value` can be selected once `inputs` are in place."""
+    """A typed expression. `value` can be selected once `inputs` have replaced the columns that it names."""
 
     inputs: dict[str, pl.Expr]
     value: pl.Expr
     faults: list[pl.Expr]  # on the table as it is: the cause, on a row with a cell that cannot be typed
+    is_windowed: bool  # it looks beyond its own row
+
+
+@dataclass(frozen=True)
+class _Typing:
+    """One way to type a column."""
+
+    value: pl.Expr
+    needs: str | None = None  # what a cell must be for it
 
 
 @dataclass(frozen=True)
@@ -53,34 +50,42 @@ class _Use:
 
 @dataclass(frozen=True)
 class ExpressionTyper:
+    """Types expressions on one table."""
+
     frame: pl.LazyFrame
     schema: pl.Schema
     style: NumberStyle
     time_format: str | None
 
     def computed(self, column: Column, flag: str) -> Computed:
-        """Under the first reading of its columns with which the expression runs."""
-        values, roots = self._parsed(column, flag)
-        code = re.sub(_QUOTED, "", str(column).lower())
+        """Returns the expression under the first typing of its columns with which it runs."""
+        values, roots = self._parse(column, flag)
+        code = re.sub(_QUOTED, "", split_alias(str(column))[0].lower())
         use = _Use(bool(re.search(_RANKS, code)), bool(re.search(r"\+|sum", code)), flag in _LABEL_FLAGS)
         sample = self.frame.head(100).select(*set(roots.values()), __any__=pl.int_range(pl.len())).collect()
-        choices = product(*(self._readings(name, use) for name in roots.values()))
+        choices = product(*(self._typings(name, use) for name in roots.values()))
         errors = []
-        for readings, value in product(islice(choices, _MOST_READINGS), values):
-            inputs = {root: reading.value for root, reading in zip(roots, readings, strict=True)}
+        for typings, value in product(islice(choices, _MOST_TYPINGS), values):
+            inputs = {root: typing.value for root, typing in zip(roots, typings, strict=True)}
             try:
-                sample.with_columns(**inputs).with_columns(__value__=value)
+                typed = sample.with_columns(**inputs)
+                dtype = typed.with_columns(__value__=value).schema["__value__"]
             except pl.exceptions.PolarsError as error:
                 errors.append(str(error).partition("\n")[0])
                 continue
-            typed = zip(roots.values(), readings, strict=True)
-            return Computed(inputs, value, [_fault(name, r, flag) for name, r in typed if r.needs])
+            is_windowed = not value.meta.is_row_separable(schema=typed.schema)
+            if flag == "--reward" and dtype.is_numeric() and re.search(r"[+-]", code):
+                value = count_blanks_as_zero(value, typed.schema)
+            named = zip(roots.values(), typings, strict=True)
+            faults = [_fault(name, typing, flag) for name, typing in named if typing.needs]
+            return Computed(inputs, value, faults, is_windowed)
         raise DataError(f"{flag}: {str(column)!r} cannot be worked out: {errors[0]}.")
 
-    def _parsed(self, column: Column, flag: str) -> tuple[list[pl.Expr], dict[str, str]]:
+    def _parse(self, column: Column, flag: str) -> tuple[list[pl.Expr], dict[str, str]]:
+        """Returns the ways to parse an expression, and the column that each of its names means."""
         columns = [name for name in self.schema if not name.startswith("__")]
         try:
-            values = list(_sql(column)) if isinstance(column, str) else [column]
+            values = list(parse_sql(split_alias(column)[0])) if isinstance(column, str) else [column]
         except pl.exceptions.PolarsError as error:
             reason = str(error).partition("\n")[0]
             raise DataError(f"{no_column(str(column), flag, columns)} Nor is it SQL: {reason}.") from None
@@ -91,36 +96,33 @@ class ExpressionTyper:
             roots[root] = found
         return values, roots
 
-    def _readings(self, name: str, use: _Use) -> list[Reading]:
-        """The likeliest first."""
+    def _typings(self, name: str, use: _Use) -> list[_Typing]:
+        """Lists the ways to type a column, the likeliest first."""
         cell, dtype = pl.col(name), self.schema[name]
         if dtype.is_integer():  # or a difference of unsigned ones would wrap around
-            return [Reading(cell.cast(pl.Int128 if dtype in (pl.UInt64, pl.Int128) else pl.Int64))]
+            return [_Typing(cell.cast(pl.Int128 if dtype in (pl.UInt64, pl.Int128) else pl.Int64))]
         if dtype.is_temporal() or isinstance(dtype, pl.Categorical | pl.Enum):
-            local = [Reading(cell.dt.replace_time_zone(None))] if getattr(dtype, "time_zone", None) else []
-            return [Reading(cell), *local, Reading(cell.cast(pl.String))]
+            local = [_Typing(cell.dt.replace_time_zone(None))] if getattr(dtype, "time_zone", None) else []
+            return [_Typing(cell), *local, _Typing(cell.cast(pl.String))]
         if dtype != pl.String:
-            return [Reading(cell.fill_nan(None) if dtype.is_float() else cell)]
-        text = Reading(trimmed(cell))
+            return [_Typing(cell.fill_nan(None) if dtype.is_float() else cell)]
+        text = _Typing(trimmed(cell))
         filled = self.frame.select(text.value).filter(~missing(cell))
         sample = filled.head(_SAMPLE_ROWS).collect().to_series()
         if numeric := self._as_number(name, sample, filled, use):
             return numeric
         if sample.str.to_lowercase().is_in(["true", "false"]).all():
             truth = text.value.str.to_lowercase().replace_strict({"true": True, "false": False}, default=None)
-            return [Reading(truth, "true or false"), text]
-        if (
-            times.may_be_times(sample)
-            and (style := times.time_style(filled, sample, self.time_format)).patterns
-        ):
-            sorts_as_text = all(pattern.startswith("%Y-") for pattern in style.patterns)
-            return [
-                Reading(style.expression(text.value), "a time"),
-                *[text] * (sorts_as_text or not use.ranks),
-            ]
-        return [text]
+            return [_Typing(truth, "true or false"), text]
+        style = times.time_style(filled, sample, self.time_format) if times.may_be_times(sample) else None
+        if style is None or not style.patterns:
+            return [text]
+        time = _Typing(style.expression(text.value), "a time")
+        sorts_as_text = all(pattern.startswith("%Y-") for pattern in style.patterns)
+        return [time, text] if sorts_as_text or not use.ranks else [time]
 
-    def _as_number(self, name: str, sample: pl.Series, filled: pl.LazyFrame, use: _Use) -> list[Reading]:
+    def _as_number(self, name: str, sample: pl.Series, filled: pl.LazyFrame, use: _Use) -> list[_Typing]:
+        """Lists the typings of a column of text that mostly holds numbers, and none for any other."""
         cell = pl.col(name)
         number = self.style.shown(sample).number(cell)
         if len(sample) and sample.to_frame().select(number.is_not_null().mean()).item() < 0.5:
@@ -129,32 +131,13 @@ class ExpressionTyper:
         if all(cells.select(whole).collect().item() for cells in (sample.to_frame().lazy(), filled)):
             number = trimmed(cell).cast(pl.Int64, strict=False)
         if use.labels and sample.str.contains(r"^0\d|^\d{16}").any():  # codes, which a number would merge
-            as_written = [Reading(trimmed(cell)), Reading(number, "a number")]
+            as_written = [_Typing(trimmed(cell)), _Typing(number, "a number")]
             return as_written[::-1] if use.adds else as_written
-        readings = [Reading(number, "a number"), Reading(pl.when(~missing(cell)).then(trimmed(cell)))]
-        return readings[::-1] if use.labels and not (use.ranks or use.adds) else readings
+        typings = [_Typing(number, "a number"), _Typing(pl.when(~missing(cell)).then(trimmed(cell)))]
+        return typings[::-1] if use.labels and not (use.ranks or use.adds) else typings
 
 
-def _sql(text: str) -> Iterator[pl.Expr]:
-    """As written, and with its dates as times, which polars does not do by itself."""
-
-    def as_time(match: re.Match[str]) -> str:
-        if match[1]:
-            return match[0]
-        day, _, clock = (
-            match[2].replace("T", " ").partition(" ") if "-" in match[2] else ("1970-01-01", "", match[2])
-        )
-        hour, minute, second = [*(clock or "0:00").split(":"), "00"][:3]
-        return f"TIMESTAMP '{day} {hour:0>2}:{minute}:{second}'"
-
-    # The brackets keep a second word from passing as an alias.
-    yield pl.sql_expr(f"({text})")
-    if (timed := re.sub(_TIME_LITERAL, as_time, text)) != text:
-        with suppress(pl.exceptions.PolarsError):
-            yield pl.sql_expr(f"({timed})")
-
-
-def _fault(name: str, reading: Reading, flag: str) -> pl.Expr:
-    cell = pl.when(reading.value.is_null()).then(pl.col(name))  # so that the text work is done on few cells
-    holds, needs = f"column {name!r} holds '", f"' where {flag} needs {reading.needs}"
+def _fault(name: str, typing: _Typing, flag: str) -> pl.Expr:
+    cell = pl.when(typing.value.is_null()).then(pl.col(name))  # so that the text work is done on few cells
+    holds, needs = f"column {name!r} holds '", f"' where {flag} needs {typing.needs}"
     return pl.when(~missing(cell)).then(pl.concat_str(pl.lit(holds), cell, pl.lit(needs)))

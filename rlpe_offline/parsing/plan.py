@@ -1,33 +1,38 @@
-"""A log as a stream of typed rows: the tables, their roles, and all that a first look at them settles."""
+"""Plans how a log is read: finds its roles and styles from a first look, and streams its rows in batches."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import polars as pl
 
 from rlpe_offline.errors import DataError
 from rlpe_offline.options.groups import LogOptions, flag_name
-from rlpe_offline.parsing.columns import Selection, key_columns
+from rlpe_offline.parsing.columns import KEEP, ROW, Selection, key_columns, numbered
+from rlpe_offline.parsing.layouts import find_padding, is_folded, list_states
 from rlpe_offline.parsing.numbers import NUMERIC_ROLES, NumberStyle, hinted_style, proven_style
 from rlpe_offline.parsing.rows import Parser
-from rlpe_offline.parsing.selection import blame, select
+from rlpe_offline.parsing.selection import SAMPLE_ROWS as SAMPLE_ROWS
+from rlpe_offline.parsing.selection import blaming, select
 from rlpe_offline.parsing.times import OrderStyle, order_style
-from rlpe_offline.sources.roles import Roles, folded
-from rlpe_offline.sources.tables import LINE, POLARS_FAILURES, Table
+from rlpe_offline.parsing.totals import find_totals
+from rlpe_offline.sources.roles import Roles, describe_guess, folded, guessed_roles
+from rlpe_offline.sources.tables import LINE, Table
 
 T = TypeVar("T")
 
-SAMPLE_ROWS = 10_000
 BATCH_CELLS = 8_000_000
 _CHUNKS_A_BATCH = 4
 _SHORT_BYTES = 2**22
-_ABOUT_CELLS = ("notes", "foreign_numbers", "commas_in_cells")  # hints that are no options
+_SPREADSHEET_BYTES, _FEW_TABLES = 2**24, 50
+_ABOUT_CELLS = ("notes", "foreign_numbers", "commas_in_cells", "episode_columns")  # hints that are no options
 _HARMLESS_TO_DROP = ("states", "propensity", "episode_scope")
 
 
 @dataclass(frozen=True)
 class ReadPlan:
+    """A log's selected cells, and the parser that types them."""
+
     selections: list[Selection]
     options: LogOptions  # with the formats' hints filled in
     parser: Parser
@@ -40,7 +45,16 @@ class ReadPlan:
 
     @property
     def tables(self) -> list[Table]:
-        return [table for selection in self.selections for table in selection.tables]
+        return _tables_of(self.selections)
+
+    @property
+    def guessed(self) -> frozenset[str]:
+        """The roles whose columns were taken only for their names."""
+        return frozenset(self.parser.guessed)
+
+    def describe_guesses(self, *roles: str) -> str:
+        """Makes the sentences to append to a refusal that these roles caused: none unless one was guessed."""
+        return self.parser.describe_guesses(*roles)
 
     @property
     def is_small(self) -> bool:
@@ -49,19 +63,22 @@ class ReadPlan:
 
     @property
     def has_clock(self) -> bool:
+        """Whether the rows are ordered by a time."""
         return "order:0" in self.parser.orders and self.parser.orders["order:0"].ticks is not None
 
     @property
     def batch_rows(self) -> int:
+        """How many rows are counted at once."""
         cells = min(BATCH_CELLS, self.options.resources.memory // 250)
         return max(1, cells // (80 if "path" in self.columns else max(8, len(self.columns))))
 
     @property
     def chunk_rows(self) -> int:
-        """Rows are read in smaller portions than they are counted in, since several wait at once."""
+        """How many rows are read at once. That is fewer than are counted, since several chunks wait."""
         return max(1, self.batch_rows // _CHUNKS_A_BATCH)
 
     def raw_batches(self) -> Iterator[pl.DataFrame]:
+        """Yields all rows in chunks, unparsed."""
         if self.is_small:
             yield from self.sample.iter_slices(self.chunk_rows)
             return
@@ -71,7 +88,7 @@ class ReadPlan:
 
 
 def runs_of(items: Iterable[T], height: Callable[[T], int], size: int) -> Iterator[list[T]]:
-    """Neighbours that have `size` rows together, and then the rest."""
+    """Yields runs of neighbours that have `size` rows together, and then the rest."""
     run, rows = [], 0
     for item in items:
         run.append(item)
@@ -84,51 +101,42 @@ def runs_of(items: Iterable[T], height: Callable[[T], int], size: int) -> Iterat
 
 
 def batches_of(selection: Selection, size: int) -> Iterator[pl.DataFrame]:
-    try:
-        if _is_short_text(selection):  # streaming costs a millisecond a file
+    """Yields a selection's rows, about `size` at a time."""
+    tables = selection.tables
+    # Streaming costs a millisecond a file. Only of text do the bytes bound the rows.
+    is_short = all(LINE in table.schema for table in tables) and sum(t.size for t in tables) < _SHORT_BYTES
+    with blaming(tables):
+        if is_short:
             yield from selection.frame.collect(engine="in-memory").iter_slices(size)
         else:
             yield from selection.frame.collect_batches(chunk_size=size)
-    except POLARS_FAILURES as error:
-        raise blame(selection.tables, error) from error
-
-
-def _is_short_text(selection: Selection) -> bool:
-    """Only of text do the bytes bound the rows."""
-    tables = selection.tables
-    return all(LINE in table.schema for table in tables) and sum(t.size for t in tables) < _SHORT_BYTES
 
 
 def plan_reading(tables: Sequence[Table], options: LogOptions, extra: Roles | None = None) -> ReadPlan:
-    """`extra` names further columns to carry along."""
-    hints = _agreed_hints(tables, options)
-    notes = hints.pop("notes")
+    """Settles how the tables are read. `extra` names further columns to carry along."""
+    notes = list(dict.fromkeys(note for table in tables for note in table.hints.get("notes", ())))
+    options = LogOptions().updated(**(_agreed_hints(tables, options) | options.given()))
     style = hinted_style(tables, options.reading.decimal)
-    options = LogOptions().updated(**(hints | options.given()))
     selections = select(tables, options, style, extra or {})
     sample = _first_rows(selections)
     if sample.is_empty():
         others = " and the other files" * (len(tables) > 1)
         raise DataError(f"{tables[0].name}{others}: There are no rows, only the names of columns.")
-    style = _number_style(selections, sample, options)
-    parser = Parser(
-        sources=[table.name for table in tables],
-        names=selections[0].names,
-        numbers=style,
-        orders=_order_styles(selections, sample, style, options),
-        skip=options.reading.on_error == "skip",
-        path_sep=options.layout.path_sep,
-        numbered_ids=tuple(c for c in key_columns(sample.columns, "episode") if _is_numbered(sample[c])),
-    )
-    return ReadPlan(selections, options, parser, sample, notes)
+    with blaming(tables):
+        data, about_totals = _drop_totals(selections, sample, options)
+        if about_totals:  # a proof rests on other rows, so the fingerprints go
+            selections = [replace(s, fingerprint=None) for s in select(data, options, style, extra or {})]
+            sample = _first_rows(selections)
+        parser = _make_parser(selections, sample, options)
+    return ReadPlan(selections, options, parser, sample, notes + about_totals + _note_padding(parser, sample))
 
 
-def _is_numbered(ids: pl.Series) -> bool:
-    return ids.dtype == pl.String and 2 * ids.cast(pl.Float64, strict=False).count() >= len(ids)
+def _tables_of(selections: list[Selection]) -> list[Table]:
+    return [table for selection in selections for table in selection.tables]
 
 
 def _agreed_hints(tables: Sequence[Table], options: LogOptions) -> dict[str, Any]:
-    """The hints that all tables share and that the user's own options leave standing."""
+    """Returns the hints that all tables share and that the user's own options leave standing."""
     hints, given = {}, options.given()
     for name in sorted({name for table in tables for name in table.hints}.difference(_ABOUT_CELLS)):
         odd = next((t for t in tables if t.hints.get(name) != tables[0].hints.get(name)), None)
@@ -144,32 +152,82 @@ def _agreed_hints(tables: Sequence[Table], options: LogOptions) -> dict[str, Any
         hints.pop("states", None)
     if options.columns.episode or options.columns.next_state:
         hints.pop("one_step", None)
-    hints["notes"] = list(dict.fromkeys(note for table in tables for note in table.hints.get("notes", ())))
     return hints
 
 
 def _first_rows(selections: list[Selection]) -> pl.DataFrame:
     pieces: list[pl.DataFrame] = []
     for selection in selections:
-        room = SAMPLE_ROWS - sum(piece.height for piece in pieces)
-        try:
-            pieces += [selection.frame.head(room).collect()] if room else []
-        except POLARS_FAILURES as error:
-            raise blame(selection.tables, error) from error
+        if room := SAMPLE_ROWS - sum(piece.height for piece in pieces):
+            with blaming(selection.tables):
+                pieces.append(selection.frame.head(room).collect())
     return pl.concat(pieces, rechunk=True)
 
 
+def _named_states(options: LogOptions) -> list[str]:
+    """Lists the labels that options name, which are states whatever they look like."""
+    return [*map(str, options.endings.terminal), *(str(label) for label, _ in options.rewards.reward_for)]
+
+
+def _drop_totals(
+    selections: list[Selection], sample: pl.DataFrame, options: LogOptions
+) -> tuple[list[Table], list[str]]:
+    """Returns the tables without their totals rows, and a note on each of those."""
+    tables = _tables_of(selections)
+    is_short = sample.height < SAMPLE_ROWS or sum(table.size for table in tables) < _SPREADSHEET_BYTES
+    # Finding a last row may cost a pass. Among episodes with ids, a totals row has no id or no state.
+    is_cheap = len(tables) <= _FEW_TABLES and (is_short or "episode:0" not in sample.columns)
+    if not (is_cheap or is_folded(sample.columns)):
+        return tables, []
+    data, notes = [], []
+    for selection in selections:
+        for table in selection.tables:
+            totals = find_totals(table, selection.roles, options.shaping.where, _named_states(options))
+            notes += [
+                f"{table.name}, row {row.number}: It holds the total of {row.column!r}, and is left out."
+                for row in totals
+            ]
+            frame = numbered(table).filter(~pl.col(ROW).is_in([row.number for row in totals]))
+            data.append(replace(table, frame=frame, schema=frame.collect_schema()) if totals else table)
+    return data, notes
+
+
+def _make_parser(selections: list[Selection], sample: pl.DataFrame, options: LogOptions) -> Parser:
+    first, separator = selections[0], options.layout.path_sep
+    style = _number_style(selections, sample, options)
+    return Parser(
+        sources=[table.name for table in _tables_of(selections)],
+        names=first.names,
+        numbers=style,
+        orders=_order_styles(selections, sample, style, options),
+        skip=options.reading.on_error == "skip",
+        path_sep=separator,
+        numbered_ids=tuple(c for c in key_columns(sample.columns, "episode") if _is_numbered(sample[c])),
+        guessed=tuple(sorted(guessed_roles(first.roles, options))),
+        padding=find_padding(sample, separator, _named_states(options)) if is_folded(sample.columns) else (),
+    )
+
+
+def _is_numbered(ids: pl.Series) -> bool:
+    return ids.dtype == pl.String and 2 * ids.cast(pl.Float64, strict=False).count() >= len(ids)
+
+
+def _note_padding(parser: Parser, sample: pl.DataFrame) -> list[str]:
+    """Says which words of the first rows are read as padding."""
+    states = list_states(sample, parser.path_sep) if parser.padding else ()
+    return [
+        f"{word!r} is read as an empty cell, not as a state." for word in parser.padding if word in states
+    ]
+
+
 def _number_style(selections: list[Selection], sample: pl.DataFrame, options: LogOptions) -> NumberStyle:
-    tables = [table for selection in selections for table in selection.tables]
+    tables = _tables_of(selections)
     binned = ["state", "wide"] if options.shaping.bins or options.shaping.edges else []
     columns = [c for c in sample.columns if c.partition(":")[0] in (*NUMERIC_ROLES, "order", *binned)]
+    if KEEP in sample.columns:  # the first currency is the log's, so it should be that of a kept row
+        sample = sample.sort(KEEP, descending=True, maintain_order=True)
     cells = pl.concat(selection.frame for selection in selections)
-    try:
-        return proven_style(
-            hinted_style(tables, options.reading.decimal), tables, cells, sample.select(columns)
-        )
-    except POLARS_FAILURES as error:
-        raise blame(tables, error) from error
+    return proven_style(hinted_style(tables, options.reading.decimal), tables, cells, sample.select(columns))
 
 
 def _order_styles(
@@ -177,17 +235,16 @@ def _order_styles(
 ) -> dict[str, OrderStyle]:
     styles, first, columns = {}, selections[0], key_columns(sample.columns, "order")
     for column in columns:
-        whole = pl.concat([selection.frame.select(column) for selection in selections])
+        name, whole = first.names[column], pl.concat([s.frame.select(column) for s in selections])
         try:
             styles[column] = order_style(
                 whole, sample[column], style, options.reading.time_format, len(columns) == 1
             )
             if styles[column].time_of_day and not options.columns.order:
-                _refuse_beside_a_date(first.tables[0], first.names[column])
+                _refuse_beside_a_date(first.tables[0], name)
         except DataError as error:
-            raise DataError(f"{first.tables[0].name}, column {first.names[column]!r}: {error}") from None
-        except POLARS_FAILURES as error:
-            raise blame([table for selection in selections for table in selection.tables], error) from error
+            guess = "" if options.columns.order else describe_guess("order", name)
+            raise DataError(f"{first.tables[0].name}, column {name!r}: {error}{guess}") from None
     return styles
 
 

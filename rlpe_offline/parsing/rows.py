@@ -9,12 +9,14 @@ from functools import reduce
 import polars as pl
 
 from rlpe_offline.errors import DataError
-from rlpe_offline.parsing.columns import KEEP, ROW, SOURCE, key_columns
+from rlpe_offline.parsing.columns import FINAL, KEEP, ROW, SOURCE, key_columns
 from rlpe_offline.parsing.labels import trimmed
-from rlpe_offline.parsing.layouts import unfolded
-from rlpe_offline.parsing.numbers import NumberStyle, flags, is_ambiguous, is_missing, numbers
+from rlpe_offline.parsing.layouts import is_folded, unfold
+from rlpe_offline.parsing.numbers import NumberStyle, flags, is_missing, numbers
 from rlpe_offline.parsing.times import OrderStyle
-from rlpe_offline.sources.tables import FAULT, LINE
+from rlpe_offline.parsing.totals import TOTAL
+from rlpe_offline.sources.roles import describe_guess
+from rlpe_offline.sources.tables import FAULT, LINE, START
 
 BAD = "__bad__"  # true on a row that --on-error skip has turned into a gap
 LARGEST_REWARD = 1e100  # its square must stay finite
@@ -23,6 +25,8 @@ LARGEST_WEIGHT = 1e12  # and sums of weights must fit 64 bits
 
 @dataclass(frozen=True)
 class Batch:
+    """Typed rows, and what became of those that were read with them."""
+
     rows: pl.DataFrame
     tally: Counter[str] = field(default_factory=Counter)  # its part of the row account
     rejects: list[pl.DataFrame] = field(default_factory=list)  # the place, cause and value of each bad cell
@@ -30,6 +34,8 @@ class Batch:
 
 @dataclass(frozen=True)
 class Parser:
+    """Reads selected cells as their roles need, in the styles that the plan has settled."""
+
     sources: list[str]
     names: dict[str, str]  # what the user calls each column
     numbers: NumberStyle
@@ -38,34 +44,44 @@ class Parser:
     path_sep: str
     numbered_ids: tuple[str, ...] = ()  # text ids that are numbers, among which NA is a missing one
     numeric_parts: tuple[str, ...] = ()  # parts of the state that are to be binned
+    guessed: tuple[str, ...] = ()  # roles whose columns were taken only for their names
+    padding: tuple[str, ...] = ()  # the words that fill a path or a wide row up to its length
 
     def parse(self, rows: pl.DataFrame) -> Batch:
+        """Types a batch. A bad cell is an error, or under --on-error skip marks its row as BAD."""
         tally = Counter(read=rows.height)
         if KEEP in rows.columns:
             tally["filtered"] = rows.height - int(rows[KEEP].sum())
-            rows = _kept(rows)
+            rows = _drop_filtered(rows)
         audit = _Audit(self, rows)
         if FAULT in rows.columns and rows[FAULT].count():
             audit.reject(FAULT, rows[FAULT].is_not_null(), "")
         rows = pl.DataFrame([audit.read(column) for column in rows.columns if column != FAULT])
-        rows, rejects = audit.settled(rows)
+        rows, rejects = audit.settle(rows)
+        if FINAL in rows.columns:
+            rows = rows.with_columns(rows[FINAL].fill_null(False) & rows["truncated"] & ~rows["terminated"])
         if "reward" in rows.columns:
             tally.update(empty_rewards=audit.empty_rewards, rewards=rows.height - audit.empty_rewards)
-        if "path" in rows.columns or "wide:0" in rows.columns:
-            folded_rows, rows = rows.height, unfolded(rows, self.path_sep)
+        if is_folded(rows.columns):
+            folded_rows, rows = rows.height, unfold(rows, self.path_sep, self.padding)
             tally.update(read=rows.height - folded_rows, unfolded=folded_rows)
         if self.numeric_parts:
             audit = _Audit(self, rows)
             unread = [part for part in self.numeric_parts if not rows.schema[part].is_float()]
-            rows, more = audit.settled(rows.with_columns(map(audit.number, unread)))
+            rows, more = audit.settle(rows.with_columns(map(audit.number, unread)))
             rejects += more
         # An episode's id says where a fault is; rows without one need their number.
         spent = [LINE, ROW] if "episode:0" in rows.columns else [LINE]
         return Batch(pl.DataFrame([column for column in rows if column.name not in spent]), tally, rejects)
 
+    def describe_guesses(self, *roles: str) -> str:
+        """Makes the sentences that end a refusal which these roles caused, for those that were guessed."""
+        names = {column.removesuffix(":0"): name for column, name in self.names.items()}
+        return "".join(describe_guess(role, names[role]) for role in roles if role in self.guessed)
 
-def _kept(rows: pl.DataFrame) -> pl.DataFrame:
-    """Where flags alone part the episodes, flagged rows stay until they have done so."""
+
+def _drop_filtered(rows: pl.DataFrame) -> pl.DataFrame:
+    """Drops the rows that --where leaves out. Where flags alone part the episodes, flagged rows stay."""
     roles = [role for role in ("terminated", "truncated") if role in rows.columns]
     if not roles or {"episode:0", "next_state:0", "path", "wide:0"} & set(rows.columns):
         return rows.filter(KEEP).drop(KEEP)
@@ -87,6 +103,7 @@ class _Audit:
         return reader(self, column).alias(column) if reader else self.rows[column]
 
     def reject(self, column: str, bad: pl.Series, cause: str) -> None:
+        """Notes a fault in the cells of `column` where `bad` is true."""
         if KEEP in self.rows.columns:
             bad = bad & self.rows[KEEP]
         if not bad.any():
@@ -149,7 +166,7 @@ class _Audit:
     def flag(self, column: str) -> pl.Series:
         values = flags(self.rows[column])
         self._unread(column, values, "is not a flag such as true, false, 1 or 0")
-        return values.fill_null(False) if values.has_nulls() else values
+        return values.fill_null(column == START) if values.has_nulls() else values
 
     def order(self, column: str) -> pl.Series:
         style = self.parser.orders[column]
@@ -171,6 +188,7 @@ class _Audit:
             elif ids.cast(pl.Int64, strict=False).has_nulls():
                 ids = _trimmed_ids(ids).str.replace(r"^(-?\d+)\.0$", "${1}")
                 ids = ids.set(is_missing(ids) | (ids == "#N/A"), None)
+                self.reject(column, ids.str.contains(TOTAL), "is no episode's number, but marks a totals row")
         elif ids.dtype.is_float():
             ids = ids.fill_nan(None)
         if ids.has_nulls():
@@ -179,7 +197,7 @@ class _Audit:
             self.reject(column, reduce(operator.and_, self.empty_ids), "names no episode")
         return ids
 
-    def settled(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, list[pl.DataFrame]]:
+    def settle(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, list[pl.DataFrame]]:
         """Stops at the first fault, or marks the rows that have one."""
         if self.parser.skip and BAD not in rows.columns:
             rows = rows.with_columns(pl.lit(False).alias(BAD))
@@ -187,14 +205,15 @@ class _Audit:
             return rows, []
         faults = pl.concat(self.faults).sort("position", maintain_order=True)
         if not self.parser.skip:
-            raise DataError(_message(self.parser.sources, **faults.drop("position").row(0, named=True)))
+            raise DataError(_describe_fault(self.parser, **faults.drop("position").row(0, named=True)))
         bad = rows[BAD].clone().scatter(faults["position"].unique(), True)
         return rows.with_columns(bad), [faults.drop("position")]
 
 
 def _reader(column: str) -> Callable[[_Audit, str], pl.Series] | None:
+    """Finds the method that reads a column. Labels need none."""
     role = column.partition(":")[0]
-    if role in ("terminated", "truncated", "finished"):
+    if role in ("terminated", "truncated", "finished", START):
         return _Audit.flag
     if role in ("weight", "survey_weight", "conversions", "nulls"):
         return _Audit.weight
@@ -202,15 +221,15 @@ def _reader(column: str) -> Callable[[_Audit, str], pl.Series] | None:
 
 
 def _trimmed_ids(ids: pl.Series) -> pl.Series:
-    """Ids that begin and end with a visible ASCII character, as nearly all do, are left as they are."""
+    """Trims ids, unless all begin and end with a visible ASCII character, as they nearly always do."""
     edges = (ids.cast(pl.Binary).bin.get(end, null_on_oob=True).to_numpy() for end in (0, -1))
     if all(ord("!") <= edge.min(initial=126) and edge.max(initial=0) <= ord("~") for edge in edges):
         return ids
     return pl.select(trimmed(pl.lit(ids))).to_series()
 
 
-def _message(
-    sources: list[str],
+def _describe_fault(
+    parser: Parser,
     source: int,
     row: int,
     line: int | None,
@@ -218,13 +237,12 @@ def _message(
     cause: str,
     value: str | None,
 ) -> str:
-    place = f"{sources[source]}, row {row}" + (f" (line {line})" if line else "")
+    place = f"{parser.sources[source]}, row {row}" + (f" (line {line})" if line else "")
     if value is None:
         return f"{place}: {cause}. Fix the row, or pass --on-error skip."
     place += f", column {column!r}" if column else ""
-    if cause == "is not a number" and is_ambiguous(value):
-        return (
-            f"{place}: {value!r} may have a decimal mark or a thousands mark. Pass --decimal . or --decimal ,"
-        )
+    if cause == "is not a number" and (doubt := parser.numbers.doubt(value)):
+        return f"{place}: {value!r} {doubt}"
     subject = repr(value[:60]) if value.strip() else "the cell"
-    return f"{place}: {subject} {cause}. Fix it, or pass --on-error skip."
+    roles = [key.partition(":")[0] for key, name in parser.names.items() if name == column]
+    return f"{place}: {subject} {cause}. Fix it, or pass --on-error skip.{parser.describe_guesses(*roles)}"

@@ -1,6 +1,8 @@
-"""Cuts each table down to the columns in use, under the names of their roles."""
+"""Selects the columns in use from all of a log's tables, and gives them the same types."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -9,41 +11,47 @@ import polars as pl
 
 from rlpe_offline.errors import DataError
 from rlpe_offline.options.groups import LogOptions
-from rlpe_offline.parsing.columns import SOURCE, Selection, numbered, picked
+from rlpe_offline.parsing.columns import ROW, SOURCE, Selection, numbered, pick_columns
 from rlpe_offline.parsing.expressions import ExpressionTyper
 from rlpe_offline.parsing.labels import BOOLEANS, common_type
 from rlpe_offline.parsing.numbers import NUMERIC_ROLES, NumberStyle, hinted_style, missing, proven_style
-from rlpe_offline.sources.roles import Roles, find_roles, folded
-from rlpe_offline.sources.tables import FAULT, POLARS_FAILURES, Table, unreadable
+from rlpe_offline.sources.roles import Roles, column_named, find_roles, folded
+from rlpe_offline.sources.tables import FAULT, POLARS_FAILURES, RESERVED, START, Table, unreadable
 
+SAMPLE_ROWS = 10_000
 _TABLES_AT_ONCE = 24  # the time of polars' streaming union grows with the square of this
 
 
 def select(tables: Sequence[Table], options: LogOptions, style: NumberStyle, extra: Roles) -> list[Selection]:
-    """All selections have the same columns and types."""
-    selections = []
-    for group in _groups(tables):
-        members = [table for _, table in group]
-        try:
-            roles = {
-                r: named for r, named in (find_roles(members[0].columns, options) | extra).items() if named
-            }
-            frame = pl.concat([_with_place(table, index, len(tables)) for index, table in group])
-            typist = ExpressionTyper(frame, members[0].schema, style, options.reading.time_format)
-            frame, names = picked(typist, roles, options.shaping.where)
-            selections.append(Selection(members, frame, roles, names))
-        except DataError as error:
-            raise DataError(f"{members[0].name}: {error}") from None
-        except POLARS_FAILURES as error:
-            raise blame(members, error) from error
-    try:
-        return unified(selections, style) if len(selections) > 1 else selections
-    except POLARS_FAILURES as error:
-        raise blame(tables, error) from error
+    """Selects the cells of each role, and of the `extra` ones. All selections have one schema."""
+    frames = [
+        numbered(table).with_columns(pl.lit(index, pl.UInt32).alias(SOURCE))
+        if len(tables) > 1
+        else numbered(table)
+        for index, table in enumerate(tables)
+    ]
+
+    def select_from(members: Sequence[Table], frame: pl.LazyFrame) -> tuple[Selection, bool]:
+        with blaming(members):
+            try:
+                return _select_from(members, frame, options, style, extra)
+            except DataError as error:
+                raise DataError(f"{members[0].name}: {error}") from None
+
+    groups = [select_from(tables[group], pl.concat(frames[group])) for group in _groups(tables)]
+    selections = [selection for selection, _ in groups]
+    if len(selections) == 1:
+        return selections
+    for other in selections[1:]:
+        _check_alike(selections[0], other)
+    with blaming(tables):
+        if any(is_windowed for _, is_windowed in groups):  # a window must see the rows of every file
+            return [select_from(tables, _stack(frames))[0]]
+        return _unify_types(_unify_numbers(selections, style.decimal))
 
 
 def blame(tables: Sequence[Table], error: BaseException) -> DataError:
-    """Names the table that a failed scan stumbled on."""
+    """Makes the error for a failed scan, naming the table that it stumbled on."""
     for table in tables if len(tables) > 1 else ():
         try:
             table.frame.select(pl.all().null_count()).collect()
@@ -52,40 +60,58 @@ def blame(tables: Sequence[Table], error: BaseException) -> DataError:
     return unreadable(tables[0].name, error)
 
 
-def _groups(tables: Sequence[Table]) -> Iterator[list[tuple[int, Table]]]:
-    def likeness(item: tuple[int, Table]) -> object:
-        return item[0] // _TABLES_AT_ONCE, list(item[1].schema.items()), item[1].hints.get("foreign_numbers")
-
-    return (list(group) for _, group in groupby(enumerate(tables), likeness))
-
-
-def _with_place(table: Table, index: int, count: int) -> pl.LazyFrame:
-    frame = numbered(table)
-    return frame.with_columns(pl.lit(index, pl.UInt32).alias(SOURCE)) if count > 1 else frame
+@contextmanager
+def blaming(tables: Sequence[Table]) -> Iterator[None]:
+    """Turns a failure of polars into an error that names the table."""
+    try:
+        yield
+    except POLARS_FAILURES as error:
+        raise blame(tables, error) from error
 
 
-def unified(selections: list[Selection], style: NumberStyle) -> list[Selection]:
-    for other in selections[1:]:
-        _check_alike(selections[0], other)
-    schemas = [selection.frame.collect_schema() for selection in selections]
-    foreign = [hinted_style(selection.tables, None).foreign for selection in selections]
-    numeric = [role for role in NUMERIC_ROLES if role in schemas[0]]
-    if any(
-        len({(s[role] == pl.String, f) for s, f in zip(schemas, foreign, strict=True)}) > 1
-        for role in numeric
-    ):
-        selections = [_with_own_numbers(selection, numeric, style.decimal) for selection in selections]
-        schemas = [selection.frame.collect_schema() for selection in selections]
-    columns = dict.fromkeys(column for schema in schemas for column in schema)
-    dtypes = {column: {schema[column] for schema in schemas if column in schema} for column in columns}
-    return [
-        replace(selection, frame=selection.frame.select(_cast(c, schema.get(c), dtypes[c]) for c in columns))
-        for selection, schema in zip(selections, schemas, strict=True)
-    ]
+def _groups(tables: Sequence[Table]) -> Iterator[slice]:
+    """Finds the runs of tables that can be read as one."""
+
+    def likeness(index: int) -> object:
+        table = tables[index]
+        hints = [table.hints.get(name) for name in ("foreign_numbers", "episode_columns")]
+        return index // _TABLES_AT_ONCE, list(table.schema.items()), hints
+
+    for _, run in groupby(range(len(tables)), likeness):
+        indices = list(run)
+        yield slice(indices[0], indices[-1] + 1)
+
+
+def _select_from(
+    tables: Sequence[Table], frame: pl.LazyFrame, options: LogOptions, style: NumberStyle, extra: Roles
+) -> tuple[Selection, bool]:
+    """Returns the selection, and whether one of its expressions looks beyond its own row."""
+    where = options.shaping.where
+    schema = pl.Schema(item for item in frame.collect_schema().items() if item[0] not in (ROW, SOURCE))
+    found = find_roles([name for name in schema if name not in RESERVED], options) | extra
+    roles = {role: columns for role, columns in found.items() if columns}
+    typer = ExpressionTyper(frame, schema, style, options.reading.time_format)
+    own = [name for name in tables[0].hints.get("episode_columns", ()) if name in schema]
+    picked = pick_columns(typer, roles, where, own)
+    is_windowed = any(computed.is_windowed for computed in picked.expressions)
+    may_run_code = any(
+        isinstance(column, pl.Expr) for named in (*roles.values(), [where]) for column in named
+    )
+    fingerprint = None
+    if not (is_windowed or may_run_code):
+        typed = [value for each in picked.expressions for value in (each.value, *each.inputs.values())]
+        marks = style.decimal, style.foreign
+        fingerprint = _digest(roles, picked.names, schema, own, marks, [v.meta.serialize() for v in typed])
+    return Selection(tables, picked.frame, roles, picked.names, fingerprint), is_windowed
+
+
+def _digest(*facts: object) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 
 
 def _check_alike(first: Selection, other: Selection) -> None:
-    if odd := sorted(first.names.keys() ^ other.names.keys()):
+    """Refuses tables that lack a role of the others, or are ordered by another column."""
+    if odd := sorted((first.names.keys() ^ other.names.keys()) - {START}):
         has, lacks = (first, other) if odd[0] in first.names else (other, first)
         raise DataError(
             f"{has.tables[0].name} has {has.names[odd[0]]!r} as its {odd[0].partition(':')[0]}, and "
@@ -99,34 +125,77 @@ def _check_alike(first: Selection, other: Selection) -> None:
         )
 
 
-def _with_own_numbers(selection: Selection, roles: Sequence[str], decimal: str | None) -> Selection:
-    """Files of unlike programs need not share a decimal mark."""
-    frame, schema = selection.frame, selection.frame.collect_schema()
-    text = [role for role in roles if schema[role] == pl.String]
-    if not text:
-        return selection
-    sample = frame.select(text).head(10_000).collect()
-    style = proven_style(hinted_style(selection.tables, decimal), selection.tables, frame, sample)
-    faults = [pl.col(FAULT)] if FAULT in schema else []
-    for role in text:
-        unread = pl.when(style.number(pl.col(role)).is_null()).then(role)
-        cause = pl.lit("' is not a number, or needs --decimal")
-        faults.append(
-            pl.when(~missing(unread)).then(
-                pl.concat_str(pl.lit(f"column {selection.names[role]!r}: '"), unread, cause)
-            )
+def _stack(frames: list[pl.LazyFrame]) -> pl.LazyFrame:
+    """Joins unlike tables end to end, under the first one's names."""
+    names = frames[0].collect_schema().names()
+    frames = [
+        frame.rename(
+            {column_named(name, frame.collect_schema().names()) or name: name for name in names}, strict=False
         )
-    numbers = (style.number(pl.col(role)).alias(role) for role in text)
-    return replace(selection, frame=frame.with_columns(*numbers, pl.coalesce(faults).alias(FAULT)))
+        for frame in frames
+    ]
+    if odd := set(names).difference(set.intersection(*(set(f.collect_schema()) for f in frames)), RESERVED):
+        frames = [frame.drop(odd, strict=False) for frame in frames]  # so that to use one is an error
+    return pl.concat(_with_common_types(frames))
+
+
+def _unify_numbers(selections: list[Selection], decimal: str | None) -> list[Selection]:
+    """Reads the numbers of each selection now, if the files are of programs that write them differently."""
+    schemas = [selection.frame.collect_schema() for selection in selections]
+    styles = [hinted_style(selection.tables, decimal) for selection in selections]
+    texts = [[role for role in NUMERIC_ROLES if schema.get(role) == pl.String] for schema in schemas]
+    if len({(*text, style.foreign) for text, style in zip(texts, styles, strict=True)}) == 1:
+        return selections
+    unified, currency = [], None
+    for selection, text, hinted in zip(selections, texts, styles, strict=True):
+        sample = selection.frame.select(text).head(SAMPLE_ROWS).collect()
+        style = proven_style(replace(hinted, currency=currency), selection.tables, selection.frame, sample)
+        unified.append(_read_numbers(selection, text, style) if text else selection)
+        currency = style.currency
+    return unified
+
+
+def _read_numbers(selection: Selection, roles: Sequence[str], style: NumberStyle) -> Selection:
+    faults = [pl.col(FAULT)] if FAULT in selection.frame.collect_schema() else []
+    for role in roles:
+        unread = pl.when(style.number(pl.col(role)).is_null()).then(role)
+        holds = pl.lit(f"column {selection.names[role]!r}: '")
+        cause = pl.lit("' is not a number, is in another currency, or needs --decimal")
+        faults.append(pl.when(~missing(unread)).then(pl.concat_str(holds, unread, cause)))
+    numbers = (style.number(pl.col(role)).alias(role) for role in roles)
+    facts = selection.fingerprint, style.foreign, style.currency, sorted(style.proven)
+    return replace(
+        selection,
+        frame=selection.frame.with_columns(*numbers, pl.coalesce(faults).alias(FAULT)),
+        fingerprint=selection.fingerprint and _digest(*facts),
+    )
+
+
+def _unify_types(selections: list[Selection]) -> list[Selection]:
+    frames = _with_common_types([selection.frame for selection in selections])
+    return [replace(selection, frame=frame) for selection, frame in zip(selections, frames, strict=True)]
+
+
+def _with_common_types(frames: list[pl.LazyFrame]) -> list[pl.LazyFrame]:
+    """Gives each frame the columns of all, in one order and with one type each."""
+    schemas = [frame.collect_schema() for frame in frames]
+    columns = dict.fromkeys(column for schema in schemas for column in schema)
+    dtypes = {column: {schema[column] for schema in schemas if column in schema} for column in columns}
+    return [
+        frame.select(_cast(column, schema.get(column), dtypes[column]) for column in columns)
+        for frame, schema in zip(frames, schemas, strict=True)
+    ]
 
 
 def _cast(column: str, own: Any, dtypes: set[Any]) -> pl.Expr:
-    cell, dtype = pl.col(column), common_type(dtypes)
+    """Casts a column of the type `own` to the type that can hold all of `dtypes`."""
+    cell, dtype = pl.selectors.by_name(column).as_expr(), common_type(dtypes)
     if own is None:
         return pl.lit(None, dtype).alias(column)
     if len(dtypes) == 1 or dtype.is_integer():
         return cell.cast(dtype)
-    if column in NUMERIC_ROLES or (column.startswith("order:") and dtype.is_numeric()):
+    is_amount = column in NUMERIC_ROLES or column.startswith("order:")
+    if is_amount and all(other.is_numeric() or other == pl.Boolean for other in dtypes):
         return cell.cast(pl.Float64)
     if own.is_float():  # as text, since a float holds neither every id nor another float's 0.1
         return pl.coalesce(

@@ -1,4 +1,4 @@
-"""Which column plays which role: the user's choice, else the format's hint, else a usual name."""
+"""Finds the column that plays each role: the user's choice, else the format's hint, else a usual name."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -20,20 +20,25 @@ USUAL_NAMES = {
         *("session_id", "case_id", "case:concept:name"),
     ),
     "order": ("step", "t", "timestep", "timestamp", "time", "time:timestamp"),
-    "terminated": ("termination", "terminal", "done"),
-    "truncated": ("truncation", "timeout"),
+    "terminated": ("termination", "terminal", "done", "is_terminated", "is_terminal", "is_done"),
+    "truncated": ("truncation", "timeout", "is_truncated"),
 }
 _ATTRIBUTION = {"path": "path", "conversions": "total_conversions", "nulls": "total_null"}
 _WITHIN_EPISODES = ("next_state", "episode", "order")
 
 
+def role_flag(role: str) -> str:
+    """Returns the option that names a role's column."""
+    return "--by" if role == "segment" else flag_name(role)
+
+
 def folded(name: str) -> str:
-    """A name without what people vary freely: case, spaces, underscores and hyphens."""
+    """Returns a name without what people vary freely: case, spaces, underscores and hyphens."""
     return re.sub(r"[\s_\-\ufeff]", "", name.casefold()).replace("’", "'")
 
 
 def _spellings(role: str) -> list[set[str]]:
-    """The names of a role in ranks: a column of an earlier rank wins, and two in one rank are rivals."""
+    """Lists a role's names in ranks: a column of an earlier rank wins, and two in one rank are rivals."""
     own, others = folded(role), [folded(name) for name in USUAL_NAMES[role]]
     if role == "order":
         return [{name} for name in (own, *others)]
@@ -43,12 +48,12 @@ def _spellings(role: str) -> list[set[str]]:
 
 _RANKS = {role: _spellings(role) for role in USUAL_NAMES}
 _KNOWN = {name for ranks in _RANKS.values() for rank in ranks for name in rank} | {
-    folded(name) for name in (*_ATTRIBUTION.values(), "probability")
+    folded(name) for name in (*_ATTRIBUTION.values(), "probability", "is_first", "is_last")
 }
 
 
 def column_named(name: Column, columns: Sequence[str]) -> str | None:
-    """The column that `name` means, if it is one."""
+    """Finds the column that `name` means, if it is one."""
     if not isinstance(name, str):
         return None
     if name in columns and name + " " not in columns:
@@ -61,7 +66,7 @@ def column_named(name: Column, columns: Sequence[str]) -> str | None:
 
 
 def chosen_roles(options: LogOptions) -> Roles:
-    """The roles that options name. An empty name switches a role off."""
+    """Returns the roles that options name. An empty name switches a role off."""
     chosen = {**options.columns.given(), **options.endings.given(), **options.layout.given()}
     roles = (*USUAL_NAMES, "weight", "survey_weight", "propensity", "finished", "path")
     return {
@@ -72,7 +77,7 @@ def chosen_roles(options: LogOptions) -> Roles:
 
 
 def wanted_by(options: LogOptions) -> Callable[[Sequence[str]], int]:
-    """Tells how many of a header's names a run with these options could use."""
+    """Makes a function that counts the names in a header that a run with these options could use."""
     asked = [column for columns in chosen_roles(options).values() for column in columns]
     words = (options.layout.wide or "").split(":")
     for column in asked if options.shaping.where is None else [*asked, options.shaping.where]:
@@ -86,6 +91,7 @@ def wanted_by(options: LogOptions) -> Callable[[Sequence[str]], int]:
 
 
 def find_roles(columns: Sequence[str], options: LogOptions) -> Roles:
+    """Gives each role its columns or expressions. Roles that no option names are guessed from `columns`."""
     roles = {
         role: tuple(column_named(name, columns) or name for name in names)
         for role, names in chosen_roles(options).items()
@@ -97,10 +103,43 @@ def find_roles(columns: Sequence[str], options: LogOptions) -> Roles:
         if role == "next_state" and not _state_is_as_logged(roles, columns):
             continue
         taken = {name for names in roles.values() for name in names if isinstance(name, str)}
-        roles[role] = _guess(role, [column for column in columns if column not in taken])
+        free = [column for column in columns if column not in taken]
+        roles[role] = _guess(role, free)
+        if role == "truncated" and roles.get("terminated") and not roles[role]:
+            # A last row that did not end its episode was cut. Alone, is_last tells neither from the other.
+            roles[role] = tuple(column for column in free if folded(column) == "islast")
     roles = {role: names for role, names in roles.items() if names}
     _check_layout(roles, columns, options)
     return roles
+
+
+def guessed_roles(roles: Roles, options: LogOptions) -> frozenset[str]:
+    """Returns the roles whose columns were taken only for their names."""
+    return frozenset(roles.keys() & USUAL_NAMES.keys() - chosen_roles(options).keys())
+
+
+def describe_guess(role: str, column: str) -> str:
+    """Makes the sentence that ends a refusal which a guessed column may have caused."""
+    flag = role_flag(role)
+    remedy = f"name another with {flag}" + ("" if role == "state" else f", or switch it off with {flag} ''")
+    return f" The column {column!r} was taken for {flag} by its name: if it is not that, {remedy}."
+
+
+def has_final_rows(roles: Roles) -> bool:
+    """Tells whether the flags are RLDS's, where a cut episode's last row only holds an observation."""
+    is_cut_at_last = _is_named(roles, "truncated", "is_last") and _is_named(
+        roles, "terminated", "is_terminal"
+    )
+    return is_cut_at_last and "next_state" not in roles and not _has_episodes(roles)
+
+
+def start_column(roles: Roles, columns: Sequence[str]) -> str | None:
+    """Finds RLDS's `is_first`, which is false on a first row that does not begin its episode."""
+    return column_named("is_first", columns) if _is_named(roles, "terminated", "is_terminal") else None
+
+
+def _is_named(roles: Roles, role: str, name: str) -> bool:
+    return any(isinstance(column, str) and folded(column) == folded(name) for column in roles.get(role, ()))
 
 
 def _guess(role: str, columns: Sequence[str]) -> tuple[str, ...]:
@@ -114,8 +153,9 @@ def _guess(role: str, columns: Sequence[str]) -> tuple[str, ...]:
 
 
 def _open_roles(roles: Roles, options: LogOptions) -> list[str]:
+    """Lists the roles that are left to guess."""
     settled = set(roles)
-    if "path" in roles or "wide" in roles:
+    if _has_episodes(roles):
         settled |= {"state", *_WITHIN_EPISODES}
     if options.layout.one_step:
         settled |= {*_WITHIN_EPISODES, "terminated", "truncated"}
@@ -123,11 +163,12 @@ def _open_roles(roles: Roles, options: LogOptions) -> list[str]:
 
 
 def _has_episodes(roles: Roles) -> bool:
+    """Tells whether each row holds a whole episode."""
     return "path" in roles or "wide" in roles
 
 
 def _state_is_as_logged(roles: Roles, columns: Sequence[str]) -> bool:
-    """A next-state column says nothing about a state that the user has defined anew."""
+    """Tells whether the state is the log's own. A next-state column says nothing about one defined anew."""
     state = roles.get("state", ())
     if len(state) != 1 or not isinstance(state[0], str) or state[0] not in columns:
         return False
@@ -136,7 +177,7 @@ def _state_is_as_logged(roles: Roles, columns: Sequence[str]) -> bool:
 
 
 def _attribution(roles: Roles, columns: Sequence[str]) -> Roles:
-    """ChannelAttribution's table: a row is so many paths that converted, and so many that did not."""
+    """Finds the roles of ChannelAttribution's table, whose rows count paths that converted and did not."""
     found = {role: (name,) for role, usual in _ATTRIBUTION.items() if (name := column_named(usual, columns))}
     worth = column_named("total_conversion_value", columns)
     own_reward = any(not isinstance(name, str) or name != worth for name in roles.get("reward", ()))
@@ -146,16 +187,15 @@ def _attribution(roles: Roles, columns: Sequence[str]) -> Roles:
 
 
 def _wide_columns(span: str, columns: Sequence[str]) -> tuple[str, ...]:
+    """Lists the columns from FIRST to LAST, which may run from right to left."""
     for colon in (match.start() for match in re.finditer(":", span)):
         first, last = column_named(span[:colon], columns), column_named(span[colon + 1 :], columns)
-        if first and last and columns.index(first) <= columns.index(last):
-            return tuple(columns[columns.index(first) : columns.index(last) + 1])
-    if ":" not in span:
+        if first and last:
+            start, stop = columns.index(first), columns.index(last)
+            return tuple(columns[start : stop + 1] if start <= stop else columns[stop : start + 1][::-1])
+    if span.count(":") != 1:
         raise UsageError(f"--wide takes FIRST:LAST, two column names, not {span!r}.")
-    for name in span.split(":"):
-        if not column_named(name, columns):
-            raise no_column(name, "--wide", columns)
-    raise DataError(f"--wide {span}: the first column must stand before the last.")
+    raise no_column(next(n for n in span.split(":") if not column_named(n, columns)), "--wide", columns)
 
 
 def _check_layout(roles: Roles, columns: Sequence[str], options: LogOptions) -> None:
@@ -173,6 +213,7 @@ def _check_layout(roles: Roles, columns: Sequence[str], options: LogOptions) -> 
 
 
 def no_column(name: str, flag: str, columns: Sequence[str]) -> DataError:
+    """Makes the error for a name that is none of `columns`."""
     return DataError(f"{flag}: there is no column {name!r}.{did_you_mean(name, columns)} {_known(columns)}")
 
 

@@ -1,3 +1,5 @@
+import json
+
 import polars as pl
 import pytest
 
@@ -36,7 +38,7 @@ def test_where_on_text_cells(where, kept, write):
 
 
 def test_arithmetic(write):
-    assert values_of(write(LOG), reward="price / 2 - cost") == {"A": 2.5, "B": 3.5, "C": 0}
+    assert values_of(write(LOG), reward="price / 2 - cost") == {"A": 2.5, "B": 3.5, "C": 50}
     assert values_of(write(LOG), reward="-price") == {"A": -9, "B": -10, "C": -100}
 
 
@@ -142,3 +144,110 @@ def test_a_filtered_row_still_parts_episodes(write):
 
 def test_a_column_of_0_and_1_is_a_condition(write):
     assert start_value(write("episode,state,reward,ok\n1,a,1,0\n2,a,3,1\n"), where="ok") == 3
+
+
+@pytest.mark.parametrize(
+    ("reward", "expected"),
+    [
+        ("revenue - cost", [-2, 10, 0, 9]),
+        ("(revenue - cost) / 2", [-1, 5, 0, 4.5]),
+        ("2 * revenue + 1", [1, 21, 1, 21]),
+        ("revenue / cost - 1", [-1, -1, -1, 9]),
+        ("greatest(revenue - cost, 0)", [0, 10, 0, 9]),
+        ("revenue - coalesce(cost, 5)", [-2, 5, -5, 9]),
+        ("coalesce(revenue - cost, 7)", [7, 7, 7, 9]),
+        ("revenue * cost", [0, 0, 0, 10]),
+        (pl.col("revenue") - pl.col("cost"), [-2, 10, 0, 9]),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("typed", [False, True])
+def test_a_blank_term_counts_as_0(reward, expected, typed, write):
+    log = write("episode,state,revenue,cost\n1,a,,2\n2,b,10,NA\n3,c,,\n4,d,10,1\n")
+    log = pl.read_csv(log, null_values="NA") if typed else log
+    assert values_of(log, reward=reward) == dict(zip("abcd", expected, strict=True))
+
+
+def test_blanks_alone_are_an_empty_reward(write):
+    log = write("episode,state,x,y\n1,a,,\n2,a,1,1\n3,a,,1\n")
+    assert rlpe.evaluate(log, reward="x - y").summary["rows"]["empty_rewards"] == 1
+
+
+WAIT = "lead(time) over (partition by episode order by time) - time"
+VISITS = ["1,1,well,visit\n", "1,2,well,phone\n", "1,5,ill,visit\n", "1,6,ill,phone\n", "1,9,dead,visit\n"]
+
+
+def test_a_window_sees_only_the_kept_rows(write):
+    log = write("episode,time,state,kind\n" + "".join(VISITS))
+    assert values_of(log, reward=WAIT, where="kind = 'visit'") == {"well": 8, "ill": 4, "dead": 0}
+
+
+def test_a_window_sees_the_rows_of_unlike_files(write, tmp_path):
+    write("episode,time,state,kind\n" + "".join(VISITS[:2]), "a.csv")
+    later = pl.read_csv(("Episode,Time,state,kind\n" + "".join(VISITS[2:])).encode())
+    later.with_columns(more=1).write_parquet(tmp_path / "b.parquet")
+    assert values_of(tmp_path, reward=WAIT, where="kind = 'visit'") == {"well": 8, "ill": 4, "dead": 0}
+
+
+def test_a_window_sees_the_rows_of_many_files(write, tmp_path):
+    for day in range(30):
+        write(f"episode,time,state\n1,{day},s{day}\n", f"{day:02}.csv")
+    assert start_value(tmp_path, reward=WAIT) == 29
+
+
+def test_a_window_in_where_sees_all_rows(write):
+    log = write("episode,t,state,reward\n1,1,a,1\n1,2,a,2\n1,3,b,4\n")
+    where = "coalesce(lag(state) over (partition by episode order by t), '') <> state"
+    assert start_value(log, where=where) == 5
+
+
+@pytest.mark.parametrize(
+    ("period", "labels"),
+    [
+        ("month", ["2024-01-01", "2024-02-01"]),
+        ("QUARTER", ["2024-01-01"]),
+        ("week", ["2024-01-15", "2024-02-12"]),
+    ],
+)
+def test_date_trunc(period, labels, write):
+    log = write("episode,at,reward\n1,2024-01-17 10:00,1\n2,2024-02-13 09:00,1\n")
+    assert sorted(map(str, values_of(log, state=f"date_trunc('{period}', at)"))) == labels
+
+
+def test_segments_by_month(write):
+    rows = "".join(f"{n},2024-0{1 + n % 2}-1{n},a,{n % 2}\n" for n in range(10))
+    log = write("episode,timestamp,state,reward\n" + rows)
+    assert "2024-02-01" in str(rlpe.compare(log, by="date_trunc('month', timestamp)"))
+    with pytest.raises(rlpe.DataError, match="--by: there is no column 'stamp'"):
+        rlpe.compare(log, by="date_trunc('month', stamp)")
+
+
+def test_as_names_an_expression(write):
+    parts = ["CAST(price AS INT) > 9 AS dear", 'zip as "post code"']
+    values = rlpe.evaluate(write(LOG), state=parts, reward="price - 1 AS net", smoothing="none").values
+    assert values.select("dear", "post code", "value").sort("value").rows() == [
+        (False, "007", 8),
+        (True, "120", 9),
+        (True, "007", 99),
+    ]
+
+
+def test_lists_count_from_1_and_dotted_names_are_quoted():
+    frame = pl.DataFrame({"obs": [[7, 8]], "info.pay": [3]})
+    assert values_of(frame, state="obs[1]", reward='2 * "info.pay"', one_step=True) == {7: 6}
+
+
+@pytest.mark.parametrize("reward", ["reward", "reward - cost"])
+def test_an_episodes_own_reward_and_flag_outlive_its_last_row(reward, write):
+    def step(name):
+        return {"role": "tool" if name else "user", "state": name, "cost": 0}
+
+    records = [
+        {"reward": 3, "is_done": True, "steps": [step("a"), step("b"), step(None), step(None)]},
+        {"reward": None, "is_done": True, "steps": [step("c"), step(None)]},
+        {"reward": 9, "is_done": True, "steps": [step(None)]},
+        {"reward": 5, "is_done": True, "steps": [step(None), step("d")]},
+    ]
+    log = write("\n".join(map(json.dumps, records)), "log.jsonl")
+    assert values_of(log, reward=reward, where="role = 'tool'") == {"a": 3, "b": 3, "c": 0, "d": 5}
+    assert rlpe.evaluate(log, where="role = 'tool'").summary["rows"]["used"] == 4

@@ -19,6 +19,13 @@ A_DAY_APART = {
     "dots": ("01.02.2024", "02.02.2024"),
     "month names": ("31-Jan-2024", "1-Feb-2024"),
     "long month names": ("January 31, 2024", "February 1, 2024"),
+    "zones' names": ("2024-10-26 10:00:00 CEST", "2024-10-27 09:00:00 CET"),
+    "a name and an offset": ("2024-01-31 01:00 PST", "2024-02-01 09:00:00Z"),
+    "mail": ("Wed, 31 Jan 2024 04:00:00 EST", "Thu, 01 Feb 2024 09:00:00 GMT"),
+    "digits": ("20240131", "20240201"),
+    "integers": (20231231, 20240101),
+    "floats": (20231231.0, 20240101.0),
+    "digits with a clock": (20240131090000, 20240201090000),
     "epoch seconds": ("1706691600", "1706778000"),
     "epoch milliseconds": ("1706691600000", "1706778000000"),
     "epoch nanoseconds": ("1706691600000000001", "1706778000000000001"),
@@ -35,6 +42,46 @@ def log(earlier, later):
 @pytest.mark.parametrize("style", A_DAY_APART)
 def test_times_sort_and_subtract_as_times(style):
     assert values_of(log(*A_DAY_APART[style]), elapsed_reward="hours") == pytest.approx({"A": 24, "B": 0})
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later", "days"),
+    [
+        (202312, 202403, 91),
+        ("2023Q4", "2024Q2", 183),
+        ("2023-Q4", "2024-Q1", 92),
+        ("Q4 2023", "Q1 2024", 92),
+        ("Dec-23", "Feb-24", 62),
+        ("December 2023", "May 2024", 152),
+        ("Dec 2023", "Feb 2024", 62),
+        ("12/2023", "02/2024", 62),
+    ],
+)
+def test_a_period_is_the_day_on_which_it_begins(earlier, later, days):
+    assert values_of(log(earlier, later), elapsed_reward="days")["A"] == days
+
+
+@pytest.mark.parametrize("times", [(202412, 202413), (10000101, 10000102), (20240131, 20240132)])
+def test_numbers_that_are_not_all_dates_stay_numbers(times):
+    assert values_of(log(*times), elapsed_reward="raw")["A"] == 1
+
+
+def test_a_late_number_that_is_no_date_is_seen():
+    weeks = pl.concat([log(202401, 202402).with_columns(episode=n) for n in range(600)])
+    late = log(202413, 202414).with_columns(episode=600)
+    assert values_of(pl.concat([weeks, late]), elapsed_reward="raw")["A"] == pytest.approx(1)
+
+
+def test_an_ambiguous_zone_needs_its_offset():
+    times = log("2024-03-31 00:30 GMT", "2024-03-31 02:30 BST")
+    with pytest.raises(rlpe.DataError, match="BST does not name one time zone.*replace"):
+        rlpe.evaluate(times, elapsed_reward="hours")
+    assert values_of(times, elapsed_reward="hours", order="replace(time, 'BST', '+01:00')")["A"] == 1
+
+
+def test_a_zones_name_counts_in_a_pattern_of_ones_own():
+    times = log("Oct 25 02:50 CEST 2026", "Oct 25 02:10 CET 2026")
+    assert values_of(times, elapsed_reward="minutes", time_format="%b %d %H:%M %Z %Y")["A"] == 20
 
 
 def test_ambiguous_dates_name_the_option():
@@ -54,6 +101,7 @@ def test_a_pattern_of_ones_own():
     [
         (("2024-01-31 09:00:00", "2024-02-01 09:00:00+02:00"), "days", "not a time written like the others"),
         (("2024-01-31", None), "days", "row 1.*is empty"),
+        (("Jan 24", "Feb 24"), "days", "neither a number nor a time"),
         (("visit one", "visit two"), "days", "neither a number nor a time"),
         ((1, 2), "days", "plain numbers.*raw"),
         (("2024-01-31", "2024-02-01"), "raw", "holds times"),

@@ -107,3 +107,20 @@ def test_a_type_that_does_not_fit_its_role_is_named():
     with pytest.raises(rlpe.DataError, match="--reward cannot use 'took'"):
         rlpe.evaluate(frame, reward="took")
     assert values_of(frame, state="took", terminal="2s", finished=True) == {"1s": 3, "2s": 5}
+
+
+@pytest.mark.parametrize("name", ["is_terminal", "is_done", "IsTerminated"])
+def test_end_flags_that_begin_with_is(name):
+    assert mapping(**{name: [False, True, True]})["terminated"] == [name]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "flag"), [("timeout", [30, 30, 60], "--truncated"), ("t", list("xyz"), "--order")]
+)
+def test_a_refusal_names_the_guess_that_caused_it(name, cells, flag):
+    frame = pl.DataFrame(LOG | {name: cells})
+    with pytest.raises(rlpe.DataError, match=f"'{name}' was taken for {flag} by its name.*{flag} ''"):
+        rlpe.evaluate(frame)
+    with pytest.raises(rlpe.DataError) as refusal:
+        rlpe.evaluate(frame, **{flag[2:]: name})
+    assert "by its name" not in str(refusal.value)

@@ -24,7 +24,8 @@ _COMPOSITES = re.compile(r"(next_|new_)?(state|obs|observation)|action", re.IGNO
 _STATES = re.compile(r"state|obs|observation|activity|event", re.IGNORECASE)
 _EPISODE_IDS = re.compile(r"ep|episode|trajectory|(episode|eps|trajectory|session|case)_id", re.IGNORECASE)
 _OUTCOMES = re.compile(
-    r"(r|rew|reward|done|terminal|terminated|termination|truncated|truncation|timeout)s?", re.IGNORECASE
+    r"(r|rew|reward|(is_?)?(done|terminal|terminated|truncated)|termination|truncation|timeout)s?",
+    re.IGNORECASE,
 )
 _NOT_FINITE = {"NaN": None, "Infinity": float("inf"), "-Infinity": float("-inf")}
 
@@ -44,13 +45,15 @@ def to_record(value: Any) -> dict[str, Any]:
     return {FAULT: "not a JSON object"}
 
 
-def flatten_records(records: pl.LazyFrame, source: str, wanted: Wanted, steps: str | None) -> pl.LazyFrame:
+def flatten_records(
+    records: pl.LazyFrame, source: str, wanted: Wanted, steps: str | None, hints: dict[str, Any]
+) -> pl.LazyFrame:
     """The table of steps. `steps` is the user's word on which array holds them."""
     if not records.collect_schema():
         raise DataError("It holds no records.")
     frame = _dotted(records)
     key = None if steps == "none" else _array_of_steps(frame.collect_schema(), wanted, steps)
-    return frame if key is None else _exploded(frame, key, source)
+    return frame if key is None else _exploded(frame, key, source, hints)
 
 
 def _dotted(frame: pl.LazyFrame) -> pl.LazyFrame:
@@ -111,7 +114,7 @@ def _holds_steps(key: str, inner: list[str], outer: list[str], wanted: Wanted) -
     return wanted(inner) > wanted(outer) or (adds_columns and bool(_STEP_ARRAYS.fullmatch(key)))
 
 
-def _exploded(episodes: pl.LazyFrame, key: str, source: str) -> pl.LazyFrame:
+def _exploded(episodes: pl.LazyFrame, key: str, source: str, hints: dict[str, Any]) -> pl.LazyFrame:
     """A row for each step, with its episode's fields. The episode's reward and flags go to its last step."""
     schema = episodes.collect_schema()
     columns = _step_columns(schema[key])
@@ -121,6 +124,7 @@ def _exploded(episodes: pl.LazyFrame, key: str, source: str) -> pl.LazyFrame:
             columns.append((f"episode.{name}", pl.nth(position)))
         elif _OUTCOMES.fullmatch(name):
             columns.append((name, pl.when(pl.col(_STEPS_LEFT) == 1).then(pl.nth(position))))
+            hints.setdefault("episode_columns", []).append(name)
         elif name != key:
             columns.append((name, pl.nth(position)))
     if not any(_EPISODE_IDS.fullmatch(name) for name, _ in columns):
