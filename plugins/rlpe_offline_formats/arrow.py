@@ -1,8 +1,11 @@
 """Arrow IPC, as a file (Feather) or as a stream."""
 
 from pathlib import Path
+from typing import Any
 
 import polars as pl
+
+from rlpe_offline_formats.shared.arrow_schema import polars_can_scan
 
 name = "arrow"
 extensions = (".arrow", ".arrows", ".feather", ".ipc")
@@ -20,18 +23,12 @@ def recognises(source: str) -> bool:
     return not Path(source).is_dir() and _opening(source).startswith((_FILE, _STREAM))
 
 
-def scan(source: str, *, scratch: Path) -> pl.LazyFrame:
-    if _opening(source).startswith(_STREAM):
-        source = _as_file(source, scratch)
-    return pl.scan_ipc(source, glob=False, hive_partitioning=False)
+def scan(source: str) -> Any:
+    from pyarrow import RecordBatchReader, ipc
 
-
-def _as_file(source: str, scratch: Path) -> str:
-    """A stream has no index, so it cannot be scanned as it is."""
-    from pyarrow import ipc
-
-    copy = str(scratch / "stream.arrow")
-    with ipc.open_stream(source) as batches, ipc.new_file(copy, batches.schema) as out:
-        for batch in batches:
-            out.write_batch(batch)
-    return copy
+    if _opening(source).startswith(_STREAM):  # it has no index, so it cannot be scanned in place
+        return ipc.open_stream(source)
+    file = ipc.open_file(source)
+    if polars_can_scan(file.schema):
+        return pl.scan_ipc(source, glob=False, hive_partitioning=False)
+    return RecordBatchReader.from_batches(file.schema, map(file.get_batch, range(file.num_record_batches)))

@@ -1,8 +1,13 @@
 """Parquet files. Only the columns in use are read."""
 
+import re
+from base64 import b64decode
 from pathlib import Path
+from typing import Any
 
 import polars as pl
+
+from rlpe_offline_formats.shared.arrow_schema import BATCH_ROWS, ODD_OFFSET, polars_can_scan
 
 name = "parquet"
 extensions = (".parquet", ".pq", ".parq")
@@ -16,5 +21,20 @@ def recognises(source: str) -> bool:
         return file.read(4) == b"PAR1"
 
 
-def scan(source: str) -> pl.LazyFrame:
-    return pl.scan_parquet(source, glob=False, hive_partitioning=False)
+def scan(source: str) -> Any:
+    frame = pl.scan_parquet(source, glob=False, hive_partitioning=False)
+    with Path(source).open("rb") as file:
+        arrow_schema = b64decode(pl.read_parquet_metadata(file).get("ARROW:schema", ""))
+    # Most files are settled here, which spares them the time to import pyarrow.
+    if (
+        not re.search(ODD_OFFSET.encode(), arrow_schema)
+        and pl.Categorical not in frame.collect_schema().dtypes()
+    ):
+        return frame
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    table = parquet.ParquetFile(source)
+    if polars_can_scan(table.schema_arrow):
+        return frame
+    return pa.RecordBatchReader.from_batches(table.schema_arrow, table.iter_batches(BATCH_ROWS))

@@ -19,7 +19,7 @@ from rlpe_offline.options.keywords import (
 from rlpe_offline.report.words import command_for, options_for
 from rlpe_offline.sources.plugins import list_formats
 from rlpe_offline.sources.roles import USUAL_NAMES
-from rlpe_offline.sources.secrets import masked
+from rlpe_offline.sources.secrets import is_masked, masked
 from rlpe_offline.sources.tables import SAMPLE_PREFIX, is_path
 from rlpe_offline_samples import SAMPLES
 
@@ -41,6 +41,8 @@ def inspect(log: Source | Log | None = None, **options: Unpack[Keywords]) -> Ins
         "model_options": plain_options(nameable),
     }
     config = as_config(({"log": sources} if sources else {}) | options_for(run))
+    if any(map(is_masked, sources)):
+        config = f"# Put the secret back in place of ***.\n{config}"
     going_on = {"command": command_for(run) if sources else None, "config": config}
     return replace(seen, summary=seen.summary | going_on)
 

@@ -1,5 +1,6 @@
 """Numbers, labels and commands as people should read them, in a terminal or on a page."""
 
+import itertools
 import shlex
 import unicodedata
 from collections.abc import Iterator, Mapping
@@ -18,6 +19,7 @@ from rlpe_offline.analysis.wording import (
     with_interval,
 )
 from rlpe_offline.options.groups import LogOptions, ModelOptions, flag_name
+from rlpe_offline.sources.secrets import is_masked
 
 __all__ = [
     "EMPTY_LABEL",
@@ -80,7 +82,10 @@ def command_for(summary: Mapping[str, Any], command: str = "evaluate") -> str:
     """The command that repeats a run, quoted for a POSIX shell."""
     sources = [f"./{name}" if name.startswith("-") and name != "-" else name for name in summary["sources"]]
     options = (word for name, value in options_for(summary).items() for word in _arguments(name, value))
-    return shlex.join(["rlpe", command, *sources, *options])
+    # A URL whose secret is masked would not run, so the shell asks for it.
+    variables = (f'"${{LOG_URL{n or ""}:?set it to the URL with its secret}}"' for n in itertools.count())
+    logs = [next(variables) if is_masked(name) else shlex.quote(name) for name in sources]
+    return " ".join(["rlpe", command, *logs, *map(shlex.quote, options)])
 
 
 def options_for(summary: Mapping[str, Any]) -> dict[str, Any]:

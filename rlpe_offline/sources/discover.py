@@ -1,6 +1,7 @@
 """Turns what the user named (files, globs, folders, archives, pipes, URLs) into local sources."""
 
 import glob
+import json
 import logging
 import math
 import os
@@ -14,9 +15,9 @@ from urllib.parse import unquote
 
 from rlpe_offline.errors import DataError, UsageError, did_you_mean
 from rlpe_offline.sources import archives, download, plugins
-from rlpe_offline.sources.download import parts_before_wildcard
 from rlpe_offline.sources.plugins import Format, Scratch
-from rlpe_offline.sources.secrets import masked, scheme_of
+from rlpe_offline.sources.secrets import is_masked, masked, scheme_of
+from rlpe_offline.sources.versioned_tables import refuse_table_folder
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +35,6 @@ _NOT_A_LOG = re.compile(
     r"|bak|tmp|part|crdownload)",
     re.IGNORECASE | re.DOTALL,
 )
-_VERSIONED_TABLES = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 _HIVE_PART = re.compile(r"(?:^|(?<=[/\\]))([^/\\=?]+)=([^/\\]*)(?=[/\\])")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
@@ -86,15 +86,25 @@ class _Finder:
     seen: set[object] = field(default_factory=set)
     met: int = 0
     """How many sources were met, repeats included."""
+    plain_folders: set[Path] = field(default_factory=set)
+    """The folders that are known to be in no versioned table."""
 
     def find(self, log: str) -> Iterator[Source]:
         met = self.met
         scheme = scheme_of(log)
+        if is_masked(log):
+            raise UsageError(f"{masked(log)}: *** stands for a secret that is never shown. Put it back in.")
         if scheme and scheme not in download.FILE_SCHEMES:
             yield Source(masked(log), log, self.format or plugins.format_named("sql"))
             return
         for item in self._items(log):
-            yield from self._visit(item)
+            for source in self._visit(item):
+                if scheme in download.WEB_SCHEMES and source.format.name == "json":
+                    from rlpe_offline.sources.web import refuse_json_page
+
+                    with _errors_named(source.name):
+                        refuse_json_page(Path(source.location))
+                yield source
         if self.met == met:
             raise DataError(f"{masked(log)}: It holds no logs.")
 
@@ -109,12 +119,16 @@ class _Finder:
         expanded = os.path.expanduser(log)  # noqa: PTH111 - Path would rewrite the pattern
         if os.path.lexists(expanded):
             return [_Item(log, Path(expanded))]
-        matches = glob.glob(expanded, recursive=True)  # noqa: PTH207 - Path.glob takes no absolute pattern
+        parts = PurePath(expanded).parts
+        plain = download.split_pattern(parts, lambda parts: Path(*parts).is_dir())
+        pattern = str(PurePath(*map(glob.escape, parts[:plain]), *parts[plain:]))
+        pattern = "./" * expanded.startswith("./") + pattern + "/" * expanded.endswith("/")  # as typed
+        matches = glob.glob(pattern, recursive=True)  # noqa: PTH207 - Path.glob takes no absolute pattern
         if not matches:
             raise DataError(_not_found(log, Path(expanded)))
-        return [
-            _Item(match, Path(match)) for match in _select_logs(matches, log, parts_before_wildcard(expanded))
-        ]
+        if glob.escape(parts[-1]) != parts[-1]:  # a file that is named in full is meant
+            matches = _without_results(matches, Path())
+        return [_Item(match, Path(match)) for match in _select_logs(matches, log, plain)]
 
     def _visit(self, item: _Item) -> Iterator[Source]:
         with _errors_named(item.name):
@@ -143,7 +157,7 @@ class _Finder:
         with _errors_named(item.name):
             entries = [entry.name for entry in item.path.iterdir()]
         prefix = item.name.rstrip("/\\")
-        for entry in _select_logs(entries, item.name):
+        for entry in _select_logs(_without_results(entries, item.path), item.name):
             yield from self._visit(_Item(f"{prefix}/{entry}", item.path / entry, item.unpacker, item.nesting))
 
     def _file(self, item: _Item, size: int) -> Iterator[Source]:
@@ -155,9 +169,19 @@ class _Finder:
             packing = archives.packing_of(head)
             if packing is None or self._is_a_format_itself(item.path, packing):
                 format = self.format or _format_of(item.path, head)
+                if head.startswith(b"PAR1"):
+                    self._refuse_table_file(item.path)
             else:
                 format, item = None, self._unpack(item, packing, size)
         yield from [self._source(item, format, size)] if format else self._visit(item)
+
+    def _refuse_table_file(self, path: Path) -> None:
+        """Refuse a data file of a versioned table, even one named alone: a shell expands globs itself."""
+        if path.parent not in self.plain_folders:
+            folder = path.parent.resolve()
+            for parent in {folder, *folder.parents} - self.plain_folders:
+                refuse_table_folder(parent.as_posix(), os.listdir)
+            self.plain_folders |= {path.parent, folder, *folder.parents}
 
     def _is_a_format_itself(self, path: Path, packing: str) -> bool:
         """Workbooks and npz files are zip archives too."""
@@ -222,17 +246,28 @@ def _select_logs(paths: Iterable[str], where: str, chosen_parts: int = 0) -> lis
     passed_over: list[str] = []
     for path in sorted(paths, key=_natural_order):
         parts = [part for part in PurePath(path).parts[chosen_parts:] if part != ".."]
-        for marker in _VERSIONED_TABLES.keys() & parts:
-            raise DataError(
-                f"{where} is a {_VERSIONED_TABLES[marker]} table, whose files include replaced and deleted "
-                "rows. Export its current version to Parquet, or pass it as a frame from Python."
-            )
         if not any(map(_CLUTTER.fullmatch, parts)):
             (passed_over if any(map(_NOT_A_LOG.fullmatch, parts)) else kept).append(path)
     if passed_over:
         more = f" and {len(passed_over) - 5} more" if len(passed_over) > 5 else ""
         logger.warning("%s: not read, as they are no logs: %s%s", where, ", ".join(passed_over[:5]), more)
     return kept
+
+
+def _without_results(paths: list[str], folder: Path) -> list[str]:
+    """Leave out the files that `--out` wrote among the logs. The paths are relative to `folder`."""
+    parents = {folder / parent for parent in set(map(os.path.dirname, paths))}
+    saved = {parent / name for parent in parents for name in _result_files(parent)}
+    return [path for path in paths if folder / path not in saved] if saved else paths
+
+
+def _result_files(folder: Path) -> list[str]:
+    """List the files of the result that is saved in this folder, if there is one."""
+    try:
+        saved = json.loads((folder / "summary.json").read_bytes())["saved"]
+        return ["summary.json", *saved["crc32"]] if saved["format"] == "rlpe-result" else []
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        return []
 
 
 def hive_keys(name: str) -> dict[str, str]:

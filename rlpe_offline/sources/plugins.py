@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 import polars as pl
 
 from rlpe_offline.errors import DataError, RlpeError, UsageError, did_you_mean
+from rlpe_offline.sources.arrow_types import scan_stream
 from rlpe_offline.sources.secrets import masked, scrubbed
 
 FORMATS_GROUP = "rlpe_offline.formats"
@@ -95,12 +96,18 @@ class Format:
             keywords["scratch"] = scratch()
         if "step_limit" in declared and step_limit is not None:
             keywords.setdefault("step_limit", step_limit)
-        frame = self._call(self.plugin.scan, location, keywords)
-        if not isinstance(frame, pl.LazyFrame | pl.DataFrame):
+
+        def scan_as_frame(location: str, **keywords: Any) -> pl.LazyFrame:
+            table = self.plugin.scan(location, **keywords)
+            if isinstance(table, pl.LazyFrame | pl.DataFrame):
+                return table.lazy()
+            if hasattr(table, "__arrow_c_stream__"):
+                return scan_stream(table, scratch())
             raise DataError(
-                f"The {self.name} plugin returned {type(frame).__name__}, not a polars LazyFrame."
+                f"The {self.name} plugin returned {type(table).__name__}, not a polars LazyFrame."
             )
-        return frame.lazy()
+
+        return self._call(scan_as_frame, location, keywords)
 
     def hints(self, location: str, options: Mapping[str, Any]) -> dict[str, Any]:
         """Return the log options that the format suggests for this source."""

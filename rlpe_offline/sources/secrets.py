@@ -11,17 +11,18 @@ _PASSWORD = re.compile(r"://[^:/]*:(?P<secret>.*)@", re.DOTALL)
 _TOKEN_AS_USER = re.compile(r"^https?://(?P<secret>[^:/]+(?=@)|[^:/]{17,}(?=:.*@))", re.IGNORECASE)
 _PARAMETER = re.compile(r"[?&;](?P<key>[^=?&;]+)=(?P<secret>[^&;]+)|\?(?P<bare>[^=&;]{17,})$")
 _SECRET_KEY = re.compile(r"pass|pwd|secret|token|key|sig|auth|cred|code|odbc", re.IGNORECASE)
+_MASKED = re.compile(r"[:/]\*{3}[@:]|[=?]\*{3}($|[&;])")
 _LONGEST_PLAIN_VALUE = 16
 
 
 def scheme_of(location: str) -> str | None:
-    """The URL's scheme in lower case, or None for a path."""
+    """Return the URL's scheme in lower case, or None for a path."""
     match = _SCHEME.match(location)
     return match[1].lower() if match else None
 
 
 def masked(location: str) -> str:
-    """`location` as it may be shown. A path is unchanged."""
+    """Return `location` as it may be shown. A path is unchanged."""
     shown, done = "", 0
     for start, end in sorted(_secret_spans(location)):
         if start >= done:
@@ -30,8 +31,13 @@ def masked(location: str) -> str:
     return shown + location[done:]
 
 
+def is_masked(location: str) -> bool:
+    """Whether this is a URL as we show it, with `***` in place of a secret."""
+    return bool(scheme_of(location) and _MASKED.search(location))
+
+
 def scrubbed(text: str, location: str) -> str:
-    """`text` without the secrets of `location`, which libraries like to quote in their errors."""
+    """Remove the secrets of `location` from `text`. Libraries like to quote them in their errors."""
     secrets = {location[start:end] for start, end in _secret_spans(location)}
     # A library that splits an unescaped password at @ or / quotes its tail as the host.
     pieces = {piece for secret in secrets for piece in re.split(r"[@/:?#]", secret) if len(piece) > 2}

@@ -13,6 +13,7 @@ import polars as pl
 import rlpe_offline_samples
 from rlpe_offline.errors import DataError, RlpeError, UsageError, did_you_mean
 from rlpe_offline.options.groups import LogOptions
+from rlpe_offline.sources.arrow_types import simplify_types
 from rlpe_offline.sources.discover import Source, find_sources
 from rlpe_offline.sources.frames import lazy_frame
 from rlpe_offline.sources.roles import wanted_by
@@ -59,12 +60,14 @@ class Scratch:
     """Makes empty folders, which all go when this object is closed or collected."""
 
     def __init__(self, parent: Any = None) -> None:
-        self._parent = parent
+        self._parent = Path(os.path.expanduser(parent)) if parent else None  # noqa: PTH111 - never raises
         self._root: TemporaryDirectory[str] | None = None
         self._offered: Path | None = None
 
     def __call__(self) -> Path:
         try:
+            if self._parent:
+                self._parent.mkdir(parents=True, exist_ok=True)
             self._root = self._root or TemporaryDirectory(prefix="rlpe-", dir=self._parent)
             return Path(mkdtemp(dir=self._root.name)).absolute()
         except OSError as error:
@@ -151,6 +154,7 @@ def open_source(source: Source, options: LogOptions, scratch: Scratch) -> Table:
 
 def make_table(name: str, frame: pl.LazyFrame, hints: Mapping[str, Any] | None = None) -> Table:
     try:
+        frame = simplify_types(frame)
         return Table(name, frame, frame.collect_schema(), Hints(hints))
     except POLARS_FAILURES as error:
         raise unreadable(name, error) from error

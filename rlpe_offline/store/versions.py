@@ -1,6 +1,7 @@
 """Tells by its content whether a source is new to a store, held already, or a later version of one."""
 
 import hashlib
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -46,6 +47,7 @@ class IncomingSource:
     known_as: tuple[str, ...] = ()
     file: Path | None = None
     read_as: str = ""
+    is_text: bool = False  # a row on each line, so a copy may end within one
 
     @cached_property
     def original(self) -> OriginalFile | None:
@@ -93,6 +95,7 @@ def make_incoming(source: Source, options: LogOptions, scratch: Scratch) -> Inco
         # A database may hold rows in a journal beside its file.
         Path(source.location) if is_file and source.format.name != "sqlite" else None,
         digest(source.format.name, format_options, source.keys, options.endings.step_limit),
+        source.format.name in ("csv", "jsonl", "dsjson"),
     )
 
 
@@ -169,9 +172,16 @@ class SourceList:
                 return self._grow(version, new)
             if self.add or version not in namesakes:  # an earlier version, all of whose rows are here
                 return self._keep(incoming, version, new.rows)
-        # Its last row was caught half written, and is whole now.
-        if torn := next((held for held in namesakes if incoming.extends(held.original)), None):
-            return self._replace(torn, new, "grown", new.rows - torn.rows)
+        # A file may be copied while its last row is half written, and be whole under this name or another.
+        alike = [held for held in self.sources if held not in namesakes and held.heads[0] == new.heads[0]]
+        for held in namesakes + alike:
+            if incoming.extends(held.original) and (
+                held in namesakes or self._is_no_accident(new, held, namesakes)
+            ):
+                return self._replace(held, new, "grown", new.rows - held.rows)
+        for held in alike:
+            if self._is_torn_copy(incoming, new, held) and self._is_no_accident(new, held, namesakes):
+                return self._keep(incoming, held, new.rows)
         return self._add_or_replace(new, namesakes)
 
     def _find_namesakes(self, incoming: IncomingSource) -> list[StoredSource]:
@@ -195,6 +205,18 @@ class SourceList:
             if _is_prefix(self.transaction.scan(short.parts), self.transaction.scan(long.parts), short.rows):
                 return held
         return None
+
+    def _is_torn_copy(self, incoming: IncomingSource, new: StoredSource, held: StoredSource) -> bool:
+        """Whether the new file is an earlier copy of a source, cut in the middle of a row."""
+        if not (incoming.is_text and 1 < new.rows <= held.rows):
+            return False
+        if not (incoming.file and new.original and held.original):
+            return False
+        with incoming.file.open("rb") as file:
+            file.seek(-1, os.SEEK_END)
+            is_cut = file.read() not in b"\r\n" and new.original.bytes < held.original.bytes
+        whole_rows = self.transaction.scan(new.parts).head(new.rows - 1)
+        return is_cut and _is_prefix(whole_rows, self.transaction.scan(held.parts), new.rows - 1)
 
     def _is_no_accident(
         self, new: StoredSource, version: StoredSource, namesakes: list[StoredSource]

@@ -15,7 +15,7 @@ import lz4.frame
 import pyarrow as pa
 import pytest
 
-from rlpe_offline import DataError, UsageError
+from rlpe_offline import DataError, UsageError, evaluate
 from rlpe_offline.sources import archives
 from rlpe_offline.sources.discover import find_sources
 from table_reading import written
@@ -95,10 +95,31 @@ def test_a_file_of_no_known_format_stops_the_folder(find):
         find("logs")
 
 
-def test_a_table_with_versions_is_refused(find):
-    files("table/part-0.csv", "table/_delta_log/0.json")
-    with pytest.raises(DataError, match="Delta table"):
-        find("table")
+@pytest.mark.parametrize("out", ["logs", "logs/result"])
+@pytest.mark.parametrize("log", ["logs", "logs/*", "logs/**/*.*"])
+def test_a_saved_result_among_the_logs_is_passed_over(find, out, log):
+    written(Path("logs/a.csv"), "episode,state,reward\n1,a,2\n")
+    evaluate("logs").save(out)
+    written(Path(out, "z.csv"), CSV)
+    assert names(find(log)) == ["logs/a.csv", f"{out}/z.csv"]
+    assert len(find(f"{out}/transitions.parquet")) == 1
+
+
+def test_a_log_may_be_called_summary(find):
+    written(Path("logs/summary.json"), '[{"saved": 1}]')
+    assert names(find("logs")) == ["logs/summary.json"]
+
+
+def test_a_scratch_folder_is_made(tmp_path):
+    log = written(tmp_path / "log.gz", gzip.compress(b"episode,state,reward\n1,a,2\n"))
+    assert evaluate(log, scratch=tmp_path / "not/yet").start_value == pytest.approx(2)
+    assert (tmp_path / "not/yet").is_dir()
+
+
+def test_an_existing_folder_is_no_pattern(find):
+    files("run[1]/a.csv", "run1/b.csv")
+    assert names(find("run[1]/*.csv")) == ["run[1]/a.csv"]
+    assert names(find("./run[0-9]/*.csv")) == ["./run1/b.csv"]
 
 
 def test_an_existing_name_is_no_pattern(find):

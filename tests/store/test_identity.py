@@ -53,6 +53,26 @@ def test_a_last_row_that_was_half_written_is_made_whole(write, ingest, held):
     assert held() == (2, 15)
 
 
+LONG = "state,done,reward\n" + "".join(f"s,1,{reward}\n" for reward in range(100, 150))
+LINES = "".join(f'{{"state": "s", "done": 1, "reward": {reward}}}\n' for reward in range(100, 150))
+
+
+@pytest.mark.parametrize(("whole", "kind"), [(LONG, "csv"), (LINES, "jsonl")], ids=["csv", "jsonl"])
+@pytest.mark.parametrize("rotated_first", [False, True])
+def test_a_half_written_file_is_known_after_rotation(write, ingest, held, whole, kind, rotated_first):
+    files = [write(whole[: whole.index("129") + 2], f"live.{kind}"), write(whole, f"live.1.{kind}")]
+    outcomes = [ingest(file, on_error="skip") for file in files[:: -1 if rotated_first else 1]]
+    assert outcomes[1] == ["unchanged" if rotated_first else "grown"]
+    assert held() == (50, sum(range(100, 150)))
+
+
+def test_a_short_half_written_file_may_be_like_another_by_chance(write, ingest):
+    ingest(write(LONG[: LONG.index("103") + 2], "live.csv"))
+    with pytest.raises(DataError, match="--replace.*--add"):
+        ingest(write(LONG, "other.csv"))
+    assert ingest(write(LONG, "other.csv"), add=True) == ["added"]
+
+
 def test_types_may_widen_as_a_file_grows(tmp_path, ingest, held):
     for rewards in ([1, 2], [1.0, 2.0, 0.5, 0.5]):
         frame = pl.DataFrame({"episode": range(len(rewards)), "state": "a", "reward": rewards})
