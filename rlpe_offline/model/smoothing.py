@@ -1,6 +1,6 @@
 """Smoothing: the prior that each state shrinks to, and how strongly. See docs/method.md#smoothing.
 
-Today's prior is one *hub*, which pools the steps of the whole log. Whatever else a prior knows of a state
+The prior is one *hub*, which pools the steps of the whole log. Whatever else a prior knows of a state
 goes into `Prior.shift`, so the smoothed model is always a sparse Markov chain with one shared row.
 """
 
