@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from rlpe_offline.errors import DataError, RlpeError, SolverError, UsageError
 from rlpe_offline.findings import Finding
-from rlpe_offline.options.keywords import Keywords, LogKeywords, ModelKeywords
+from rlpe_offline.options.keywords import Keywords, LogKeywords, ModelKeywords, with_keywords
 from rlpe_offline.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from rlpe_offline.model.tables import Matrices
     from rlpe_offline.report.plots import Plots
 
+
+RlpeError.respell = with_keywords
 
 # A name is imported when it is first used, so that `rlpe --help` and plugins load no heavy library.
 _NAMES_IN = {

@@ -1,5 +1,7 @@
 import pytest
 
+from rlpe_offline import RlpeError
+
 
 @pytest.fixture
 def write(tmp_path):
@@ -12,3 +14,9 @@ def write(tmp_path):
         return path
 
     return written
+
+
+@pytest.fixture(autouse=True)
+def messages_as_written(monkeypatch):
+    """Errors name flags, as their source does. tests/api/test_errors.py tests Python's spelling."""
+    monkeypatch.setattr(RlpeError, "respell", str)

@@ -50,7 +50,7 @@ def compare(
     policies, given = split_policies(log, policy, by, options)
     if by is None:
         if not policies:
-            raise UsageError("Say what to compare: --policy for each policy, or --by COLUMN for segments.")
+            raise UsageError("Say what to compare: --policy for each policy, or --by for segments.")
         sides = comparing.named_policies(_with_names(policies, names))
         return comparing.compare_policies(fit(log, **given), sides)
     if names:

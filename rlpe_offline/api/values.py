@@ -32,9 +32,13 @@ def evaluate(log: Stage | None = None, **options: Unpack[Keywords]) -> Result:
         result = evaluate("visits.csv", state="page", terminal="purchase", reward_for={"purchase": 1})
         evaluate(result, gamma=0.9).values
     """
-    if fitted := model_of(log):
-        return fitted.solve(**model_keywords(fitted.counts, options))  # and shares the model's arrays
-    return fit(log, **options).solve()
+    fitted = model_of(log)
+    if fitted is None:
+        return fit(log, **options).solve()
+    from rlpe_offline.api.results import Result
+
+    changes = model_keywords(fitted.counts, options)
+    return log if isinstance(log, Result) and not changes else fitted.solve(**changes)
 
 
 @takes(Keywords)

@@ -96,7 +96,14 @@ def build(only: str | None = None) -> typer.Typer:
 
 def run(args: Sequence[str]) -> int:
     """Run `rlpe ARGS`, and return its exit code."""
-    args = list(args) or ["--help"]
+    respell, rlpe.RlpeError.respell = rlpe.RlpeError.respell, str  # errors name flags, as they are written
+    try:
+        return _run(list(args) or ["--help"])
+    finally:
+        rlpe.RlpeError.respell = respell
+
+
+def _run(args: list[str]) -> int:
     invoked = args[0] if args[0] in COMMANDS else None
     try:
         with output.showing_progress():

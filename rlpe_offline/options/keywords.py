@@ -152,18 +152,23 @@ _QUOTED = r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _FLAG_OR_OWN_TEXT = re.compile(
     rf"""
       {_QUOTED} | `[^`]*`                     # a label, a column, or a command for the shell
-    | \A(?!--)(?:(?![.,]\s)[^'"`])*?:\s       # the place that a message starts with
+    | \A(?!--|-O)(?:(?![.,]\s)[^'"`])*?(?::\s|,\s(?:row|line)\s)  # the place that a message starts with
     | (?<!%)[/\\](?:(?![.,:;]\s)[^'"`])*      # the rest of a path
     | (?<![^\s(])(?P<flag>--[a-z][a-z-]*|-O)(?=[.,:;)]*(?:\s|\Z))
+      (?![ ][^\s'"=%]*(?:[/\\]|\.[a-z]))      # unless a file's name goes on after it
       (?:[ ](?P<value>{_QUOTED}|[.,](?=\s|\Z)|[^\s'"`]*[^\s'"`.,:;)]))?
     """,
     re.VERBOSE,
 )
-_OF_ONE_FUNCTION = ("add", "by", "dot", "of", "replace", "to")
+_BY_FLAG = {flag: each for each in OPTIONS.values() for flag in "/".join(each.spellings).split("/")}
+_OF_ONE_FUNCTION = ("add", "by", "dot", "of", "replace", "to")  # keywords that belong to no group
 
 
 def with_keywords(message: str) -> str:
-    """Name options as Python does: `--on-error skip` becomes `on_error='skip'`."""
+    """Name options as Python does: `--on-error skip` becomes `on_error='skip'`.
+
+    What is quoted, and the names of files, are the user's own text and stay as they are.
+    """
     return _FLAG_OR_OWN_TEXT.sub(_as_keyword, message)
 
 
@@ -172,9 +177,11 @@ def _as_keyword(match: re.Match[str]) -> str:
     if flag is None:
         return match[0]
     rest = "" if word is None else f" {with_keywords(word)}"
-    option = next((option for option in OPTIONS.values() if flag in option.spellings), None)
+    option = _BY_FLAG.get(flag)
     if option is None:
         return (f"{flag[2:]}=" if flag[2:] in _OF_ONE_FUNCTION else flag) + rest
+    if flag == "-O" and re.fullmatch(r"(?!options)\w+", word or ""):
+        return f"{option.name}[{word!r}]"
     if option.metavar is None:
         return f"{option.name}={not flag.startswith('--no-')}{rest}"
     value = word and _as_value(option, word)

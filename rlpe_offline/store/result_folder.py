@@ -49,7 +49,7 @@ def check_destination(folder: str | os.PathLike[str], inputs: Iterable[str | os.
     atomic.check_folder(folder)
     if is_store(folder):
         raise DataError(
-            f"{folder} is a store, whose Parquet files are all logs. Choose another folder for --out."
+            f"{folder} is a store, whose Parquet files are all logs. Choose another folder to save in."
         )
     present = [name for name in (SUMMARY_FILE, *FILES) if os.path.lexists(atomic.current(folder, name))]
     if not present:
@@ -59,11 +59,11 @@ def check_destination(folder: str | os.PathLike[str], inputs: Iterable[str | os.
     for name in present:
         path = atomic.current(folder, name)
         if os.path.realpath(path) in read:
-            raise DataError(f"Saving would replace the input {path}. Choose another folder for --out.")
+            raise DataError(f"Saving would replace the input {path}. Choose another folder to save in.")
         if name != SUMMARY_FILE and not (
             path.is_file() and zlib.crc32(atomic.read(path)) == written.get(name)
         ):
             raise DataError(
                 f"Saving would replace {path}, which is not as rlpe wrote it. "
-                "Move it away, or choose another folder for --out."
+                "Move it away, or choose another folder to save in."
             )

@@ -16,7 +16,7 @@ FUNCTIONS = [
     *filter(inspect.isfunction, PUBLIC),
     *(
         method
-        for record in (rlpe.Model, rlpe.Result)
+        for record in (rlpe.Model, rlpe.Result, rlpe.Plots)
         for name, method in inspect.getmembers(record, inspect.isfunction)
         if not name.startswith("_")
     ),

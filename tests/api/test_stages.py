@@ -69,7 +69,7 @@ def test_a_report_is_written_from_a_stage(stage):
 
 def test_a_result_keeps_the_options_that_are_not_given():
     result = rlpe.fit(FRAME).solve(policy=RIGHT, **PLAIN)
-    assert rlpe.evaluate(result).start_value == pytest.approx(5)
+    assert rlpe.evaluate(result) is result
     assert rlpe.evaluate(result, gamma=1).start_value == pytest.approx(7)
     assert rlpe.evaluate(result, policy="logged").start_value == pytest.approx(4)
     assert rlpe.compare(result).sides["start_value"].to_list() == pytest.approx([4, 5])

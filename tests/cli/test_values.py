@@ -179,3 +179,10 @@ def test_the_gate_fails_for_anything_starved_or_unseen(cli, write, args, code, l
     ran = cli("coverage", write(TWO_STATES), "--fail-on-starved", *args)
     assert ran.code == code
     assert ran.err == (lacking and f"Failed --fail-on-starved: {lacking}.\n")
+
+
+def test_csv_of_plain_values_builds_no_other_table(cli, monkeypatch):
+    for name in ("coverage", "transitions", "rewards", "uncertainty"):
+        monkeypatch.setattr(rlpe.Result, name, property(lambda _, name=name: pytest.fail(f"built {name}")))
+    ran = cli("evaluate", "sample:lecture", "--smoothing", "none", "--no-intervals", "--csv")
+    assert ran.table.filter(state="A1")["value"].item() == pytest.approx(-7)
