@@ -27,7 +27,7 @@ class Plots:
     result: Evaluation
 
     def values(self, top: int = 24) -> alt.LayerChart:
-        """The most visited states' values, with their intervals and n."""
+        """The values of the `top` most visited states, with their intervals and n."""
         return estimates.values_chart(self.result, _within(top, _MOST_ROWS))
 
     def map(self, columns: int | None = None) -> alt.LayerChart:
@@ -41,26 +41,26 @@ class Plots:
         return map_chart(self.result, grid)
 
     def graph(self, top: int | None = None) -> alt.LayerChart:
-        """The main states and the moves between them."""
+        """The main states, at most `top` of them, and the moves between them."""
         return graph_chart(self.result, None if top is None else _within(top, _MOST_BOXES))
 
     def dot(self, top: int | None = None) -> str:
-        """The same graph in Graphviz's language."""
+        """The graph of at most `top` main states, in Graphviz's language."""
         return as_dot(main_flow(self.result, None if top is None else _within(top, _MOST_ROWS)))
 
     def coverage(self, top: int = 20) -> alt.LayerChart:
-        """The steps logged for the most visited states, by action."""
+        """The steps logged for the `top` most visited states, by action."""
         return estimates.coverage_chart(self.result, _within(top, _MOST_ROWS))
 
     @staticmethod
     def monte_carlo(check: Check, top: int = 12) -> alt.LayerChart:
-        """The model's values beside the logged returns. `check` comes from `rlpe.check`."""
+        """The model's values beside the logged returns, for `top` states. `check` comes from `rlpe.check`."""
         _need_rows(check, "monte_carlo")
         return estimates.monte_carlo_chart(check, _within(top, _MOST_ROWS))
 
     @staticmethod
     def learning_curve(check: Check) -> alt.LayerChart:
-        """The start value on growing parts of the log."""
+        """The start value on growing parts of the log. `check` comes from `rlpe.check`."""
         _need_rows(check, "learning_curve")
         return estimates.learning_chart(check)
 
@@ -71,7 +71,7 @@ class Plots:
 
     @staticmethod
     def differences(compared: Comparison, top: int = 15) -> alt.LayerChart:
-        """The differences between the sides' start values, with their intervals."""
+        """At most `top` differences between the start values in `compared`, with their intervals."""
         return estimates.differences_chart(compared, _within(top, _MOST_ROWS))
 
 
