@@ -93,7 +93,7 @@ def _likely_roles(log: Log) -> Roles:
     """The log's roles or, if they cannot be settled, each role with all its candidates."""
     columns = log.tables[0].columns
     with _collect_errors([]):
-        return find_roles(columns, log.options)
+        return find_roles(columns, log.options, log.tables[0].folder_columns)
     roles: Roles = {}
     for role, names in USUAL_NAMES.items():
         spellings = {folded(name) + plural for name in (role, *names) for plural in ("", "s")}

@@ -25,7 +25,8 @@ BATCH_CELLS = 8_000_000
 _CHUNKS_A_BATCH = 4
 _SHORT_BYTES = 2**22
 _SPREADSHEET_BYTES, _FEW_TABLES = 2**24, 50
-_ABOUT_CELLS = ("notes", "foreign_numbers", "commas_in_cells", "episode_columns")  # hints that are no options
+# The hints that are no options.
+_ABOUT_CELLS = ("notes", "foreign_numbers", "commas_in_cells", "episode_columns", "folder_columns")
 _HARMLESS_TO_DROP = ("states", "propensity", "episode_scope")
 
 

@@ -74,7 +74,7 @@ def _groups(tables: Sequence[Table]) -> Iterator[slice]:
 
     def likeness(index: int) -> object:
         table = tables[index]
-        hints = [table.hints.get(name) for name in ("foreign_numbers", "episode_columns")]
+        hints = [table.hints.get(name) for name in ("foreign_numbers", "episode_columns", "folder_columns")]
         return index // _TABLES_AT_ONCE, list(table.schema.items()), hints
 
     for _, run in groupby(range(len(tables)), likeness):
@@ -88,7 +88,10 @@ def _select_from(
     """Returns the selection, and whether one of its expressions looks beyond its own row."""
     where = options.shaping.where
     schema = pl.Schema(item for item in frame.collect_schema().items() if item[0] not in (ROW, SOURCE))
-    found = find_roles([name for name in schema if name not in RESERVED], options) | extra
+    found = (
+        find_roles([name for name in schema if name not in RESERVED], options, tables[0].folder_columns)
+        | extra
+    )
     roles = {role: columns for role, columns in found.items() if columns}
     typer = ExpressionTyper(frame, schema, style, options.reading.time_format)
     own = [name for name in tables[0].hints.get("episode_columns", ()) if name in schema]

@@ -90,8 +90,11 @@ def wanted_by(options: LogOptions) -> Callable[[Sequence[str]], int]:
     return lambda names: len(usable.intersection(map(folded, names)))
 
 
-def find_roles(columns: Sequence[str], options: LogOptions) -> Roles:
-    """Gives each role its columns or expressions. Roles that no option names are guessed from `columns`."""
+def find_roles(columns: Sequence[str], options: LogOptions, from_folders: Sequence[str] = ()) -> Roles:
+    """Gives each role its columns or expressions. Roles that no option names are guessed from `columns`.
+
+    A column that comes `from_folders`, as `step=1000/` gives one, is guessed only if the file has none.
+    """
     roles = {
         role: tuple(column_named(name, columns) or name for name in names)
         for role, names in chosen_roles(options).items()
@@ -104,7 +107,7 @@ def find_roles(columns: Sequence[str], options: LogOptions) -> Roles:
             continue
         taken = {name for names in roles.values() for name in names if isinstance(name, str)}
         free = [column for column in columns if column not in taken]
-        roles[role] = _guess(role, free)
+        roles[role] = _guess(role, [name for name in free if name not in from_folders]) or _guess(role, free)
         if role == "truncated" and roles.get("terminated") and not roles[role]:
             # A last row that did not end its episode was cut. Alone, is_last tells neither from the other.
             roles[role] = tuple(column for column in free if folded(column) == "islast")

@@ -16,7 +16,7 @@ from rlpe_offline.options.groups import LogOptions
 from rlpe_offline.sources.arrow_types import simplify_types
 from rlpe_offline.sources.discover import Source, find_sources
 from rlpe_offline.sources.frames import lazy_frame
-from rlpe_offline.sources.roles import wanted_by
+from rlpe_offline.sources.roles import folded, wanted_by
 from rlpe_offline.sources.secrets import scheme_of
 
 SAMPLE_PREFIX = "sample:"
@@ -54,6 +54,11 @@ class Table:
     @property
     def columns(self) -> list[str]:
         return [name for name in self.schema if name not in RESERVED]
+
+    @property
+    def folder_columns(self) -> Sequence[str]:
+        """The columns that its path gives, as in `date=2024-01-01/part.parquet`."""
+        return tuple(self.hints.get("folder_columns", ()))
 
 
 class Scratch:
@@ -146,9 +151,12 @@ def open_source(source: Source, options: LogOptions, scratch: Scratch) -> Table:
         error.args = (f"{source.name}: {error}",)
         raise
     table = make_table(source.name, frame, hints)
-    keys = {key: pl.lit(value or None, pl.String) for key, value in source.keys.items()}
-    keys = {key: value for key, value in keys.items() if key not in table.schema}
-    table = make_table(source.name, frame.with_columns(**keys), hints) if keys else table
+    own = set(map(folded, table.schema)) if source.keys else set()
+    keys = {
+        key: pl.lit(value or None, pl.String) for key, value in source.keys.items() if folded(key) not in own
+    }
+    if keys:
+        table = make_table(source.name, table.frame.with_columns(**keys), hints | {"folder_columns": [*keys]})
     return replace(table, size=source.size)
 
 

@@ -195,7 +195,7 @@ def _fill_open_roles(options: LogOptions, table: Table) -> LogOptions:
     doubt = None
     for stand_ins in ({}, no_state, no_guesses | no_state):
         try:
-            find_roles(table.columns, LogOptions().updated(**given | stand_ins))
+            find_roles(table.columns, LogOptions().updated(**given | stand_ins), table.folder_columns)
         except DataError as error:
             doubt = doubt or error
             continue

@@ -91,7 +91,9 @@ def _log_of(snapshot: Snapshot, given: Mapping[str, Any], keeps_alive: object) -
 def _is_redefined(table: Table, remembered: Mapping[str, Any], options: LogOptions) -> bool:
     def state(options: LogOptions) -> str:
         hinted = {role: table.hints[role] for role in _STATE_ROLES if role in table.hints}
-        roles = find_roles(table.columns, LogOptions().updated(**hinted | options.given()))
+        roles = find_roles(
+            table.columns, LogOptions().updated(**hinted | options.given()), table.folder_columns
+        )
         return str([roles.get(role) for role in _STATE_ROLES])
 
     with suppress(DataError):  # a store that never had a state has none to redefine

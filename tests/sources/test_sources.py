@@ -15,7 +15,7 @@ import lz4.frame
 import pyarrow as pa
 import pytest
 
-from rlpe_offline import DataError, UsageError, evaluate
+from rlpe_offline import DataError, UsageError, evaluate, ingest
 from rlpe_offline.sources import archives
 from rlpe_offline.sources.discover import find_sources
 from table_reading import written
@@ -139,6 +139,22 @@ def test_a_file_named_twice_counts_once(find, tmp_path):
 def test_folder_names_give_keys(find):
     files("t/date=2024-01-01/site=a%2Fb/x=1.csv", "t/date=__HIVE_DEFAULT_PARTITION__/p.csv")
     assert [source.keys for source in find("t")] == [{"date": "2024-01-01", "site": "a/b"}, {"date": ""}]
+
+
+@pytest.mark.parametrize("folder", ["step=1000", "state=CA", "episode=1/reward=5", "Timestamp=1", "obs=2"])
+def test_a_files_own_columns_beat_its_folders(tmp_path, folder):
+    rows = "session_id,timestamp,event,rew\n1,1,buy,2\n1,0,home,0\n2,1,buy,6\n2,0,home,0\n"
+    log = written(tmp_path / folder / "log.csv", rows)
+    ingest(log, to=tmp_path / "store")
+    for source in (log, tmp_path / "store"):
+        assert evaluate(source, gamma=0.5, smoothing="none").start_value == pytest.approx(2)
+
+
+@pytest.mark.parametrize(("column", "options"), [("note", {}), ("t", {"order": "step"})])
+def test_folders_fill_an_open_role_or_a_named_one(tmp_path, column, options):
+    written(tmp_path / "a/step=1/log.csv", f"episode,{column},state,reward\n1,0,buy,4\n")
+    written(tmp_path / "b/step=0/log.csv", f"episode,{column},state,reward\n1,1,home,0\n")
+    assert evaluate(tmp_path, gamma=0.5, smoothing="none", **options).start_value == pytest.approx(2)
 
 
 @pytest.mark.parametrize(
