@@ -1,6 +1,7 @@
 """Types the columns of an expression: cells that arrive as text get the type that it needs."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, product
 
@@ -75,7 +76,8 @@ class ExpressionTyper:
                 continue
             is_windowed = not value.meta.is_row_separable(schema=typed.schema)
             if flag == "--reward" and dtype.is_numeric() and re.search(r"[+-]", code):
-                value = count_blanks_as_zero(value, typed.schema)
+                with suppress(pl.exceptions.ComputeError):  # JSON cannot hold every polars expression
+                    value = count_blanks_as_zero(value, typed.schema)
             named = zip(roots.values(), typings, strict=True)
             faults = [_fault(name, typing, flag) for name, typing in named if typing.needs]
             return Computed(inputs, value, faults, is_windowed)

@@ -24,7 +24,7 @@ T = TypeVar("T")
 BATCH_CELLS = 8_000_000
 _CHUNKS_A_BATCH = 4
 _SHORT_BYTES = 2**22
-_SPREADSHEET_BYTES, _FEW_TABLES = 2**24, 50
+_FEW_TABLES = 50
 # The hints that are no options.
 _ABOUT_CELLS = ("notes", "foreign_numbers", "commas_in_cells", "episode_columns", "folder_columns")
 _HARMLESS_TO_DROP = ("states", "propensity", "episode_scope")
@@ -175,7 +175,7 @@ def _drop_totals(
 ) -> tuple[list[Table], list[str]]:
     """Returns the tables without their totals rows, and a note on each of those."""
     tables = _tables_of(selections)
-    is_short = sample.height < SAMPLE_ROWS or sum(table.size for table in tables) < _SPREADSHEET_BYTES
+    is_short = sample.height < SAMPLE_ROWS or sum(table.size for table in tables) < _SHORT_BYTES
     # Finding a last row may cost a pass. Among episodes with ids, a totals row has no id or no state.
     is_cheap = len(tables) <= _FEW_TABLES and (is_short or "episode:0" not in sample.columns)
     if not (is_cheap or is_folded(sample.columns)):

@@ -65,19 +65,24 @@ def _truncate_time(node: Node) -> Node:
 def count_blanks_as_zero(value: pl.Expr, schema: pl.Schema) -> pl.Expr:
     """Makes each blank term of a sum or difference of numbers count as 0.
 
-    A window that has no value, such as `lead(x)` on a last row, is no blank term. What stands within
-    `coalesce` or `IS NULL` is left alone too, since the user has said there what a blank means.
+    A window that has no value, such as `lead(x)` on a last row, is no blank term, and a blank time is
+    not the year 1970. What stands within `coalesce` or `IS NULL` is left alone too, since the user has said
+    there what a blank means.
     """
 
     def filled(term: pl.Expr) -> pl.Expr:
         is_number = pl.LazyFrame(schema=schema).select(term).collect_schema().dtypes()[0].is_numeric()
         return term.fill_null(0) if is_number and term.meta.is_row_separable(schema=schema) else term
 
+    def has_time(term: pl.Expr) -> bool:
+        return any(schema[name].is_temporal() for name in term.meta.root_names())
+
     def fill_terms(node: Node) -> Node:
         match node:
             case {"BinaryExpr": {"op": "Plus" | "Minus"} as operation}:
-                terms = {side: _node(filled(_expression(operation[side]))) for side in ("left", "right")}
-                return {"BinaryExpr": operation | terms}
+                terms = {side: _expression(operation[side]) for side in ("left", "right")}
+                if not all(map(has_time, terms.values())):
+                    return {"BinaryExpr": operation | {side: _node(filled(t)) for side, t in terms.items()}}
         return node
 
     total = _rewrite(value, fill_terms, skip=lambda node: node.get("function") in _TESTS_FOR_BLANKS)

@@ -1,6 +1,7 @@
 """Reads times: finds the patterns that a column is written in, and then parses by them."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Literal
@@ -28,6 +29,8 @@ _NEVER_IN_DOUBT = ["%d.%m.%y", "%d.%m.%Y", "%d %B %Y", "%B %d, %Y", "%B %d %Y", 
 _CLOCKS = ["%H:%M:%S", "%H:%M:%S%.f", "%H:%M:%S,%3f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"]
 _ZONES = ["", "%#z", " %#z", " %Z"]
 _WHOLE_PATTERNS = [*_CLOCKS, "%Y-%m", "%d/%b/%Y:%H:%M:%S %z", "%a, %d %b %Y %H:%M:%S %Z", "%b-%y"]
+_SLOW_ISO = r"%Y-%m-%d[T ]%H:%M:%S(%\.f|%#z)+"  # polars takes ten times as long for these as Arrow does
+_MANY_CELLS = 50_000  # fewer do not repay importing Arrow
 _QUARTER = "%Y-Q%q"  # stands for 2024Q1, 2024-Q1, Q1 2024 and the like
 _PERIODS = [_QUARTER, "%b-%Y", "%B-%Y", "%b %Y", "%B %Y", "%m/%Y", "%Y/%m", "%YM%m"]
 _DIGITS_ONLY = {6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # by their number
@@ -72,6 +75,9 @@ class TimeStyle:
 
     def read(self, text: pl.Series) -> pl.Series:
         """Parses a column. Cells that fit no pattern may bring their own, as in files of two programs."""
+        if len(text) >= _MANY_CELLS and not self.fixed and re.fullmatch(_SLOW_ISO, self.patterns[0]):
+            with suppress(ValueError):  # not all cells are ISO 8601
+                return _parse_iso(text, self.unit, has_zone=self.patterns[0].endswith("z"))
         result = pl.select(_parsed(pl.lit(text), self.patterns[0], self.unit)).to_series()
         if result.null_count() == text.null_count():
             return result
@@ -161,6 +167,13 @@ def _parsed(text: pl.Expr, pattern: str, unit: Literal["us", "ns"] = "us") -> pl
     if not _has_date(pattern):
         text, pattern = "1970-01-01 " + text, "%Y-%m-%d " + pattern
     times = text.str.to_datetime(pattern, time_unit=unit, strict=False, cache="%M" not in pattern)
+    return times.dt.replace_time_zone(None)
+
+
+def _parse_iso(text: pl.Series, unit: Literal["us", "ns"], *, has_zone: bool) -> pl.Series:
+    import pyarrow as pa
+
+    times = pl.Series(text.to_arrow().cast(pa.timestamp(unit, "UTC" if has_zone else None)))
     return times.dt.replace_time_zone(None)
 
 

@@ -251,3 +251,14 @@ def test_an_episodes_own_reward_and_flag_outlive_its_last_row(reward, write):
     log = write("\n".join(map(json.dumps, records)), "log.jsonl")
     assert values_of(log, reward=reward, where="role = 'tool'") == {"a": 3, "b": 3, "c": 0, "d": 5}
     assert rlpe.evaluate(log, where="role = 'tool'").summary["rows"]["used"] == 4
+
+
+def test_a_blank_time_is_not_1970(write):
+    log = write("episode,state,begun,ended\n1,a,2024-01-01,2024-01-02\n2,b,,2024-01-02\n")
+    reward = "extract(epoch from ended) - extract(epoch from begun) + 1"
+    assert values_of(log, reward=reward) == {"a": 86_401, "b": 1}
+
+
+def test_a_sum_with_an_infinite_bound(write):
+    reward = pl.col("x").clip(0, float("inf")) - 1
+    assert values_of(write("episode,state,x\n1,a,2.5\n"), reward=reward) == {"a": 1.5}

@@ -154,3 +154,16 @@ def test_any_kind_of_number_is_an_order(dtype):
 def test_an_enum_has_its_own_order():
     visits = log("week 2", "week 10").cast({"time": pl.Enum(["week 2", "week 10"])})
     assert values_of(visits, step_reward=1) == {"A": 1, "B": 0}
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ("2024-01-31 09:00:00.25", "2024-01-31T09:00:01.75"),
+        ("2024-01-31T09:00:00.25Z", "2024-01-31T11:00:01.75+02:00"),
+        ("2024-01-31T09:00:00.25Z", " 2024-01-31 10:00:01.75 CET"),
+    ],
+)
+def test_iso_times_in_a_long_log(times):
+    frame = log(*times).drop("episode").join(pl.DataFrame({"episode": range(30_000)}), how="cross")
+    assert values_of(frame.reverse(), elapsed_reward="seconds")["A"] == pytest.approx(1.5)
