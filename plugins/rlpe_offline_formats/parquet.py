@@ -1,17 +1,17 @@
 """Parquet files. Only the columns in use are read."""
 
-import re
-from base64 import b64decode
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from rlpe_offline_formats.shared.arrow_schema import BATCH_ROWS, ODD_OFFSET, polars_can_scan
+from rlpe_offline_formats.shared.arrow_schema import may_have_odd_offset, polars_can_scan
 
 name = "parquet"
 extensions = (".parquet", ".pq", ".parq")
 description = "Parquet tables"
+
+_BATCH_ROWS = 1 << 18
 
 
 def recognises(source: str) -> bool:
@@ -23,13 +23,8 @@ def recognises(source: str) -> bool:
 
 def scan(source: str) -> Any:
     frame = pl.scan_parquet(source, glob=False, hive_partitioning=False)
-    with Path(source).open("rb") as file:
-        arrow_schema = b64decode(pl.read_parquet_metadata(file).get("ARROW:schema", ""))
     # Most files are settled here, which spares them the time to import pyarrow.
-    if (
-        not re.search(ODD_OFFSET.encode(), arrow_schema)
-        and pl.Categorical not in frame.collect_schema().dtypes()
-    ):
+    if not may_have_odd_offset(source) and pl.Categorical not in frame.collect_schema().dtypes():
         return frame
     import pyarrow as pa
     from pyarrow import parquet
@@ -37,4 +32,4 @@ def scan(source: str) -> Any:
     table = parquet.ParquetFile(source)
     if polars_can_scan(table.schema_arrow):
         return frame
-    return pa.RecordBatchReader.from_batches(table.schema_arrow, table.iter_batches(BATCH_ROWS))
+    return pa.RecordBatchReader.from_batches(table.schema_arrow, table.iter_batches(_BATCH_ROWS))

@@ -24,7 +24,7 @@ def refuse_table_folder(folder: str, list_names: Callable[[str], Iterable[str]])
             remedy = (
                 "Export its current version to Parquet, or pass it as a frame from Python."
                 if kind == "Hudi"
-                else "Name the table's own folder, without --format, to read its current version."
+                else "Name the table's own folder, and no format, to read its current version."
             )
             raise DataError(
                 f"It is part of the {kind} table {folder.rpartition('/')[2]!r}, whose files include replaced "

@@ -71,7 +71,7 @@ def test_its_files_are_never_read_as_plain_parquet(written):
     for log in (f"{table}/**/*.parquet", f"{table}/*", files, files[0], files[0].parent):
         with pytest.raises(rlpe.DataError, match=f"{plugin.name.title()} table 'visits'.*own folder"):
             start_value(log)
-    with pytest.raises(rlpe.DataError, match="without --format"):
+    with pytest.raises(rlpe.DataError, match="and no format"):
         start_value(table, format="parquet")
 
 

@@ -68,10 +68,11 @@ def test_an_offset_keeps_the_instant(carried, offset, hour):
     assert (times.item(), times.dt.hour().item()) == (noon, hour)
 
 
-def test_an_offset_inside_an_unused_column_is_no_obstacle(carried):
+def test_an_offset_inside_an_unused_column_is_no_obstacle(carried, capfd):
     kind = pa.list_(pa.struct({"at": pa.timestamp("ms", "+05:45")}))
     log = pa.table({"episode": [1], "state": ["a"], "reward": [3], "seen": pa.array([[{"at": 0}]], kind)})
     assert start_value(carried(log)) == pytest.approx(3)
+    assert "panic" not in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("closed", ["left", "right", "both", "neither"])

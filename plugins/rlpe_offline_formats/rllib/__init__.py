@@ -22,6 +22,7 @@ from typing import Any
 
 import polars as pl
 
+from rlpe_offline_formats.shared.arrow_schema import may_have_odd_offset
 from rlpe_offline_formats.shared.files import file_contains, read_head
 
 name = "rllib"
@@ -40,7 +41,7 @@ def recognises(source: str) -> bool:
         )
     if not _is_parquet(source):
         return re.search(_BATCH, _first_lines(source).replace(b"\0", b"")) is not None
-    schema = pl.read_parquet_schema(source)
+    schema = {} if may_have_odd_offset(source) else pl.read_parquet_schema(source)
     if dict(schema) == {"item": pl.Binary}:
         return True
     return {"eps_id", "obs", "new_obs", "rewards"} <= set(schema) and (
