@@ -55,9 +55,9 @@ def as_table(policy):
 
 
 def opened(frame, **options):
-    trajectories = rlpe.load(frame).trajectories()
-    result = rlpe.fit(trajectories.counts, **options).solve()
-    return StepArrays(trajectories, result.model.empirical), result
+    counts = rlpe.load(frame).counts
+    result = rlpe.fit(counts, **options).solve()
+    return StepArrays(counts.sample, result.model.empirical), result
 
 
 def alarm(test, *arguments):

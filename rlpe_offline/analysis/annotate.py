@@ -8,13 +8,12 @@ from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.model.result import Evaluation
 from rlpe_offline.options.groups import LogOptions
 from rlpe_offline.parsing.columns import key_columns
-from rlpe_offline.parsing.labels import find_labels, joined, trimmed
+from rlpe_offline.parsing.labels import find_labels
 from rlpe_offline.parsing.numbers import NumberStyle, numbers
 from rlpe_offline.parsing.selection import select
 from rlpe_offline.sources.frames import lazy_frame
 from rlpe_offline.sources.roles import USUAL_NAMES, chosen_roles, column_named
 from rlpe_offline.sources.tables import make_table
-from rlpe_offline.steps.states import binned
 
 
 def annotate(result: Evaluation, frame: Any) -> pl.LazyFrame | pl.DataFrame:
@@ -56,15 +55,15 @@ def annotate(result: Evaluation, frame: Any) -> pl.LazyFrame | pl.DataFrame:
 
 def _reading_options(result: Evaluation, columns: list[str]) -> LogOptions:
     counts = result.model.counts
-    mapping, given = counts.account["mapping"], counts.account["log_options"]
-    if "state" not in mapping or given.get("history", 1) > 1:
+    mapping, given = counts.provenance.mapping, counts.provenance.log_options
+    if "state" not in mapping or counts.encoder.history > 1:
         raise UsageError("annotate needs a state that one row shows: not a path, a wide table or --history.")
     action = mapping.get("action", [""])[0]
-    if action.isidentifier() and not column_named(action, columns):
+    if isinstance(action, str) and action.isidentifier() and not column_named(action, columns):
         action = ""  # the frame has states only, and gets no advantage
     roles = dict.fromkeys(USUAL_NAMES, "") | {"state": mapping["state"], "action": action}
     spelling = {name: given.get(name) for name in ("decimal", "time_format")}
-    return LogOptions().updated(**(roles | counts.expressions), **spelling)
+    return LogOptions().updated(**roles, **spelling)
 
 
 def _codes(result: Evaluation, rows: pl.DataFrame, options: LogOptions) -> pl.DataFrame:
@@ -77,15 +76,10 @@ def _codes(result: Evaluation, rows: pl.DataFrame, options: LogOptions) -> pl.Da
     parts = key_columns(cells.columns, "state")
     if len(parts) != max(1, len(counts.parts)):
         raise DataError(f"The frame's state has {len(parts)} parts, unlike the log's.")
-    names = [selection.names[part] for part in parts]
-    edges = {
-        names.index(column_named(name, names) or name): cuts for name, cuts in counts.account["edges"].items()
-    }
-    cells = binned(
-        cells.with_columns(_numbers(cells[parts[i]], options).alias(parts[i]) for i in edges), edges
+    binned = (parts[position] for position in counts.encoder.numeric)
+    label = counts.encoder.label(
+        cells.with_columns(_numbers(cells[part], options).alias(part) for part in binned)
     )
-    texts = [trimmed(pl.col(part).cast(pl.String)) for part in parts]
-    label = cells.select(joined(texts) if len(texts) > 1 else texts[0]).to_series()
     action = find_labels(counts.actions, cells["action"]) if "action" in cells.columns else None
     state = find_labels(counts.states["state"], label)
     return state.to_frame("state").with_columns(action=pl.lit(action, pl.UInt32))

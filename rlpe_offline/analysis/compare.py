@@ -14,18 +14,16 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.analysis.records import Comparison
-from rlpe_offline.analysis.subsets import HEADLINE, count_subset, headline, try_solve
+from rlpe_offline.analysis.subsets import HEADLINE, headline, try_solve
 from rlpe_offline.analysis.wording import count, named, percent, with_interval
-from rlpe_offline.counting.trajectories import Trajectories
 from rlpe_offline.errors import DataError, UsageError
-from rlpe_offline.findings import Finding
+from rlpe_offline.findings import Finding, of_kind
 from rlpe_offline.model.empirical import Floats
 from rlpe_offline.model.result import Evaluation, FittedModel
-from rlpe_offline.parsing.labels import cleaned
 from rlpe_offline.sources.secrets import masked
-from rlpe_offline.steps.codes import encode
+from rlpe_offline.steps.transitions import MOST_SEGMENTS
 
-MOST_SIDES = 30
+MOST_SIDES = MOST_SEGMENTS
 _DIFFERENCES = pl.Schema(
     {"name": pl.String, "baseline": pl.String} | dict.fromkeys(("difference", "low", "high"), pl.Float64)
 )
@@ -80,26 +78,20 @@ def compare_policies(model: FittedModel, policies: Sequence[Any] | Mapping[str, 
     return _comparison(next(iter(results.values())), "policies", results, sides, notes)
 
 
-def compare_segments(trajectories: Trajectories, result: Evaluation) -> Comparison:
-    """Solves each segment on its own. `trajectories` were read with `by`; the largest is the baseline."""
-    settled, episodes = trajectories.settled, trajectories.episodes
-    table = settled.steps.table
-    written, spellings = encode(pl.concat([settled.steps.starts["segment"], table["segment"]]).to_frame())
-    meant, labels = encode(cleaned(spellings.to_series()).to_frame())
-    codes = meant[written]
-    of_episodes, of_rows = codes[: episodes.height], codes[episodes.height :]
-    of_steps = of_rows if settled.loose else of_episodes[table["episode"].to_numpy()]
-    sizes = np.bincount(of_steps, table["n"].to_numpy())
-    if not 2 <= (found := int(np.count_nonzero(sizes))) <= MOST_SIDES:
+def compare_segments(result: Evaluation) -> Comparison:
+    """Solves each segment on its own. The log was counted with `by`; its largest segment is the baseline."""
+    segments = result.model.counts.segments
+    if (found := len(segments)) < 2:
         raise DataError(
             f"--by gives {count(found, 'segment')}, and from 2 to {MOST_SIDES} can be compared. "
             'Each episode goes by its first row. Name another column, or an expression such as "age >= 65".'
         )
-    names = labels.to_series().cast(pl.String)
-    empty = "(empty)" if "(empty)" not in names else ""
+    empty = "(empty)" if "(empty)" not in segments else ""
     results, sides, notes = {}, [], []
-    for code in sorted(np.flatnonzero(sizes).tolist(), key=lambda code: (-sizes[code], names[code] or "")):
-        name, counts = names[code] or empty, count_subset(settled, of_steps == code, of_episodes == code)
+    for label, counts in sorted(
+        segments.items(), key=lambda item: (-item[1].steps["n"].sum(), item[0] or "")
+    ):
+        name = label or empty
         part = try_solve(counts, result.options, type(result.model))
         sides.append({"name": name, **headline(counts, part)})
         if part:
@@ -114,9 +106,7 @@ def compare_segments(trajectories: Trajectories, result: Evaluation) -> Comparis
         )
     if len(results) < 2:
         raise DataError(f"Fewer than two segments can be compared. {notes[0]}")
-    if moved := len(np.unique(table["episode"].to_numpy()[of_rows != of_steps])):
-        said = f"The segment changes within {count(moved, 'episode')}. Each goes by its first row."
-        notes.append(Finding("segments", said))
+    notes += of_kind(result.model.counts.provenance.notes, "segments")
     return _comparison(result, "segments", results, sides, notes)
 
 

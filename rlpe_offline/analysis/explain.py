@@ -334,7 +334,7 @@ def _removal_effects(result: Evaluation) -> tuple[pl.DataFrame, list[Finding]]:
 def _paid_for_entering(estimate: Estimate, main: Codes) -> Floats:
     """A column for each main state: what each state expects from its step there, if rewards come on entry."""
     empirical, chain = estimate.empirical, estimate.chain
-    options = empirical.counts.account.get("log_options", {})
+    options = empirical.counts.provenance.log_options
     if options.get("reward_on") != "enter" and not options.get("reward_for"):
         return np.zeros((empirical.size, len(main)))
     place = np.full(2 * empirical.size, -1)

@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from rlpe_offline.counting.describing import account_of
+from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.log import Log
-from rlpe_offline.counting.settling import Settled, settled
-from rlpe_offline.counting.trajectories import Trajectories, single_steps
+from rlpe_offline.counting.routes import count_log
+from rlpe_offline.counting.whole_log import finish_counts
 from rlpe_offline.errors import DataError
 from rlpe_offline.findings import Finding
 from rlpe_offline.parsing.columns import ROW, numbered
 from rlpe_offline.parsing.plan import ReadPlan
 from rlpe_offline.sources.roles import USUAL_NAMES, Roles, chosen_roles, column_named, find_roles, folded
 from rlpe_offline.sources.tables import POLARS_FAILURES, Table, make_table, unreadable
-from rlpe_offline.steps.arranging import are_distinct, begins
+from rlpe_offline.steps.codes import differs
+from rlpe_offline.steps.order import are_distinct
 from rlpe_offline.steps.rules import Rules, check_rewards
 
 FIRST_ROWS = 50_000
@@ -61,13 +62,13 @@ def inspect(log: Log) -> Inspection:
     roles, steps = _likely_roles(log), _NO_STEPS.to_frame()
     summary: dict[str, Any] = {"notes": []}
     with _collect_errors(problems):
-        rows, rules = head.plan({"propensity": ()})
+        rows, rules = head.plan()
         roles = rows.selections[0].roles
         with _collect_errors(problems):
             check_rewards(rules)
         rewarded = not problems
         enough = head if whole else _whole_episodes(head, heights, rows, rules)
-        steps, summary = _read_steps(enough or head, roles, problems, complete=enough is not None)
+        steps, summary = _read_steps(enough or head, problems, complete=enough is not None)
         steps = steps if rewarded else steps.with_columns(reward=pl.lit(None, pl.Float64))
     summary.pop("log_options", None)
     summary |= {
@@ -118,12 +119,10 @@ def _with_roles(columns: pl.DataFrame, roles: Roles, log: Log) -> pl.DataFrame:
     ).insert_column(3, pl.Series("chosen_by", [part and chooser(part[0]) for part in parts], pl.String))
 
 
-def _read_steps(
-    log: Log, roles: Roles, problems: list[Finding], *, complete: bool
-) -> tuple[pl.DataFrame, dict[str, Any]]:
+def _read_steps(log: Log, problems: list[Finding], *, complete: bool) -> tuple[pl.DataFrame, dict[str, Any]]:
     """The table of steps and their account. `complete` is false if the last episode may go on later."""
-    rows, rules = log.plan({"propensity": (), "segment": roles.get("episode", ())})
-    steps = single_steps(rows, rules)
+    rows, rules = log.reread({"executor": None, "scheduler": None}).plan()
+    steps = count_log(rows, rules)
     account = steps.account
     if not complete and account.tally["ended"] + account.tally["cut"] <= 1:
         account.problems.pop("unsettled", None)
@@ -133,20 +132,18 @@ def _read_steps(
     for bins, waiting in ((shaping.bins, account.problems), (0, account.problems), (0, {})):
         with _collect_errors(problems):
             relaxed = replace(steps, account=replace(account, problems=waiting))
-            whole = settled(relaxed, rules, replace(shaping, bins=bins))
-            table, summary = _describe_steps(whole, rows, rules, unsettled=unsettled in problems)
+            counts = finish_counts(relaxed, replace(rows, options=rows.options.updated(bins=bins)), rules)
+            table, summary = _describe_steps(counts, unsettled=unsettled in problems)
             return table if complete else table[:-1], summary
     return _NO_STEPS.to_frame(), {"notes": []}
 
 
-def _describe_steps(
-    whole: Settled, rows: ReadPlan, rules: Rules, *, unsettled: bool
-) -> tuple[pl.DataFrame, dict[str, Any]]:
-    counts = whole.counts()
-    sample = Trajectories(counts, whole, timed=False)
+def _describe_steps(counts: Counts, *, unsettled: bool) -> tuple[pl.DataFrame, dict[str, Any]]:
+    sample = counts.sample
+    assert sample
     steps, labels = sample.steps, counts.states["state"]
     names = sample.episodes.get_column(
-        "segment", default=pl.int_range(1, sample.episodes.height + 1, eager=True)
+        "name", default=pl.int_range(1, sample.episodes.height + 1, eager=True)
     )
     is_last = pl.col("episode").ne_missing(pl.col("episode").shift(-1))
     terminal = counts.states["terminal"]
@@ -157,7 +154,7 @@ def _describe_steps(
         .then(pl.lit("unsettled"))
         .when("ends")
         .then(pl.lit("ends"))
-        .when((is_last & (not whole.loose)) | pl.col("next_state").is_null())
+        .when((is_last & (counts.episodes is not None)) | pl.col("next_state").is_null())
         .then(pl.lit("cut"))
         .otherwise(pl.lit("goes on"))
     )
@@ -170,7 +167,9 @@ def _describe_steps(
         next_state=labels.gather(steps["next_state"]),
         then=then,
     )
-    return table, account_of(whole, rows, rules) | ({"endings": None} if unsettled else {})
+    return table, counts.provenance.to_json() | {"edges": counts.encoder.edges} | (
+        {"endings": None} if unsettled else {}
+    )
 
 
 def _first_rows(log: Log) -> tuple[Log, list[int], bool]:
@@ -202,7 +201,7 @@ def _whole_episodes(head: Log, heights: list[int], rows: ReadPlan, rules: Rules)
     if not rules.ids:
         return head if rules.row_is_episode else None
     ids = pl.concat(selection.frame.select(rules.ids) for selection in rows.selections).collect()
-    contiguous = are_distinct(ids.filter(begins(ids, rules.ids)))
+    contiguous = are_distinct(ids.filter(differs(rules.ids)))
     last_row = pl.col("position").max().over(rules.ids)
     is_over = ids.with_row_index("position").select(
         last_row < (ids.height - 1 if contiguous else ids.height // 2)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
 from rlpe_offline.counting.counts import Counts
-from rlpe_offline.counting.settling import Settled, with_weights
 from rlpe_offline.errors import DataError, SolverError
 from rlpe_offline.model.empirical import Floats
 from rlpe_offline.model.result import Evaluation, FittedModel
@@ -20,17 +18,8 @@ HEADLINE = pl.Schema(
 )
 
 
-def count_subset(settled: Settled, of_steps: Any, of_episodes: Any) -> Counts:
-    """The counts of a share of each step and of each episode's start, with the same codes."""
-    steps = settled.steps
-    table = _scale_rows(
-        steps.table.drop("episode", "first", "linked", "time", "segment", strict=False), of_steps
-    )
-    subset = replace(steps, table=table, starts=_scale_rows(with_weights(steps.starts), of_episodes))
-    return replace(settled, steps=subset).counts()
-
-
-def _scale_rows(table: pl.DataFrame, share: Floats) -> pl.DataFrame:
+def scale_rows(table: pl.DataFrame, share: Floats) -> pl.DataFrame:
+    """Keep a share of the weight of each step, or of each episode."""
     kept = share > 0
     table, factor = table.filter(pl.Series(kept)), pl.Series(share[kept], dtype=pl.Float64)
     if (factor == 1).all():

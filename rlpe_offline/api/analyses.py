@@ -9,10 +9,9 @@ from rlpe_offline.analysis import compare as comparing
 from rlpe_offline.analysis import explain as explaining
 from rlpe_offline.analysis.check import verdict
 from rlpe_offline.analysis.records import Check, Comparison, Explanation
-from rlpe_offline.api.logs import Source, Stage, log_and_model_options, model_of
+from rlpe_offline.api.logs import Stage, log_and_model_options, model_of
 from rlpe_offline.api.results import fit_counts
 from rlpe_offline.api.values import evaluate, fit
-from rlpe_offline.counting.log import Log
 from rlpe_offline.errors import UsageError
 from rlpe_offline.options.config import with_config
 from rlpe_offline.options.groups import Column
@@ -20,14 +19,12 @@ from rlpe_offline.options.keywords import Keywords, KeywordsButPolicy, Label, Po
 
 
 @takes(Keywords)
-def check(log: Source | Log | None = None, **options: Unpack[Keywords]) -> Check:
+def check(log: Stage | None = None, **options: Unpack[Keywords]) -> Check:
     """Test whether the model should be believed, against the log's own episodes.
 
-    `log` is whatever `load` takes, or a `Log`.
+    `log` is whatever `evaluate` takes. A long log is checked on a sample of its episodes.
     """
-    loaded, model_options = log_and_model_options(log, options)
-    trajectories = loaded.trajectories()
-    return verdict.check(trajectories, fit_counts(trajectories.counts, model_options).solve())
+    return verdict.check(evaluate(log, **options))
 
 
 @takes(KeywordsButPolicy)
@@ -56,8 +53,7 @@ def compare(
     if names:
         raise UsageError("`names` names policies, so it does not go with --by.")
     loaded, model_options = log_and_model_options(log, given | {"policy": next(iter(policies), None)})
-    trajectories = loaded.trajectories(by)
-    return comparing.compare_segments(trajectories, fit_counts(trajectories.counts, model_options).solve())
+    return comparing.compare_segments(fit_counts(loaded.count(by), model_options).solve())
 
 
 def split_policies(

@@ -9,8 +9,8 @@ import polars as pl
 from rlpe_offline.analysis import inspect as inspecting
 from rlpe_offline.analysis.inspect import Inspection
 from rlpe_offline.api.logs import Source, log_and_model_options, logs_named
-from rlpe_offline.counting.describing import plain_options
 from rlpe_offline.counting.log import Log
+from rlpe_offline.counting.provenance import plain_options
 from rlpe_offline.options.config import as_config, with_config
 from rlpe_offline.options.keywords import (
     Keywords,

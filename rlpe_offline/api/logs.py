@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 import polars as pl
 
 from rlpe_offline.counting.counts import Counts
-from rlpe_offline.counting.describing import plain_options
 from rlpe_offline.counting.log import Log
+from rlpe_offline.counting.provenance import plain_options
 from rlpe_offline.errors import UsageError
 from rlpe_offline.options.config import with_config
 from rlpe_offline.options.groups import LogOptions, ModelOptions, flag_name, refuse_unknown
@@ -78,7 +78,7 @@ def model_keywords(counts: Counts, keywords: Mapping[str, Any]) -> dict[str, Any
     """Pick the model's keywords. A log option is too late for counts, unless they were counted with it."""
     given, solving = _split(keywords)
     given.pop("log", None)
-    asked, used = plain_options(LogOptions().updated(**given)), counts.account.get("log_options", {})
+    asked, used = plain_options(LogOptions().updated(**given)), counts.provenance.log_options
     for name in given:
         if asked.get(name) != used.get(name):
             raise UsageError(

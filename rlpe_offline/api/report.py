@@ -18,7 +18,6 @@ from rlpe_offline.api.logs import Stage, log_and_model_options, logs_named, mode
 from rlpe_offline.api.results import Model, fit_counts
 from rlpe_offline.api.values import fit
 from rlpe_offline.counting.log import Log
-from rlpe_offline.counting.trajectories import Trajectories
 from rlpe_offline.errors import RlpeError, UsageError
 from rlpe_offline.model.result import Evaluation
 from rlpe_offline.options.groups import Column
@@ -26,14 +25,7 @@ from rlpe_offline.options.keywords import File, KeywordsButPolicy, Policy, takes
 from rlpe_offline.report import files, words
 from rlpe_offline.report.plots import Plots
 from rlpe_offline.sources.secrets import masked
-from rlpe_offline.sources.tables import POLARS_FAILURES, is_path, unreadable
-
-_BYTES_A_ROW = 200  # that the checks need
-_ONLY_COUNTS = "The checks need the log's episodes, and this page was written from its counts."
-_TOO_LARGE = (
-    "The checks hold every step in memory, and this log has too many for --memory. "
-    "Raise that, or check a part of the log with `rlpe check`."
-)
+from rlpe_offline.sources.tables import is_path
 
 
 @takes(KeywordsButPolicy)
@@ -48,7 +40,7 @@ def write_report(
 ) -> Path:
     """Write all that is known about a log on one web page that works offline, and return its path.
 
-    log: Whatever `evaluate` takes. Checks and segments need the log itself.
+    log: Whatever `evaluate` takes. Segments need the log itself.
     out: The page to write.
     by: The column or expression whose segments are compared.
     dot: A file for the transition graph, for Graphviz.
@@ -65,17 +57,13 @@ def write_report(
     page, graph = Path(out).expanduser(), None if dot is None else Path(dot).expanduser()
     _check_destinations(page, graph, [*logs, *policies, given.get("states"), given.get("bad_rows")])
 
-    trajectories = None
-    if counted:
+    if by is None:
         fitted = fit(log, **given)
     else:
         loaded, model_options = log_and_model_options(log, given)
-        loaded.plan()  # a wrong column is refused before the rows are counted
-        trajectories = loaded.trajectories(by) if by is not None or _fits_in_memory(loaded) else None
-        fitted = fit_counts(trajectories.counts if trajectories else loaded.counts, model_options)
-    result, comparison = _solved(fitted, policies, trajectories if by is not None else None)
-    unchecked = None, _ONLY_COUNTS if counted else _TOO_LARGE
-    check, why_unchecked = _checked(trajectories, result) if trajectories else unchecked
+        fitted = fit_counts(loaded.count(by), model_options)
+    result, comparison = _solved(fitted, policies, by)
+    check, why_unchecked = _checked(result)
     command = _command(result.summary, logs, policies, given, {"--by": by, "--out": out, "--dot": dot})
 
     from rlpe_offline.report.web.page import Report, render_page  # Altair is slow to import
@@ -96,31 +84,17 @@ def _check_destinations(page: Path, graph: Path | None, used: list[Any]) -> None
         files.check_replaceable(graph, files.DOT_SEAL, [*inputs, page])
 
 
-def _fits_in_memory(log: Log) -> bool:
-    room = log.options.resources.memory // _BYTES_A_ROW
-    for table in log.tables:
-        try:
-            room -= table.frame.select(pl.len()).collect().item()
-        except POLARS_FAILURES as error:
-            raise unreadable(table.name, error) from error
-        if room < 0:
-            return False
-    return True
-
-
-def _solved(
-    fitted: Model, policies: list[Any], segments: Trajectories | None
-) -> tuple[Evaluation, Comparison | None]:
-    if policies and not segments:
+def _solved(fitted: Model, policies: list[Any], by: Column | None) -> tuple[Evaluation, Comparison | None]:
+    if policies and by is None:
         comparison = comparing.compare_policies(fitted, policies)
         return list(comparison.results.values())[-len(policies)], comparison
     result = fitted.solve()
-    return result, comparing.compare_segments(segments, result) if segments else None
+    return result, None if by is None else comparing.compare_segments(result)
 
 
-def _checked(trajectories: Trajectories, result: Evaluation) -> tuple[Check | None, str]:
+def _checked(result: Evaluation) -> tuple[Check | None, str]:
     try:
-        return verdict.check(trajectories, result), ""
+        return verdict.check(result), ""
     except RlpeError as error:
         return None, str(error)
     except MemoryError:

@@ -1,1 +1,1 @@
-"""Stage 3: steps are grouped by (state, action, next state)."""
+"""Groups a log's steps by (state, action, next state), a batch at a time, and keeps a sample of episodes."""

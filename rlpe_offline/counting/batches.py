@@ -1,49 +1,67 @@
-"""Gathers rows into batches, and pairs their steps. Every way of reading a log comes through here."""
+"""A log as a stream of batches of typed rows, and the threads that work through them."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from itertools import chain, islice
+from typing import TypeVar
 
 import polars as pl
 
-from rlpe_offline.counting.grouping import grouped, slimmed, with_starts_grouped
 from rlpe_offline.parsing.columns import key_columns
-from rlpe_offline.parsing.plan import runs_of
+from rlpe_offline.parsing.plan import ReadPlan, runs_of
 from rlpe_offline.parsing.rows import Batch, Parser
-from rlpe_offline.steps.account import Account
-from rlpe_offline.steps.arranging import arranged
-from rlpe_offline.steps.pairing import Steps, steps_of
-from rlpe_offline.steps.rules import Rules
+from rlpe_offline.steps.codes import Vocabulary
+
+A = TypeVar("A")
+B = TypeVar("B")
 
 progress = logging.getLogger("rlpe_offline.progress")
 
+_MOST_THREADS = 4  # each holds a batch, and polars has threads of its own beneath them
 
-def placed(chunks: Iterable[Batch], parser: Parser) -> Iterator[Batch]:
-    """A skipped row without an episode id stays only between two rows of one episode."""
+
+def read_batches(plan: ReadPlan) -> Iterator[Batch]:
+    """Read and parse the whole log, in the order of its files."""
+    labels = [column for column in plan.columns if column.startswith(("state:", "next_state:", "action"))]
+    vocabulary = Vocabulary([] if plan.is_small else labels)
+
+    def parse(cells: pl.DataFrame) -> Batch:
+        batch = plan.parser.parse(cells)
+        return replace(batch, rows=vocabulary.apply(batch.rows))
+
+    return place_skipped_rows(map_in_threads(parse, plan.raw_batches()), plan.parser)
+
+
+def place_skipped_rows(batches: Iterable[Batch], parser: Parser) -> Iterator[Batch]:
+    """Give a skipped row without an id that of its neighbours, if they share one. Drop it otherwise."""
     ids = key_columns(list(parser.names), "episode")
     if not (parser.skip and ids):
-        yield from chunks
+        yield from batches
         return
     named = pl.any_horizontal(pl.col(ids).is_not_null())
     before, after = pl.col(ids).forward_fill(), pl.col(ids).backward_fill()
     within = ~named & pl.all_horizontal(before.eq_missing(after))
 
-    def filled(batch: Batch) -> Batch:
+    def fill(batch: Batch) -> Batch:
         rows = batch.rows.with_columns(pl.when(within).then(before).otherwise(pl.col(ids))).filter(named)
         batch.tally.update(dict.fromkeys(("skipped", "unplaced"), batch.rows.height - rows.height))
         return replace(batch, rows=rows)
 
     held: list[Batch] = []
-    for chunk in chunks:
-        batch = joined([*held, chunk])
+    for following in batches:
+        batch = join_batches([*held, following])
         last = batch.rows.select(named.arg_true().last()).item() or 0
         held = [Batch(batch.rows[last:])]  # the rows from the last id on wait for the next one
-        batch = filled(replace(batch, rows=batch.rows[: last + 1 if last else 0]))
+        batch = fill(replace(batch, rows=batch.rows[: last + 1 if last else 0]))
         yield replace(batch, rows=batch.rows[:-1])
-    yield from map(filled, held)
+    yield from map(fill, held)
 
 
-def joined(batches: list[Batch]) -> Batch:
+def join_batches(batches: list[Batch]) -> Batch:
+    """One batch with the rows and the accounts of all."""
     total = Batch(pl.concat((batch.rows for batch in batches), how="vertical_relaxed"))
     for batch in batches:
         total.tally.update(batch.tally)
@@ -51,41 +69,33 @@ def joined(batches: list[Batch]) -> Batch:
     return total
 
 
-def gathered(chunks: Iterable[Batch], size: int) -> Iterator[Batch]:
-    """Joins neighbours until they have `size` rows."""
-    return map(joined, runs_of(chunks, lambda chunk: chunk.rows.height, size))
+def rebatch(batches: Iterable[Batch], size: int) -> Iterator[Batch]:
+    """Join neighbours until they have `size` rows."""
+    return map(join_batches, runs_of(batches, lambda batch: batch.rows.height, size))
 
 
-def id_hashes(batch: Batch, rules: Rules) -> pl.Series:
-    rows = batch.rows
-    return rows[rules.ids[0]].hash() if len(rules.ids) == 1 else rows.select(rules.ids).hash_rows()
-
-
-def set_apart(batch: Batch, hashes: pl.Series, rules: Rules) -> tuple[Batch, Batch]:
-    """The rows whose ids have one of these hashes; and the others, which keep the account.
-
-    An episode that only shares a hash goes along, and so stays whole.
-    """
-    chosen = id_hashes(batch, rules).is_in(hashes.implode())
-    if not chosen.any():
-        return Batch(batch.rows.clear()), batch
-    return Batch(batch.rows.filter(chosen)), replace(batch, rows=batch.rows.filter(~chosen))
-
-
-def paired(batch: Batch, rules: Rules, *, mixed: bool = False) -> tuple[Steps, pl.DataFrame | None]:
-    """The single steps, and the ids of the episodes if they have any."""
-    account = Account(batch.tally, rejects=batch.rejects)
-    episodes = arranged(batch.rows, rules, account, mixed=mixed)
-    return slimmed(with_starts_grouped(steps_of(episodes, rules, account))), episodes.ids
-
-
-def counted(batch: Batch, rules: Rules) -> Steps:
-    return grouped(paired(batch, rules)[0])
-
-
-def reported(batches: Iterable[Batch], doing: str) -> Iterator[Batch]:
+def report_progress(batches: Iterable[Batch], doing: str) -> Iterator[Batch]:
+    """Pass the batches on, and log how many rows have gone by."""
     rows = 0
     for batch in batches:
         rows += batch.rows.height
         progress.info("%s: %s rows", doing, f"{rows:,}")
         yield batch
+
+
+def map_in_threads(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
+    """Like `map`, on a few threads. It takes an item only when a thread is free, so memory stays bounded."""
+    items = iter(items)
+    head = list(islice(items, 2))
+    if len(head) < 2:
+        yield from map(function, head)
+        return
+    threads = min(pl.thread_pool_size(), _MOST_THREADS)
+    pending: deque[Future[B]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in chain((head.pop(0) for _ in range(2)), items):
+            pending.append(pool.submit(function, item))
+            if len(pending) >= threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

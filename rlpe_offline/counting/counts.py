@@ -1,9 +1,22 @@
 """The sufficient statistics of a log: all that the model needs."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
 
+import numpy as np
 import polars as pl
+
+from rlpe_offline.counting.group_by import KEY, count_starts, merge_groups, with_weights
+from rlpe_offline.counting.labels import sort_labels
+from rlpe_offline.counting.partial import PartialCounts, merge_counts
+from rlpe_offline.counting.provenance import Provenance
+from rlpe_offline.counting.sample import EpisodeSample, SampledRows
+from rlpe_offline.errors import DataError
+from rlpe_offline.parsing.labels import find_labels
+from rlpe_offline.steps.account import Account
+from rlpe_offline.steps.states import StateEncoder
+from rlpe_offline.steps.transitions import WEIGHTS
 
 
 @dataclass(frozen=True)
@@ -20,9 +33,9 @@ class Counts:
         next_state      UInt32 code. Null where it was not logged: an ending, or a cut step if not `ends`
         ends            nothing is earned after this step, whatever `next_state` says
         n               how many steps (Int64)
-        mass, mass2     sum of their survey weights, and of the squares (Float64); both equal n without any
-        reward          weighted mean reward
-        spread          weighted sum of squared deviations from that mean
+        weight_sum, weight_sq_sum   Σ weight and Σ weight² of their survey weights; both equal n without any
+        reward          their weighted mean reward
+        reward_m2       Σ weight × (reward − mean)²
     """
 
     states: pl.DataFrame
@@ -30,19 +43,83 @@ class Counts:
     steps: pl.DataFrame
     episodes: int | None  # None for loose steps
     effective_episodes: float | None  # Kish's effective number under survey weights, else `episodes`
-    # Plain JSON that goes into the summary as it is: "rows" (the row account), "assumptions" and
-    # "notes" (sentences), "sources", "mapping" and "log_options".
-    account: dict[str, Any] = field(default_factory=dict)
-    # The state and action, if they were polars expressions: the account has only their printed form.
-    expressions: dict[str, Any] = field(default_factory=dict, compare=False)
+    provenance: Provenance = field(default_factory=Provenance, repr=False)
+    encoder: StateEncoder = field(default_factory=StateEncoder, repr=False)
+    sample: EpisodeSample | None = field(default=None, repr=False)
+    segments: Mapping[str | None, "Counts"] = field(default_factory=dict, repr=False)  # if read with `by`
+
+    @classmethod
+    def from_groups(
+        cls, states: pl.DataFrame, actions: pl.Series, groups: pl.DataFrame, starts: pl.DataFrame | None
+    ) -> Self:
+        """Pool groups of steps, and of episodes by their start. Loose steps have no `starts`."""
+        steps = with_weights(merge_groups(groups)).select(*KEY, *WEIGHTS, "reward", "reward_m2")
+        if starts is None:
+            return cls(states.with_columns(starts=0.0), actions, steps, None, None)
+        starts = with_weights(starts)
+        known = starts.drop_nulls("state")
+        weights = np.bincount(known["state"].to_numpy(), known["weight_sum"].to_numpy(), states.height)
+        n, total, squares = starts.select(WEIGHTS).sum().row(0)
+        states = states.with_columns(pl.Series("starts", weights, pl.Float64))
+        return cls(states, actions, steps, n, total * (total / squares) if squares else 0.0)
 
     @property
     def parts(self) -> list[str]:
         """The columns of `states` that hold the parts of a composite state."""
         return [name for name in self.states.columns if name not in ("state", "terminal", "starts")]
 
+    @property
+    def sampled_share(self) -> float:
+        """The share of the steps that are in the sample: 1 if it is the whole log."""
+        return int(self.sample.steps["n"].sum()) / int(self.steps["n"].sum()) if self.sample else 0.0
+
+    def recount(self, steps: pl.DataFrame, episodes: pl.DataFrame) -> "Counts":
+        """Count some single steps and episodes, such as part of the sample, under the same codes."""
+        starts = None if self.episodes is None else count_starts(episodes)
+        counts = Counts.from_groups(self.states, self.actions, steps, starts)
+        return replace(counts, provenance=self.provenance, encoder=self.encoder)
+
     def __add__(self, other: "Counts") -> "Counts":
         """The counts of both logs together. No episode may have rows in both."""
-        from rlpe_offline.counting.adding import sum_of
+        if self.parts != other.parts or self.encoder.edges != other.encoder.edges:
+            raise DataError("These counts have different states: their parts or their bin edges differ.")
+        sampled = self.sample is not None and other.sample is not None
+        both = merge_counts([_as_partial(self, sampled), _as_partial(other, sampled)])
+        names = both.states.columns
+        codes, labels = sort_labels(both.states.select(*names[1:], "state"))
+        both = both.recode((codes, labels.select(names)), sort_labels(both.actions))
+        terminal = np.zeros(both.states.height, bool)
+        for counts in (self, other):
+            terminal[find_labels(both.states["state"], counts.states.filter("terminal")["state"])] = True
+        states = both.states.with_columns(terminal=terminal)
+        episodes = None if self.episodes is None or other.episodes is None else self.episodes + other.episodes
+        starts = None if episodes is None else both.starts
+        return replace(
+            Counts.from_groups(states, both.actions.to_series(), both.groups, starts),
+            episodes=episodes,
+            provenance=self.provenance + other.provenance,
+            encoder=self.encoder,
+            sample=self.sample and other.sample and _renumber(both.sample, self.sample, other.sample),
+        )
 
-        return sum_of(self, other)
+
+def _as_partial(counts: Counts, sampled: bool) -> PartialCounts:
+    weights = counts.states["starts"].to_numpy()
+    squares = weights * weights.sum() / (counts.effective_episodes or 1)  # only their total matters
+    state = np.arange(len(weights), dtype=np.uint32)
+    starts = pl.DataFrame({"state": state, "n": 1, "weight_sum": weights, "weight_sq_sum": squares})
+    sample = SampledRows(pl.DataFrame(), pl.DataFrame(schema={"rank": pl.UInt64, "size": pl.UInt32}))
+    if sampled and counts.sample:
+        episodes = counts.sample.episodes.drop("segment", strict=False)
+        sample = SampledRows(counts.sample.steps, episodes, counts.sample.bound)
+    states, actions = counts.states.drop("terminal", "starts"), counts.actions.to_frame("action")
+    return PartialCounts(states, actions, counts.steps, starts, starts[:0, :1], sample, Account())
+
+
+def _renumber(both: SampledRows, first: EpisodeSample, second: EpisodeSample) -> EpisodeSample:
+    """The merged sample. Without one clock for both, the second log comes after the first."""
+    episode = np.repeat(np.arange(both.episodes.height, dtype=np.uint32), both.episodes["size"])
+    steps, episodes = both.rows.with_columns(episode=episode), both.episodes
+    if not (timed := first.timed and second.timed):
+        steps, episodes = (table.with_columns(time=pl.int_range(pl.len())) for table in (steps, episodes))
+    return EpisodeSample(steps, episodes, timed, both.bound)

@@ -1,43 +1,51 @@
-"""A log that has been opened, and is read when its counts or steps are asked for."""
+"""A log that has been opened, and is read when its counts are asked for."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
-from rlpe_offline.counting.batches import counted
 from rlpe_offline.counting.counts import Counts
-from rlpe_offline.counting.describing import account_of
-from rlpe_offline.counting.naming import check_discrete
+from rlpe_offline.counting.labels import check_discrete
+from rlpe_offline.counting.partial import PartialCounts, count_steps
 from rlpe_offline.counting.rejects import check_rejects_file, write_rejects
-from rlpe_offline.counting.settling import Settled, settled
-from rlpe_offline.counting.tallying import tallied
-from rlpe_offline.counting.trajectories import Trajectories, single_steps
+from rlpe_offline.counting.routes import count_log
+from rlpe_offline.counting.sample import Sampler
+from rlpe_offline.counting.whole_log import finish_counts
 from rlpe_offline.errors import UsageError
 from rlpe_offline.options.groups import Column, LogOptions
 from rlpe_offline.parsing.plan import ReadPlan, plan_reading
-from rlpe_offline.sources.roles import Roles
 from rlpe_offline.sources.tables import Table
-from rlpe_offline.steps.pairing import Steps
-from rlpe_offline.steps.rules import Rules, check_rewards, rules_for
-from rlpe_offline.steps.states import find_edges, with_numeric_parts
+from rlpe_offline.steps.rules import Rules, check_rewards, make_rules
+from rlpe_offline.steps.states import fit_encoder, with_numeric_parts
+from rlpe_offline.steps.transitions import make_steps
 
 
 @dataclass(frozen=True, eq=False)
 class Log:
+    """Tables, and the options that say which steps they hold."""
+
     tables: Sequence[Table]
     options: LogOptions
     keeps_alive: object = field(default=None, repr=False)  # whatever the tables read from
-    tally: Callable[[ReadPlan, Rules], Steps] = field(
-        default=tallied, repr=False
-    )  # a store may know a shortcut
 
     def __repr__(self) -> str:
         more = f" and {len(self.tables) - 1:,} more" if len(self.tables) > 1 else ""
         return f"<Log {self.tables[0].name}{more}>"
+
+    @cached_property
+    def counts(self) -> Counts:
+        """The log's steps, grouped by (state, action, next state). The log is read the first time."""
+        return self.count()
+
+    def count(self, by: Column | None = None) -> Counts:
+        """Read the log. With `by`, a column or an expression, each of its segments is counted too."""
+        plan, rules = self.counting_plan if by is None else self._checked_plan(by)
+        counts = self._count_rows(plan, rules)
+        if self.options.reading.bad_rows:
+            write_rejects(counts.account.rejects, self.tables, Path(self.options.reading.bad_rows))
+        return finish_counts(counts, plan, rules)
 
     def reread(self, options: Mapping[str, Any]) -> "Log":
         """The same tables under other log options."""
@@ -45,40 +53,27 @@ class Log:
             raise UsageError(f"This log is already open. Pass {opened.pop()} to load().")
         return replace(self, options=self.options.updated(**options))
 
-    def plan(self, extra: Roles | None = None) -> tuple[ReadPlan, Rules]:
-        rows = plan_reading(self.tables, self.options, extra)
-        edges = find_edges(rows)
-        return with_numeric_parts(rows, list(edges)), rules_for(rows, edges)
+    def plan(self, by: Column | None = None) -> tuple[ReadPlan, Rules]:
+        """Settle how cells are read, and how rows become steps."""
+        plan = plan_reading(self.tables, self.options, None if by is None else {"segment": (by,)})
+        encoder = fit_encoder(plan)
+        return with_numeric_parts(plan, encoder.numeric), make_rules(plan, encoder)
 
     @cached_property
     def counting_plan(self) -> tuple[ReadPlan, Rules]:
-        return self._checked_plan({"propensity": ()})
+        """The plan of `counts`."""
+        return self._checked_plan(None)
 
-    @cached_property
-    def counts(self) -> Counts:
-        rows, rules = self.counting_plan
-        return self._finished(self.tally(rows, rules), rows, rules)[0]
-
-    def trajectories(self, by: Column | None = None) -> Trajectories:
-        """`by` names the column, or expression, that gives each episode's segment."""
-        rows, rules = self._checked_plan({} if by is None else {"segment": (by,)})
-        return Trajectories(*self._finished(single_steps(rows, rules), rows, rules), rows.has_clock)
-
-    def _checked_plan(self, extra: Roles) -> tuple[ReadPlan, Rules]:
-        """Refuses what can be refused before the long read."""
-        rows, rules = self.plan(extra)
+    def _checked_plan(self, by: Column | None) -> tuple[ReadPlan, Rules]:
+        """Plan, and refuse what can be refused before the long read."""
+        plan, rules = self.plan(by)
         check_rewards(rules)
         if self.options.reading.bad_rows:
             check_rejects_file(Path(self.options.reading.bad_rows))
-        if not rows.is_small and rows.options.shaping.bins != 0:
-            check_discrete(counted(rows.parser.parse(rows.sample), rules), rules)
-        return rows, rules
+        if not plan.is_small and plan.options.shaping.bins != 0:
+            first_steps = make_steps(plan.parser.parse(plan.sample), rules)
+            check_discrete(count_steps(first_steps, rules, Sampler()), rules)
+        return plan, rules
 
-    def _finished(self, steps: Steps, rows: ReadPlan, rules: Rules) -> tuple[Counts, Settled]:
-        if self.options.reading.bad_rows:
-            write_rejects(steps.account.rejects, self.tables, Path(self.options.reading.bad_rows))
-        whole = settled(steps, rules, rows.options.shaping)
-        state, action = rows.options.columns.state, rows.options.columns.action
-        expressions: dict[str, Any] = {"action": action} if isinstance(action, pl.Expr) else {}
-        expressions |= {"state": state} if any(isinstance(part, pl.Expr) for part in state) else {}
-        return replace(whole.counts(), account=account_of(whole, rows, rules), expressions=expressions), whole
+    def _count_rows(self, plan: ReadPlan, rules: Rules) -> PartialCounts:
+        return count_log(plan, rules)

@@ -8,7 +8,7 @@ import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +16,14 @@ import polars as pl
 
 from rlpe_offline import atomic
 from rlpe_offline.counting.counts import Counts
+from rlpe_offline.counting.provenance import Provenance
 from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.json_data import strict_json
 from rlpe_offline.model.policy import SCHEMA
 from rlpe_offline.model.result import Evaluation
 from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.sources.tables import is_path
+from rlpe_offline.steps.states import StateEncoder
 from rlpe_offline.store.result_folder import (
     ACTIONS_FILE,
     FILES,
@@ -40,7 +42,7 @@ _REMEDY = "Restore it, or run `rlpe evaluate` with --out in a new folder."
 
 def save_result(result: Evaluation, folder: Path) -> Path:
     """Write the result's files, all or nothing."""
-    policy, sources = result.options.policy, result.model.counts.account.get("sources", ())
+    policy, sources = result.options.policy, result.model.counts.provenance.sources
     check_destination(folder, [*sources, *([policy] if is_path(policy) else [])])
     atomic.write_files(folder, _files(result))
     return folder
@@ -56,8 +58,8 @@ def _files(result: Evaluation) -> Iterator[tuple[str, bytes]]:
         "version": VERSION,
         "crc32": checksums,
         "effective_episodes": counts.effective_episodes,
-        "account_keys": list(counts.account),
-        "log_notes": len(counts.account.get("notes", ())),
+        "account_keys": [*counts.provenance.to_json(), "edges"],
+        "log_notes": len(counts.provenance.notes),
     }
     yield SUMMARY_FILE, f"{strict_json(result.summary | {'saved': record})}\n".encode()
 
@@ -153,10 +155,10 @@ def _counts(frames: dict[str, pl.DataFrame], summary: dict[str, Any], saved: dic
         reward="reward_raw",
         reward_m2=pl.col("reward_sd").fill_null(0) ** 2 * (weight - weight_sq / weight),
     )
-    account = {key: summary[key] for key in saved["account_keys"]}
-    if "notes" in account:
-        account["notes"] = account["notes"][: saved["log_notes"]]
-    return Counts(states, actions, steps, summary["episodes"], saved["effective_episodes"], account)
+    provenance = Provenance.from_json(summary | {"notes": summary["notes"][: saved["log_notes"]]})
+    counts = Counts(states, actions, steps, summary["episodes"], saved["effective_episodes"], provenance)
+    history = provenance.log_options.get("history", 1)
+    return replace(counts, encoder=StateEncoder.from_saved(counts.parts, summary.get("edges", {}), history))
 
 
 def _codes(column: pl.Series, labels: pl.Series) -> pl.Series:

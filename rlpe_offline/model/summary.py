@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from typing import Any
 
@@ -25,12 +24,9 @@ def summarise(estimate: Estimate, uncertainty: Uncertainty | None) -> dict[str, 
     empirical, options = estimate.empirical, estimate.options
     low, high = (uncertainty and uncertainty.start_interval) or (None, None)
     statuses = np.bincount(state_statuses(estimate)[:-1], minlength=len(STATUSES))
-    account = copy.deepcopy(empirical.counts.account)
-    assumptions, log_notes = (
-        [text if isinstance(text, Finding) else Finding("reading", text) for text in account.get(name, ())]
-        for name in ("assumptions", "notes")
-    )
-    notes = [*log_notes, *estimate.policy.notes, *_notes(estimate, uncertainty)]
+    provenance = empirical.counts.provenance
+    account = provenance.to_json() | {"edges": empirical.counts.encoder.edges}
+    notes = [*provenance.notes, *estimate.policy.notes, *_notes(estimate, uncertainty)]
     summary = {
         "start_value": estimate.start_value,
         "start_low": low,
@@ -48,7 +44,7 @@ def summarise(estimate: Estimate, uncertainty: Uncertainty | None) -> dict[str, 
         "error_bound": max(estimate.chain.error_bound, estimate.unsmoothed.error_bound),
         **_still_needed(estimate, uncertainty),
         "notes": [note.text for note in notes],
-        "findings": [{"kind": found.kind, "text": found.text} for found in (*assumptions, *notes)],
+        "findings": [{"kind": found.kind, "text": found.text} for found in (*provenance.assumptions, *notes)],
         "model_options": _model_options(estimate),
     }
     return summary | {name: value for name, value in account.items() if name not in summary}

@@ -81,12 +81,6 @@ def pick_columns(
     return PickedColumns(frame, {key: cell.name for key, cell in cells.items()}, tuple(picker.expressions))
 
 
-def picked(typer: ExpressionTyper, roles: Roles, where: Column | None) -> tuple[pl.LazyFrame, dict[str, str]]:
-    """Returns the frame and the names of `pick_columns`."""
-    columns = pick_columns(typer, roles, where)
-    return columns.frame, columns.names
-
-
 @dataclass(frozen=True)
 class _Cell:
     name: str  # as the user knows it

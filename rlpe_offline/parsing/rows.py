@@ -70,9 +70,7 @@ class Parser:
             unread = [part for part in self.numeric_parts if not rows.schema[part].is_float()]
             rows, more = audit.settle(rows.with_columns(map(audit.number, unread)))
             rejects += more
-        # An episode's id says where a fault is; rows without one need their number.
-        spent = [LINE, ROW] if "episode:0" in rows.columns else [LINE]
-        return Batch(pl.DataFrame([column for column in rows if column.name not in spent]), tally, rejects)
+        return Batch(rows.drop(LINE, strict=False), tally, rejects)
 
     def describe_guesses(self, *roles: str) -> str:
         """Makes the sentences that end a refusal which these roles caused, for those that were guessed."""

@@ -1,1 +1,1 @@
-"""Stage 2: tables become whole, ordered episodes, and their rows become steps."""
+"""Puts typed rows into whole, ordered episodes, and turns each row into a step."""

@@ -1,79 +1,128 @@
 """Small integer codes for labels, and sorting by them. Two labels share a code only if they are equal."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from threading import Lock
 from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rlpe_offline.steps.vocabulary import Vocabulary, as_text
+from rlpe_offline.parsing.labels import as_typed, label_text, spelling, trimmed
 
 Codes: TypeAlias = NDArray[np.signedinteger[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 
-NONE = -1  # no state: a gap, an ending, or a successor that was not logged
+
+class Vocabulary:
+    """Turns the text of a log's labels into polars' categorical codes, which are smaller and move faster."""
+
+    def __init__(self, columns: Iterable[str]) -> None:
+        # A state and a next state share their categories. The default ones are shared by the whole process.
+        own = {column: (pl.Categorical(pl.Categories.random()), Lock()) for column in columns}
+        self._categories = {column: own[column.removeprefix("next_")] for column in own}
+
+    def apply(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The rows with the text of its columns as categories."""
+        coded = []
+        for column, (dtype, lock) in self._categories.items():
+            if rows.schema[column] == pl.String:
+                with lock:  # so that no lower code is still waiting for its text when these are read
+                    coded.append(rows[column].cast(dtype))
+        return rows.with_columns(coded)
 
 
-def encode(parts: pl.DataFrame) -> tuple[Codes, pl.DataFrame]:
-    """Each row's code, and the label of each code. Some labels may be unused."""
+def as_text(frame: pl.DataFrame) -> pl.DataFrame:
+    """The frame with its categories as text again."""
+    return frame.with_columns(pl.selectors.categorical().cast(pl.String))
+
+
+def encode(parts: pl.DataFrame) -> tuple[pl.Series, pl.DataFrame]:
+    """Give each row a code, and return those with the label of each code. Some labels may be unused."""
     if parts.width == 1:
         codes, labels = _encode_column(parts.to_series())
         return codes, labels.to_frame()
     encoded = map(_encode_column, parts.iter_columns())
-    key, size = packed((codes, len(labels)) for codes, labels in encoded)
-    codes, examples = densified(key, size)
-    return codes, as_text(parts[examples])
+    dense, examples = densify(*pack((codes.to_numpy(), len(labels)) for codes, labels in encoded))
+    return pl.Series(dense.view(np.uint32)), as_text(parts[examples])
 
 
-def _encode_column(column: pl.Series) -> tuple[Codes, pl.Series]:
+def _encode_column(column: pl.Series) -> tuple[pl.Series, pl.Series]:
     if column.dtype == pl.String:
-        column = Vocabulary().coded(column)
+        column = column.cast(pl.Categorical(pl.Categories.random()))
     values: Any = column if column.dtype.is_numeric() else column.to_physical()
     low, high = values.min(), values.max()
-    if (
-        isinstance(low, int)
-        and values.dtype.is_integer()
-        and high - low < 2 * len(column)
-        and abs(low) < 2**62
-    ):
+    if values.dtype.is_integer() and low is not None and high - low < 2 * len(column) and abs(low) < 2**62:
+        low = 0 if low >= 0 and high < 2 * len(column) else low  # then all batches have the same codes
         codes = values.cast(pl.Int64) - low if low else values
-        labels = pl.Series(np.arange(low, high + 1)).cast(values.dtype)
+        labels = pl.int_range(low, high + 1, eager=True).cast(values.dtype)
     else:
         labels = values.drop_nulls().unique().sort()
-        codes = values.replace_strict(labels, pl.int_range(len(labels), eager=True), return_dtype=pl.Int64)
+        codes = values.replace_strict(labels, pl.int_range(len(labels), eager=True), return_dtype=pl.UInt32)
     if isinstance(column.dtype, pl.Categorical):
         labels = labels.cat.to(column.dtype).cast(pl.String)
     else:
         labels = labels.cast(column.dtype)
+    codes = codes.cast(pl.UInt32, wrap_numerical=True)
     if codes.has_nulls():
-        codes, labels = codes.cast(pl.Int64).fill_null(len(labels)), labels.extend_constant(None, 1)
-    return codes.cast(pl.Int32, wrap_numerical=True).to_numpy(), labels.alias(column.name)
+        codes, labels = codes.fill_null(len(labels)), labels.extend_constant(None, 1)
+    return codes, labels.alias(column.name)
 
 
-def packed(columns: Iterable[tuple[Codes, int]]) -> tuple[Codes, int]:
-    """One key that sorts as the columns do, and its bound. Each column comes with its own bound."""
+def encode_labels(parts: pl.DataFrame) -> tuple[pl.Series, pl.DataFrame]:
+    """Encode labels without their surrounding spaces. Only the distinct ones are trimmed, not every cell."""
+    codes, labels = encode(parts)
+    if not any(dtype == pl.String or dtype.is_float() for dtype in labels.dtypes):
+        return codes, labels
+    tidy = labels.with_columns(trimmed(pl.col(pl.String)), pl.selectors.float().fill_nan(None))
+    if tidy.equals(labels):
+        return codes, labels
+    merged, labels = encode(tidy)
+    return merged.gather(codes), labels
+
+
+def matching(labels: pl.DataFrame, wanted: Iterable[Any]) -> pl.Series:
+    """Which labels are among those that the user typed."""
+    typed = as_typed(wanted)
+    if typed.is_empty():
+        return pl.repeat(False, labels.height, eager=True)
+    typed = pl.select(spelling(pl.lit(typed))).to_series()
+    text = spelling(label_text(labels.columns))
+    return labels.select(text.is_in(typed.implode()).fill_null(False)).to_series()
+
+
+def look_up(of_labels: pl.Series, codes: pl.Expr) -> pl.Expr:
+    """The entry of `of_labels` for each code, and null for no code."""
+    return pl.lit(of_labels).gather(codes)
+
+
+def pack(columns: Iterable[tuple[Codes, int]]) -> tuple[Codes, int]:
+    """Combine codes, each with its bound, into one key that sorts as they do. Returns it with its bound."""
     (first, size), *others = columns
     narrow = size * math.prod(bound for _, bound in others) < 2**31
     key: Codes = first.astype(np.int32 if narrow else np.int64)
     for codes, bound in others:
         if size * bound >= 2**63:
-            dense, examples = densified(key, size)
+            dense, examples = densify(key, size)
             key, size = dense.astype(np.int64), len(examples)
         key *= bound
-        key += codes
+        np.add(key, codes, out=key, dtype=key.dtype, casting="unsafe")
         size *= bound
     return key, size
 
 
 def stable_order(key: Codes, size: int) -> tuple[Codes, Codes]:
-    """The positions that sort `key`, ties in their own order; and the sorted key."""
+    """The positions that sort a key below `size`, with ties in their own order; and the sorted key.
+
+    numpy sorts plain integers several times faster than it, or polars, finds an order. So each position
+    rides in the low bits of its key, and a key that leaves no room for that is sorted in two halves.
+    """
     bits = (len(key) - 1).bit_length()
-    if size << bits > 2**64 or size >= 2**63:
-        order = np.argsort(key, kind="stable")
-        return order, key[order].astype(np.int64)
-    # Sorting plain integers is several times quicker than any argsort.
+    if size << bits > 2**64:
+        order, _ = stable_order(key & (2**32 - 1), 2**32)
+        order = order.take(stable_order(key.take(order) >> 32, 2**32)[0])
+        return order, key.take(order)
     both = np.left_shift(key, bits, dtype=np.int64)
     both |= np.arange(len(key))
     unsigned = both.view(np.uint64)
@@ -83,10 +132,18 @@ def stable_order(key: Codes, size: int) -> tuple[Codes, Codes]:
     return order, both
 
 
-def stable_argsort(values: NDArray[Any]) -> Codes:
-    if values.dtype.kind == "i" and (span := int(values.max()) - int(values.min())) < 2**62:
-        return stable_order(values.astype(np.int64) - values.min(), span + 1)[0]
-    return np.argsort(values, kind="stable")
+def densify(key: Codes, size: int) -> tuple[Codes, Codes]:
+    """Number a key's values from 0, in their order. Returns the numbers, and a position that has each."""
+    if size <= 4 * len(key):
+        example = np.full(size, -1)
+        example[key] = np.arange(len(key))
+        used = example >= 0
+        return (np.cumsum(used, dtype=np.int32) - 1)[key], example[used]
+    order, ordered = stable_order(key, size)
+    begins = changes(ordered)
+    codes = np.empty(len(key), np.int32)
+    codes[order] = np.cumsum(begins, dtype=np.int32) - 1
+    return codes, order[begins]
 
 
 def changes(values: NDArray[Any]) -> Mask:
@@ -96,36 +153,8 @@ def changes(values: NDArray[Any]) -> Mask:
     return begins
 
 
-def densified(key: Codes, size: int) -> tuple[Codes, Codes]:
-    """Codes from 0 without holes, in the key's order; and a position at which each occurs."""
-    if size <= 4 * len(key):
-        example = np.full(size, NONE)
-        example[key] = np.arange(len(key))
-        used = example != NONE
-        return (np.cumsum(used, dtype=np.int32) - 1)[key], example[used]
-    order, ordered = stable_order(key, size)
-    begins = changes(ordered)
-    codes = np.empty(len(key), np.int32)
-    codes[order] = np.cumsum(begins, dtype=np.int32) - 1
-    return codes, order[begins]
-
-
-def looked_up(table: NDArray[Any], codes: Codes, none: Any) -> NDArray[Any]:
-    """`table[codes]`, with `none` for NONE."""
-    return np.append(table, np.array(none, table.dtype)).take(codes)
-
-
-def labels_at(labels: pl.DataFrame, codes: Codes) -> pl.DataFrame:
-    return labels.select(pl.all().gather(nullable(codes)))
-
-
-def nullable(codes: Codes) -> pl.Series:
-    return pl.Series(codes).cast(pl.UInt32, strict=False)  # NONE does not fit, and so turns null
-
-
-def previous(values: NDArray[Any], fill: Any) -> NDArray[Any]:
-    return np.concatenate(([fill], values[:-1]), dtype=values.dtype)[: len(values)]
-
-
-def following(values: NDArray[Any], fill: Any) -> NDArray[Any]:
-    return np.concatenate((values[1:], [fill]), dtype=values.dtype)[: len(values)]
+def differs(columns: Sequence[str]) -> pl.Expr:
+    """True on the first row, and on each that differs from the row above in one of these columns."""
+    changed = [pl.col(name).ne_missing(pl.col(name).shift()) for name in columns]
+    top = pl.repeat(False, pl.len()).shift(fill_value=True)
+    return pl.any_horizontal(top, *changed)

@@ -1,89 +1,111 @@
-"""Each row's successor, and whether its step ends the episode. The first rule that applies wins."""
+"""Each row's next state, and whether its step ends the episode. See "Endings" in docs/meaning.md."""
 
-from dataclasses import dataclass
+import polars as pl
 
-import numpy as np
-from numpy.typing import NDArray
-
+from rlpe_offline.parsing.columns import FINAL
 from rlpe_offline.steps.account import Account
-from rlpe_offline.steps.codes import NONE, Codes, Mask, following
-from rlpe_offline.steps.delimiting import reaches_terminal
+from rlpe_offline.steps.episodes import (
+    at_terminal,
+    finished,
+    logged_next,
+    of_first_row,
+    reaches_terminal,
+    rows_since,
+    state,
+    terminated,
+    truncated,
+)
+from rlpe_offline.steps.order import is_first, is_last
 from rlpe_offline.steps.rules import Rules
-from rlpe_offline.steps.walk import Walk
 
-GOES_ON, ENDS, ENDS_IF_NEVER_LEFT = 0, 1, 2  # the third is known only once the whole log is read
+# The columns that `mark_endings` adds.
+next_state = pl.col("next_state")  # null where it was not logged
+ends = pl.col("ends")  # null stands for "if its next state is never left", which only the whole log shows
+is_open = pl.col("open")  # a last row that gives no step
+at_limit = pl.col("at_limit")  # the last row of an episode that --step-limit cut
 
-
-@dataclass(frozen=True)
-class Outcomes:
-    next_state: Codes
-    ends: NDArray[np.int8]
-    open_rows: Codes  # the positions of last rows that give no step
-
-
-def outcomes_of(walk: Walk, rules: Rules, account: Account) -> Outcomes:
-    lasts = np.flatnonzero(walk.last)
-    ends = np.zeros(len(walk.state), np.int8)
-    if walk.given_next is None:
-        next_state = following(walk.state, NONE)
-        next_state[lasts] = NONE
-    else:
-        next_state = np.where(walk.at_terminal, NONE, walk.given_next)
-        if not rules.marks_endings:
-            ends[:] = ENDS_IF_NEVER_LEFT
-            before_gap = ~walk.last & (following(walk.state, NONE) == NONE)
-            ends[next_state == NONE] = ENDS
-            ends[before_gap] = GOES_ON
-    ends[lasts], still_open = _last_rows(walk, lasts, next_state[lasts] == NONE, rules, account)
-    return Outcomes(next_state, ends, lasts[still_open])
+ends_if_never_left = pl.lit(None, pl.Boolean)
+has_no_successor = next_state.is_null()
+# A last row whose ending neither a terminal, nor the step limit, nor a gap decides.
+is_undecided = is_last & ~reaches_terminal & ~at_limit & state.is_not_null()
 
 
-def _last_rows(
-    walk: Walk, lasts: Codes, no_successor: Mask, rules: Rules, account: Account
-) -> tuple[NDArray[np.int8], Mask]:
-    """For each episode: how its last row ends, and whether that row is left open."""
-    endings, lengths = rules.endings, np.diff(lasts, prepend=-1)
-    reached = reaches_terminal(walk)[lasts]
-    limited = ~reached & (lengths >= (rules.row_limit or np.inf))
-    unsettled = ~reached & ~limited & (walk.state[lasts] != NONE)
-    still_open = np.zeros(len(lasts), bool)
+def mark_endings(rows: pl.DataFrame, rules: Rules, account: Account) -> pl.DataFrame:
+    """Add each row's `next_state`, whether it `ends` its episode, and whether it is left `open`."""
+    rows = rows.with_columns(next_state=_next_state(rules), at_limit=_at_limit(rules))
+    within = pl.when(is_last).then(at_terminal).otherwise(_earlier_row_ends(rules))
+    rows = rows.with_columns(ends=pl.when(is_undecided).then(_last_row_ends(rules)).otherwise(within))
+    rows = rows.with_columns(open=_left_open(rules))
+    _check_endings(rows, rules, account)
+    _count_endings(rows, account)
+    return rows
+
+
+def _next_state(rules: Rules) -> pl.Expr:
+    if rules.has_next_state:
+        return pl.when(~at_terminal).then(logged_next)
+    return pl.when(~is_last).then(state.shift(-1))
+
+
+def _at_limit(rules: Rules) -> pl.Expr:
+    if not rules.row_limit:
+        return pl.lit(False)
+    return is_last & ~reaches_terminal & (rows_since(is_first) + 1 >= rules.row_limit)
+
+
+def _last_row_ends(rules: Rules) -> pl.Expr:
+    """The first rule that applies wins."""
     if rules.one_step:
-        ends = np.full(len(lasts), ENDS)
-    elif endings.finished is not None:
-        ends = walk.flag("finished")[lasts] | (endings.finished is True)
-        still_open = unsettled & ~ends & no_successor
-    elif rules.flagged:
-        ends = walk.flag("terminated")[lasts] if rules.has("terminated") else ~walk.flag("truncated")[lasts]
-    else:
-        ends = np.where(no_successor, ENDS, GOES_ON if endings.terminal else ENDS_IF_NEVER_LEFT)
-        if endings.terminal and unsettled.any():
-            account.problems["unsettled"] = _unsettled(rules.place(walk.rows, int(lasts[unsettled][0])))
-    ends = np.where(unsettled, ends, walk.at_terminal[lasts]).astype(np.int8)
+        return pl.lit(True)
+    if rules.endings.finished is not None:
+        return finished | (rules.endings.finished is True)
+    if rules.flagged:
+        return terminated if rules.has("terminated") else ~truncated
+    return has_no_successor | (pl.lit(False) if rules.endings.terminal else ends_if_never_left)
+
+
+def _earlier_row_ends(rules: Rules) -> pl.Expr:
+    """Where nothing marks endings, a next state that is empty or never left is the end, but not a gap."""
+    if not rules.has_next_state or rules.marks_endings:
+        return pl.lit(False)
+    return state.shift(-1).is_not_null() & (has_no_successor | ends_if_never_left)
+
+
+def _left_open(rules: Rules) -> pl.Expr:
+    goes_on = ends.eq_missing(False)
+    left_open = pl.lit(False)
+    if rules.endings.finished is not None and not rules.one_step:
+        left_open |= is_undecided & goes_on & has_no_successor
     if rules.elapsed_unit:  # the time that a step took is known only from the row after it
-        still_open |= (unsettled | limited) & (ends == GOES_ON) & ~no_successor
+        left_open |= (is_undecided | at_limit) & goes_on & ~has_no_successor
     if rules.rewards.reward_on == "enter":  # the last row only shows where the last step arrived
-        still_open |= limited
-    if limited.any() and lengths[limited].max() > rules.row_limit:
-        longest = int(np.where(limited, lengths, 0).argmax())
+        left_open |= at_limit
+    if rules.has(FINAL):  # and so does the last row of a cut RLDS episode
+        left_open |= is_last & pl.col(FINAL)
+    return left_open
+
+
+def _check_endings(rows: pl.DataFrame, rules: Rules, account: Account) -> None:
+    endings, length = rules.endings, rows_since(is_first) + 1
+    only_terminals = endings.terminal and endings.finished is None and not (rules.flagged or rules.one_step)
+    if only_terminals and (index := rules.find(rows, is_undecided)) is not None:
+        account.problems["unsettled"] = (
+            f"{rules.place(rows, index)}: It reaches no terminal state, and may or may not be over. Pass "
+            "--finished true if such episodes are (a shopper who left), --finished false if they go on "
+            "(a patient who is alive), or --finished COLUMN."
+        )
+    if rules.row_limit and (index := rules.find(rows, at_limit & (length > rules.row_limit))) is not None:
         account.problems["step limit"] = (
-            f"{rules.place(walk.rows, int(lasts[longest]))}: It has {lengths[longest]:,} rows, so "
+            f"{rules.place(rows, index)}: It has {rows.select(length.get(index)).item():,} rows, so "
             f"--step-limit {endings.step_limit} cannot be the limit."
         )
-    times = walk.rows["weight"].to_numpy()[lasts - lengths + 1] if "weight" in walk.rows.columns else None
-    _note_endings(account, lengths, unsettled & (ends != GOES_ON), reached, times)
-    return ends, still_open
 
 
-def _note_endings(account: Account, lengths: Codes, ended: Mask, reached: Mask, times: Codes | None) -> None:
-    distinct, counts = np.unique(lengths[ended], return_counts=True)
-    account.lengths.update(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
-    for name, which in {"at_terminal": reached, "ended": ended, "cut": ~reached & ~ended}.items():
-        account.tally[name] += int(np.count_nonzero(which) if times is None else times[which].sum())
-
-
-def _unsettled(place: str) -> str:
-    return (
-        f"{place}: It reaches no terminal state, and may or may not be over. Pass --finished true if "
-        "such episodes are (a shopper who left), --finished false if they go on (a patient who is alive), "
-        "or --finished COLUMN."
-    )
+def _count_endings(rows: pl.DataFrame, account: Account) -> None:
+    ended = is_undecided & ends.fill_null(True)
+    ways = {"at_terminal": is_last & reaches_terminal, "ended": ended}
+    ways["cut"] = is_last & ~reaches_terminal & ~ended
+    if "weight" in rows.columns:
+        rows = rows.with_columns(of_first_row(pl.col("weight")))
+        ways = {name: pl.col("weight") * way for name, way in ways.items()}
+    account.count(rows, **ways)

@@ -1,34 +1,34 @@
-"""The reward of each row's step."""
+"""The reward of each row's step. See "Rewards" in docs/meaning.md."""
 
-from typing import TypeAlias
+import polars as pl
 
-import numpy as np
-from numpy.typing import NDArray
-
-from rlpe_offline.steps.codes import NONE, Codes, following, looked_up
+from rlpe_offline.steps.codes import look_up, matching
+from rlpe_offline.steps.endings import has_no_successor, next_state
+from rlpe_offline.steps.order import is_last
 from rlpe_offline.steps.rules import Rules
-from rlpe_offline.steps.walk import Walk, matching
 
-Amounts: TypeAlias = NDArray[np.float64]
-
-
-def leaving_rewards(walk: Walk, rules: Rules) -> Amounts:
-    if "reward" in walk.rows.columns and rules.rewards.reward_on == "leave":
-        return walk.rows["reward"].to_numpy()
-    return np.zeros(len(walk.state))
+reward = pl.col("reward")
+time_to_next_row = pl.when(is_last).then(0).otherwise(pl.col("order:0").diff().shift(-1))
 
 
-def arrival_rewards(walk: Walk, next_state: Codes, rules: Rules) -> Amounts | None:
-    """What depends on where a step arrives. It is 0 where that was not logged."""
-    rewards, amounts = rules.rewards, []
-    if "reward" in walk.rows.columns and rewards.reward_on == "enter":
-        amounts.append(following(walk.rows["reward"].to_numpy(), 0.0))
-    if rewards.reward_for or rewards.step_reward is not None:
-        worth = np.full(walk.labels.height, rewards.step_reward or 0.0)
-        for label, amount in rewards.reward_for:
-            worth[matching(walk.labels, [label])] += amount
-        amounts.append(looked_up(worth, next_state, 0.0))
+def pay_rewards(rows: pl.DataFrame, labels: pl.DataFrame, rules: Rules) -> pl.DataFrame:
+    """Set each step's `reward`. The part that depends on where it arrives, if any, is also in `arrival`."""
+    pays_on = rules.rewards.reward_on if "reward" in rows.columns else None
+    leaving = reward if pays_on == "leave" else pl.lit(0.0)
+    arriving = [reward.shift(-1, fill_value=0.0)] if pays_on == "enter" else []
+    if rules.rewards.reward_for or rules.rewards.step_reward is not None:
+        arriving.append(look_up(_prizes(labels, rules), next_state))
     if rules.elapsed_unit:
-        times = walk.rows["order:0"].to_numpy()
-        amounts.append(np.where(walk.last, 0.0, (following(times, 0) - times) / rules.elapsed_unit))
-    return np.where(next_state == NONE, 0.0, sum(amounts)) if amounts else None
+        arriving.append(time_to_next_row / rules.elapsed_unit)
+    if not arriving:
+        return rows.with_columns(reward=leaving)
+    arrival = pl.when(has_no_successor).then(0.0).otherwise(pl.sum_horizontal(arriving))
+    return rows.with_columns(arrival=arrival).with_columns(reward=leaving + pl.col("arrival"))
+
+
+def _prizes(labels: pl.DataFrame, rules: Rules) -> pl.Series:
+    """What a move into each state pays."""
+    prizes = pl.repeat(rules.rewards.step_reward or 0.0, labels.height, dtype=pl.Float64, eager=True)
+    for label, amount in rules.rewards.reward_for:
+        prizes += matching(labels, [label]).cast(pl.Float64) * amount
+    return prizes

@@ -1,4 +1,4 @@
-"""All that turns typed rows into steps, settled before the first batch. It travels to workers."""
+"""The options that turn typed rows into steps, settled and checked before the first batch."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,20 +11,23 @@ from rlpe_offline.options.parsers import SECONDS
 from rlpe_offline.parsing.columns import MOST_PARTS, ROW, SOURCE, key_columns
 from rlpe_offline.parsing.plan import ReadPlan
 from rlpe_offline.sources.tables import UNORDERED
-from rlpe_offline.steps.states import Edges, part_names
+from rlpe_offline.steps.states import StateEncoder
 
 
 @dataclass(frozen=True)
 class Rules:
+    """All that `make_steps` needs to know beside the rows. It is plain data, and travels to workers."""
+
     columns: tuple[str, ...]
-    sources: list[str]
-    parts: list[str]  # the names of the state's parts
-    edges: Edges
+    sources: tuple[str, ...]
+    encoder: StateEncoder
     endings: Endings
     rewards: Rewards
     scope: str | None
+    guessed_flags: str  # what to add to a refusal that end flags cause, if their columns were guessed
     one_step: bool
-    history: int
+    skips: bool  # bad rows are gaps
+    timed: bool  # the order is a clock
     session_gap: float | None  # in the order column's own ticks
     elapsed_unit: float | None  # likewise
 
@@ -40,6 +43,10 @@ class Rules:
     @cached_property
     def orders(self) -> list[str]:
         return key_columns(self.columns, "order")
+
+    @property
+    def has_next_state(self) -> bool:
+        return self.has("next_state")
 
     @property
     def row_is_episode(self) -> bool:
@@ -69,6 +76,19 @@ class Rules:
         """The rows of an episode that hit --step-limit. Rewards on entering need one row more than steps."""
         return self.endings.step_limit and self.endings.step_limit + (self.rewards.reward_on == "enter")
 
+    @property
+    def position(self) -> pl.Expr:
+        """A number for each row that follows the order of the files."""
+        row = pl.col(ROW).cast(pl.Int64)
+        return row + pl.col(SOURCE).cast(pl.Int64) * 2**40 if self.has(SOURCE) else row
+
+    def find(self, rows: pl.DataFrame, condition: pl.Expr) -> int | None:
+        """The index of the row that comes first in the files, of those that meet a condition."""
+        meets = rows.select(condition).to_series()
+        if not meets.any():
+            return None
+        return int(rows.select(pl.when(meets).then(self.position).arg_min()).item())
+
     def place(self, rows: pl.DataFrame, index: int) -> str:
         """Where a row is, for a message."""
         row = rows.row(index, named=True)
@@ -77,58 +97,60 @@ class Rules:
         return f"{source}, episode {'|'.join(ids)!r}" if ids else f"{source}, row {row[ROW]}"
 
 
-def rules_for(rows: ReadPlan, edges: Edges) -> Rules:
-    options = rows.options
+def make_rules(plan: ReadPlan, encoder: StateEncoder) -> Rules:
+    """Settle the rules for a log, and refuse options that do not fit it."""
+    options = plan.options
     gap, unit = options.shaping.session_gap, options.rewards.elapsed_reward
     if isinstance(gap, str):
-        gap = float(gap.removesuffix("s")) * _ticks(rows, "--session-gap", "a bare number")
+        gap = float(gap.removesuffix("s")) * _ticks(plan, "--session-gap", "a bare number")
     elif gap is not None:
-        _raw_ticks(rows, "--session-gap", "a unit, such as 30m")
+        _raw_ticks(plan, "--session-gap", "a unit, such as 30m")
     if unit == "raw":
-        elapsed = _raw_ticks(rows, "--elapsed-reward", "a unit, such as days")
+        elapsed = _raw_ticks(plan, "--elapsed-reward", "a unit, such as days")
     else:
-        elapsed = unit and SECONDS[unit] * _ticks(rows, "--elapsed-reward", "raw")  # type: ignore[assignment]
+        elapsed = unit and SECONDS[unit] * _ticks(plan, "--elapsed-reward", "raw")  # type: ignore[assignment]
     rules = Rules(
-        columns=tuple(rows.columns),
-        sources=rows.parser.sources,
-        parts=part_names(rows),
-        edges=edges,
+        columns=tuple(plan.columns),
+        sources=tuple(plan.parser.sources),
+        encoder=encoder,
         endings=options.endings,
         rewards=options.rewards,
         scope=options.columns.episode_scope,
         one_step=options.layout.one_step,
-        history=options.shaping.history,
+        guessed_flags=plan.describe_guesses("terminated", "truncated"),
+        skips=plan.parser.skip,
+        timed=plan.has_clock,
         session_gap=gap,
         elapsed_unit=elapsed,
     )
     _check_episodes(rules)
-    _check_row_order(rows, rules)
+    _check_row_order(plan, rules)
     _check_states(rules, declared=options.shaping.states is not None)
     return rules
 
 
-def _order_ticks(rows: ReadPlan, flag: str) -> tuple[float | None, bool]:
+def _order_ticks(plan: ReadPlan, flag: str) -> tuple[float | None, bool]:
     """Ticks a second, if the order is a time; and whether it is written as a number."""
-    if len(rows.parser.orders) != 1:
+    if len(plan.parser.orders) != 1:
         raise DataError(f"{flag} needs the time of each row. Name that one column with --order.")
-    style = rows.parser.orders["order:0"]
-    return style.ticks, not (style.time or rows.sample.schema["order:0"].is_temporal())
+    style = plan.parser.orders["order:0"]
+    return style.ticks, not (style.time or plan.sample.schema["order:0"].is_temporal())
 
 
-def _ticks(rows: ReadPlan, flag: str, plain: str) -> float:
-    ticks, _ = _order_ticks(rows, flag)
+def _ticks(plan: ReadPlan, flag: str, plain: str) -> float:
+    ticks, _ = _order_ticks(plan, flag)
     if ticks is None:
         raise DataError(
-            f"{flag}: the order column {rows.parser.names['order:0']!r} holds plain numbers. Give {plain}, "
+            f"{flag}: the order column {plan.parser.names['order:0']!r} holds plain numbers. Give {plain}, "
             "name a column of times with --order, or name their unit with --time-format s, ms, us or ns."
         )
     return ticks
 
 
-def _raw_ticks(rows: ReadPlan, flag: str, timed: str) -> float:
-    if not _order_ticks(rows, flag)[1]:
+def _raw_ticks(plan: ReadPlan, flag: str, timed: str) -> float:
+    if not _order_ticks(plan, flag)[1]:
         raise DataError(
-            f"{flag}: the order column {rows.parser.names['order:0']!r} holds times. Give {timed}."
+            f"{flag}: the order column {plan.parser.names['order:0']!r} holds times. Give {timed}."
         )
     return 1.0
 
@@ -137,7 +159,7 @@ def _check_episodes(rules: Rules) -> None:
     restarts = rules.endings.terminal and rules.endings.after_terminal == "restart"
     delimiters = (
         rules.flagged,
-        rules.has("next_state"),
+        rules.has_next_state,
         rules.endings.step_limit,
         rules.session_gap,
         restarts,
@@ -148,9 +170,9 @@ def _check_episodes(rules: Rules) -> None:
             "--episode, --terminated or --next-state, or --one-step if each row stands alone. "
             "If all rows are one episode, pass --episode 1."
         )
-    if rules.rewards.reward_on == "enter" and (rules.has("next_state") or rules.one_step):
+    if rules.rewards.reward_on == "enter" and (rules.has_next_state or rules.one_step):
         raise UsageError("Each row here is a whole step, with its own reward: leave out --reward-on enter.")
-    if rules.elapsed_unit and rules.has("next_state") and not rules.marks_endings:
+    if rules.elapsed_unit and rules.has_next_state and not rules.marks_endings:
         raise DataError(
             f"{rules.sources[0]}: The time that an episode's last step took is not logged. Pass --finished "
             "true if that step ends the episode, or --finished false to leave it out."
@@ -159,11 +181,11 @@ def _check_episodes(rules: Rules) -> None:
         raise UsageError("With --one-step no row moves to a state, so its reward must come from --reward.")
 
 
-def _check_row_order(rows: ReadPlan, rules: Rules) -> None:
-    if rules.row_is_episode or rows.options.columns.order or (rules.orders and rules.ids):
+def _check_row_order(plan: ReadPlan, rules: Rules) -> None:
+    if rules.row_is_episode or plan.options.columns.order or (rules.orders and rules.ids):
         return
-    for table in rows.tables:
-        if UNORDERED in table.schema and not (rules.undelimited and rules.has("next_state")):
+    for table in plan.tables:
+        if UNORDERED in table.schema and not (rules.undelimited and rules.has_next_state):
             raise DataError(
                 f"{table.name}: A database returns these rows in no fixed order. Name the column that orders "
                 "them with --order, sort them with ORDER BY in -O query, or pass --order '' to take them as "
@@ -172,6 +194,7 @@ def _check_row_order(rows: ReadPlan, rules: Rules) -> None:
 
 
 def check_rewards(rules: Rules) -> None:
+    """Refuse a log in which nothing can be earned."""
     if not (rules.derives_rewards or rules.has("reward") or rules.has("conversions")):
         raise DataError(
             f"{rules.sources[0]}: The log has no reward. Name its column with --reward, or supply one with "
@@ -181,12 +204,12 @@ def check_rewards(rules: Rules) -> None:
 
 def _check_states(rules: Rules, *, declared: bool) -> None:
     following = len(key_columns(rules.columns, "next_state"))
-    if following and following != len(rules.parts):
+    if following and following != len(rules.encoder.parts):
         raise DataError(
-            f"The state has {len(rules.parts)} parts and the next state {following}. "
+            f"The state has {len(rules.encoder.parts)} parts and the next state {following}. "
             "Give --next-state once for each --state, in the same order."
         )
-    if rules.history * len(rules.parts) > MOST_PARTS:
+    if rules.encoder.history * len(rules.encoder.parts) > MOST_PARTS:
         raise DataError(f"--history would make a state of over {MOST_PARTS:,} parts. Use a shorter one.")
-    if declared and rules.history > 1:
+    if declared and rules.encoder.history > 1:
         raise UsageError("--states lists single states, so it does not go with --history.")

@@ -1,37 +1,162 @@
-"""Continuous parts of the state: choosing their edges, and replacing values by bin numbers."""
+"""The state encoder: how a row's cells become a state, and what that state is called."""
 
-from dataclasses import replace
-from itertools import chain
-from typing import TypeAlias
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import chain, pairwise
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from rlpe_offline.errors import DataError, did_you_mean
 from rlpe_offline.parsing.columns import key_columns
+from rlpe_offline.parsing.labels import joined, trimmed
 from rlpe_offline.parsing.numbers import NumberStyle, is_missing, numbers
 from rlpe_offline.parsing.plan import ReadPlan
 from rlpe_offline.sources.roles import column_named
-
-Edges: TypeAlias = dict[int, tuple[float, ...]]  # by the part's position in the state
+from rlpe_offline.steps.codes import encode
 
 MOST_LEVELS = 50  # a numeric part with more values than this is no list of labels
 _QUANTILE_CELLS = 20_000_000  # past this many values, quantiles come from evenly spaced rows
 
 
-def part_names(rows: ReadPlan) -> list[str]:
-    names = [rows.parser.names[column] for column in key_columns(rows.columns, "state")]
-    return names or ["state"]
+@dataclass(frozen=True)
+class Part:
+    """One column of the state. With `edges`, its values are replaced by the numbers of their bins."""
+
+    name: str
+    edges: tuple[float, ...] | None = None
+
+    def bin(self, values: pl.Series) -> pl.Series:
+        """Each value's bin, from 0. A value on an edge goes up."""
+        cells = values.to_numpy()
+        bins = np.searchsorted(np.array(self.edges, cells.dtype), cells, side="right")
+        return pl.Series(values.name, bins, pl.Int64).set(pl.Series(np.isnan(cells)), None)
+
+    def readable(self, labels: pl.Series) -> pl.Series:
+        """Its labels in words: `angle 0.02 to 0.05` for a bin."""
+        if self.edges is None:
+            return labels.cast(pl.String)
+        cuts = next(
+            written
+            for digits in range(3, 18)
+            if len(set(written := [f"{edge:.{digits}g}" for edge in self.edges])) == len(self.edges)
+        )
+        ranges = ["any"]
+        if cuts:
+            between = (f"{low} to {high}" for low, high in pairwise(cuts))
+            ranges = [f"below {cuts[0]}", *between, f"from {cuts[-1]}"]
+        return pl.Series([f"{self.name} {text}" for text in ranges]).gather(labels.cast(pl.Int64))
 
 
-def with_numeric_parts(rows: ReadPlan, parts: list[int]) -> ReadPlan:
-    columns = [f"state:{part}" for part in parts]
-    columns += [f"next_{column}" for column in columns if f"next_{column}" in rows.columns]
-    return replace(rows, parser=replace(rows.parser, numeric_parts=tuple(columns)))
+@dataclass(frozen=True)
+class StateEncoder:
+    """Turns the cells `state:0`, `state:1` … into states. It is fitted once, and kept with the counts."""
+
+    parts: tuple[Part, ...] = (Part("state"),)
+    history: int = 1
+
+    @classmethod
+    def from_saved(cls, columns: list[str], edges: Mapping[str, Any], history: int) -> "StateEncoder":
+        """Rebuild the encoder from the columns of a composite state's parts, and a summary's `edges`."""
+        names = columns[-(len(columns) // history) :] or list(edges) or ["state"]
+        names = [name if name in edges else name.removesuffix("_part") for name in names]
+        return cls(
+            tuple(Part(name, tuple(edges[name]) if name in edges else None) for name in names), history
+        )
+
+    @property
+    def edges(self) -> dict[str, list[float]]:
+        """The edges of each binned part, by its name."""
+        return {part.name: list(part.edges) for part in self.parts if part.edges is not None}
+
+    @property
+    def numeric(self) -> list[int]:
+        """The positions of the parts that must be read as numbers."""
+        return [position for position, part in enumerate(self.parts) if part.edges is not None]
+
+    def encode(self, rows: pl.DataFrame, role: str = "state") -> pl.DataFrame:
+        """The parts of each row's state, or of its `next_state`, as the columns `state:0` …"""
+        columns = (rows[f"{role}:{n}"].alias(f"state:{n}") for n in range(len(self.parts)))
+        return pl.DataFrame(
+            [
+                cells if part.edges is None else part.bin(cells)
+                for part, cells in zip(self.parts, columns, strict=True)
+            ]
+        )
+
+    def label(self, rows: pl.DataFrame) -> pl.Series:
+        """The label of each row's state, as text. For rows that were not part of the log."""
+        parts = self.encode(rows).fill_nan(None)
+        texts = [trimmed(pl.col(part).cast(pl.String)) for part in parts.columns]
+        return parts.select(joined(texts) if len(texts) > 1 else texts[0]).to_series()
+
+    def name_states(self, states: pl.DataFrame) -> pl.DataFrame:
+        """Each state's label, and for a composite state its parts under the names that the user knows."""
+        if states.width == 1:
+            return states.select(state=pl.first())
+        taken, parts = {"state", "terminal", "starts"}, {}
+        for column in states.columns:
+            *lag, _, position = column.split(":")
+            name = "_".join([self.parts[int(position)].name, *lag])
+            while name in taken:
+                name += "_part"
+            taken.add(name)
+            parts[name] = pl.col(column)
+        return states.select(state=joined(list(parts.values()))).hstack(states.select(**parts))
+
+    def readable(self, states: pl.DataFrame) -> pl.Series:
+        """The states of `Counts` as people read them: their labels, with each bin as its range."""
+        if not self.numeric:
+            return states["state"].cast(pl.String)
+        columns = states.drop("terminal", "starts", strict=False).get_columns()
+        columns = columns[1:] or columns
+        words = [part.readable(own) for part, own in zip(self.parts * self.history, columns, strict=True)]
+        text = pl.concat_str(map(pl.lit, words), separator=", ", ignore_nulls=True)
+        return pl.select(state=text).to_series()
 
 
-def find_edges(rows: ReadPlan) -> Edges:
-    names, shaping = part_names(rows), rows.options.shaping
+def with_history(
+    steps: pl.DataFrame, labels: pl.DataFrame, terminal: pl.Series, length: int, forgets: pl.Expr
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Replace `state` and `next_state` by codes for the last few states. Returns the steps and new labels.
+
+    The labels have the oldest state first. The past is empty where `forgets` is true and after a gap. A
+    terminal has none, since nothing follows it.
+    """
+    pasts = [pl.col("state")]
+    for _ in range(length - 1):
+        steps = steps.with_columns(
+            pl.when(~forgets & pasts[-1].is_not_null()).then(pasts[-1].shift()).alias(f"lag{len(pasts)}")
+        )
+        pasts.append(pl.col(f"lag{len(pasts)}"))
+    both = pl.concat(
+        steps.select(**{str(lag): codes for lag, codes in enumerate(side)})
+        for side in (pasts, [pl.col("next_state"), *pasts[:-1]])
+    )
+    present = both["0"]
+    goes_on = ~terminal.gather(present).fill_null(True)
+    codes, tuples = encode(both.with_columns(pl.when(goes_on).then(pl.exclude("0"))))
+    codes = codes.set(present.is_null(), None)
+    lags = [
+        labels.select(pl.all().gather(column).name.prefix(f"lag{lag}:" if lag else ""))
+        for lag, column in enumerate(tuples.iter_columns())
+    ]
+    steps = steps.drop(pl.selectors.starts_with("lag")).with_columns(
+        state=codes[: steps.height], next_state=codes[steps.height :]
+    )
+    return steps, pl.DataFrame([part for lag in reversed(lags) for part in lag])
+
+
+def present(states: pl.DataFrame) -> pl.DataFrame:
+    """The parts of the state itself, without its history."""
+    return states.select(key_columns(states.columns, "state"))
+
+
+def fit_encoder(plan: ReadPlan) -> StateEncoder:
+    """Settle the state's parts and their bins. Quantile bins take a pass over the log."""
+    shaping = plan.options.shaping
+    names = [plan.parser.names[column] for column in key_columns(plan.columns, "state")] or ["state"]
     edges = {}
     for name, given in shaping.edges:
         if not (found := column_named(name, names)):
@@ -41,12 +166,19 @@ def find_edges(rows: ReadPlan) -> Edges:
             )
         edges[names.index(found)] = given
     if shaping.bins:
-        kept = (rows.parser.parse(raw).rows for raw in chain([rows.sample], rows.raw_batches()))
+        kept = (plan.parser.parse(raw).rows for raw in chain([plan.sample], plan.raw_batches()))
         sample = next((batch for batch in kept if batch.height), pl.DataFrame())
         unset = [part for part in range(len(names)) if sample.height and part not in edges]
         parts = [part for part in unset if _is_numeric(sample[f"state:{part}"])]
-        edges |= _quantile_edges(with_numeric_parts(rows, parts), parts, shaping.bins, alone=not edges)
-    return dict(sorted(edges.items()))
+        edges |= _quantile_edges(with_numeric_parts(plan, parts), parts, shaping.bins, alone=not edges)
+    return StateEncoder(tuple(Part(name, edges.get(n)) for n, name in enumerate(names)), shaping.history)
+
+
+def with_numeric_parts(plan: ReadPlan, parts: list[int]) -> ReadPlan:
+    """The plan with these parts of the state, and of the next state, read as numbers."""
+    columns = [f"state:{part}" for part in parts]
+    columns += [f"next_{column}" for column in columns if f"next_{column}" in plan.columns]
+    return replace(plan, parser=replace(plan.parser, numeric_parts=tuple(columns)))
 
 
 def _is_numeric(cells: pl.Series) -> bool:
@@ -59,14 +191,16 @@ def _is_numeric(cells: pl.Series) -> bool:
     return 2 * values.count() > len(filled) if needs_bins else not values.has_nulls()
 
 
-def _quantile_edges(rows: ReadPlan, parts: list[int], bins: int, *, alone: bool) -> Edges:
-    """Parts with fractions are continuous. If there is none, whole numbers with many levels are meant."""
+def _quantile_edges(
+    plan: ReadPlan, parts: list[int], bins: int, *, alone: bool
+) -> dict[int, tuple[float, ...]]:
+    """Find the edges of the parts with fractions or, if there is none, of whole numbers with many levels."""
     if not parts:
         return {}
     kept, stride = [], 1
-    for raw in rows.raw_batches():
+    for raw in plan.raw_batches():
         kept.append(
-            rows.parser.parse(raw).rows.select(f"state:{part}" for part in parts).gather_every(stride)
+            plan.parser.parse(raw).rows.select(f"state:{part}" for part in parts).gather_every(stride)
         )
         if sum(piece.height for piece in kept) * len(parts) > _QUANTILE_CELLS:
             kept, stride = [pl.concat(kept).gather_every(2)], 2 * stride
@@ -79,17 +213,3 @@ def _quantile_edges(rows: ReadPlan, parts: list[int], bins: int, *, alone: bool)
     return {
         part: tuple(np.unique(np.quantile(values[part].to_numpy(), shares)).tolist()) for part in continuous
     }
-
-
-def binned(rows: pl.DataFrame, edges: Edges) -> pl.DataFrame:
-    """A value on an edge goes up."""
-    columns = []
-    for part, cuts in edges.items():
-        for name in (f"state:{part}", f"next_state:{part}"):
-            if name in rows.columns:
-                values = rows[name].to_numpy()
-                bins = pl.Series(
-                    name, np.searchsorted(np.array(cuts, values.dtype), values, side="right"), pl.Int64
-                )
-                columns.append(bins.set(pl.Series(np.isnan(values)), None))
-    return rows.with_columns(columns) if columns else rows

@@ -9,9 +9,8 @@ from typing import Any
 import polars as pl
 from msgspec.structs import replace
 
-from rlpe_offline.counting.batches import reported
+from rlpe_offline.counting.batches import read_batches, report_progress
 from rlpe_offline.counting.rejects import check_rejects_file, write_rejects
-from rlpe_offline.counting.tallying import parsed_batches
 from rlpe_offline.errors import DataError, UsageError, did_you_mean
 from rlpe_offline.options.groups import LogOptions, flag_name
 from rlpe_offline.parsing.plan import ReadPlan, plan_reading
@@ -26,12 +25,11 @@ from rlpe_offline.sources.tables import (
     make_table,
     open_tables,
 )
-from rlpe_offline.steps.states import find_edges, with_numeric_parts
-from rlpe_offline.store.appending import WORTH_KEEPING
+from rlpe_offline.steps.states import fit_encoder, with_numeric_parts
 from rlpe_offline.store.detection import find_parent_store
-from rlpe_offline.store.episodes import episode_index
+from rlpe_offline.store.episode_index import episode_index, narrowed, places
+from rlpe_offline.store.incremental import WORTH_KEEPING
 from rlpe_offline.store.manifest import Manifest, StoredSource, read_manifest
-from rlpe_offline.store.narrowing import narrowed, places
 from rlpe_offline.store.remembered_options import (
     drop_secrets,
     merge_options,
@@ -162,7 +160,7 @@ def _check_rows(
     """Parse the new parts as an evaluation would, and with `again` the old ones too."""
     tables = [make_table(entry.name, transaction.scan(entry.parts), entry.hints) for entry in sources]
     rows = plan_reading(tables, _fill_open_roles(options.updated(bins=None), tables[0]))
-    rows = with_numeric_parts(rows, list(find_edges(rows)))
+    rows = with_numeric_parts(rows, fit_encoder(rows).numeric)
     _check_roles(rows)
     new = {
         place: place.rows(transaction.scan) for place in places(sources) if place.part in transaction.staged
@@ -184,7 +182,7 @@ def _check_rows(
 
 
 def _find_bad_rows(rows: ReadPlan) -> list[pl.DataFrame]:
-    return [found for batch in reported(parsed_batches(rows), "Checking") for found in batch.rejects]
+    return [found for batch in report_progress(read_batches(rows), "Checking") for found in batch.rejects]
 
 
 def _fill_open_roles(options: LogOptions, table: Table) -> LogOptions:

@@ -3,26 +3,24 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.log import Log
-from rlpe_offline.counting.naming import present
-from rlpe_offline.counting.settling import Settled
-from rlpe_offline.counting.trajectories import Trajectories
+from rlpe_offline.counting.partial import PartialCounts
 from rlpe_offline.errors import DataError
 from rlpe_offline.options.groups import Column, LogOptions, flag_name
 from rlpe_offline.parsing.labels import as_typed
 from rlpe_offline.parsing.plan import ReadPlan
 from rlpe_offline.sources.roles import find_roles
 from rlpe_offline.sources.tables import Table
-from rlpe_offline.steps.pairing import Steps
+from rlpe_offline.steps.codes import matching
 from rlpe_offline.steps.rules import Rules
-from rlpe_offline.steps.walk import matching
-from rlpe_offline.store.appending import tallied_with_cache
+from rlpe_offline.steps.states import present
 from rlpe_offline.store.detection import warn_of_foreign_files
+from rlpe_offline.store.incremental import count_store
 from rlpe_offline.store.remembered_options import merge_options
 from rlpe_offline.store.snapshot import Snapshot, open_snapshot, read_consistently
 
@@ -39,32 +37,32 @@ class StoreLog(Log):
         given = {**self.given, **options}
         return read_consistently(self.snapshot, partial(_log_of, given=given, keeps_alive=self.keeps_alive))
 
-    @cached_property
-    def counts(self) -> Counts:
-        return read_consistently(self.snapshot, lambda snapshot: super(StoreLog, self._on(snapshot)).counts)
-
-    def trajectories(self, by: Column | None = None) -> Trajectories:
-        def read(snapshot: Snapshot) -> Trajectories:
-            snapshot.check(snapshot.manifest.parts)
-            return super(StoreLog, self._on(snapshot)).trajectories(by)
+    def count(self, by: Column | None = None) -> Counts:
+        def read(snapshot: Snapshot) -> Counts:
+            try:
+                return Log.count(self._on(snapshot), by)
+            except DataError:
+                snapshot.check(snapshot.manifest.parts)  # a damaged part may be the real cause
+                raise
 
         return read_consistently(self.snapshot, read)
 
     def _on(self, snapshot: Snapshot) -> "StoreLog":
         return self if snapshot is self.snapshot else _log_of(snapshot, self.given, self.keeps_alive)
 
-    def _finished(self, steps: Steps, rows: ReadPlan, rules: Rules) -> tuple[Counts, Settled]:
-        """A remembered label that a new state does not have would quietly end nothing, or pay nothing."""
+    def _count_rows(self, plan: ReadPlan, rules: Rules) -> PartialCounts:
+        counts = count_store(self.snapshot, plan, rules)
+        # A remembered label that a new state does not have would quietly end nothing, or pay nothing.
         paid = [label for label, _ in rules.rewards.reward_for]
         for option, labels in (("terminal", rules.endings.terminal), ("reward_for", paid)):
             is_inherited = self.redefined and labels and option not in self.given
-            if is_inherited and not matching(present(steps.states), labels).any():
+            if is_inherited and not matching(present(counts.states), labels).any():
                 raise DataError(
                     f"{self.snapshot.name} remembers {flag_name(option)} {as_typed(labels)[0]}, and the "
                     f"state as it is defined now has no such label. Pass {flag_name(option)} anew, with "
                     "labels of this state."
                 )
-        return super()._finished(steps, rows, rules)
+        return counts
 
 
 def open_store(folder: Path, given: Mapping[str, Any], keeps_alive: object = None) -> Log:
@@ -83,9 +81,8 @@ def _log_of(snapshot: Snapshot, given: Mapping[str, Any], keeps_alive: object) -
     redefined = bool(given.keys() & _STATE_ROLES) and _is_redefined(tables[0], remembered, options)
     if not redefined:  # naming the store's own state displaces nothing
         stated = {name: value for name, value in given.items() if name in _STATE_ROLES}
-        options = LogOptions().updated(**merge_options(remembered | stated, given))
-    tally = partial(tallied_with_cache, snapshot)
-    return StoreLog(tables, options, keeps_alive, tally, snapshot=snapshot, given=given, redefined=redefined)
+        options = LogOptions().updated(**merge_options({**remembered, **stated}, given))
+    return StoreLog(tables, options, keeps_alive, snapshot=snapshot, given=given, redefined=redefined)
 
 
 def _is_redefined(table: Table, remembered: Mapping[str, Any], options: LogOptions) -> bool:

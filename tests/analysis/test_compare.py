@@ -110,7 +110,7 @@ def test_without_intervals_no_difference_is_called_clear():
         ({"policy": ["uniform", "uniform"]}, rlpe.UsageError, "with itself"),
         ({"policy": ["uniform", "logged"], "by": "state"}, rlpe.UsageError, "not both"),
         ({"policy": ["uniform"], "names": ["a", "b"]}, rlpe.UsageError, "name for each"),
-        ({"by": "episode"}, rlpe.DataError, "50 segments"),
+        ({"by": "episode"}, rlpe.DataError, "over 30 segments"),
         ({"by": "state"}, rlpe.DataError, "1 segment,"),
         ({"by": "epsiode"}, rlpe.RlpeError, "episode"),
     ],

@@ -11,8 +11,8 @@ from rlpe_offline.analysis.check.episodes import StepArrays
 
 
 def markov_p(log, **options):
-    trajectories = rlpe.load(log, **options).trajectories()
-    return markov.markov_test(StepArrays(trajectories, rlpe.fit(trajectories.counts).empirical)).figure
+    counts = rlpe.load(log, **options).counts
+    return markov.markov_test(StepArrays(counts.sample, rlpe.fit(counts).empirical)).figure
 
 
 def test_the_state_that_hides_something_is_named():

@@ -8,25 +8,24 @@ import pytest
 
 import rlpe_offline as rlpe
 from reference import assert_same, frame_of, labelled, naive_counts, random_case
-from rlpe_offline.counting import grouping, scattering, totalling
-from rlpe_offline.counting.describing import FATES
+from rlpe_offline.counting import buckets, group_by, partial
 from rlpe_offline.parsing import plan
+from rlpe_offline.steps.account import FATES
 
 
 @pytest.fixture
 def tiny_batches(monkeypatch):
     monkeypatch.setattr(plan, "SAMPLE_ROWS", 5)
     monkeypatch.setattr(plan, "BATCH_CELLS", 200)
-    monkeypatch.setattr(grouping, "_LONG_TABLE", 40)
-    monkeypatch.setattr(grouping, "_MANY_ROWS", 20)
-    monkeypatch.setattr(totalling, "_FIRST_ROWS", 20)
-    monkeypatch.setattr(totalling, "_PENDING_ROWS", 20)
+    monkeypatch.setattr(group_by, "LONG_TABLE", 40)
+    monkeypatch.setattr(group_by, "FEW_GROUPS", 10)
+    monkeypatch.setattr(partial, "PENDING_GROUPS", 20)
 
 
 def check(log, episodes, options, **reading):
     counts = rlpe.load(log, **options, **reading).counts
     assert_same(labelled(counts), naive_counts(episodes, options))
-    return counts.account["rows"]
+    return counts.provenance.rows
 
 
 @pytest.mark.parametrize("seed", range(150))
@@ -66,7 +65,7 @@ def test_the_split_into_files_changes_nothing(seed, tmp_path):
 def test_scratch_files_and_executors_change_nothing(seed, tiny_batches, tmp_path, monkeypatch):
     episodes, options = random_case(seed)
     frame = frame_of(episodes).sample(fraction=1, shuffle=True, seed=seed)
-    monkeypatch.setattr(scattering, "_HELD_SHARE", 10**6)
+    monkeypatch.setattr(buckets, "HELD_SHARE", 10**6)
     check(frame, episodes, options, scratch=tmp_path)
     with ThreadPoolExecutor(2) as executor:
         check(frame, episodes, options, scratch=tmp_path, executor=executor)
@@ -135,9 +134,10 @@ def test_counts_add_up(seed):
 @pytest.mark.parametrize("seed", range(16))
 def test_single_steps_group_into_the_same_counts(seed):
     episodes, options = random_case(seed)
-    trajectories = rlpe.load(frame_of(episodes), **options).trajectories()
-    assert_same(labelled(trajectories.counts), naive_counts(episodes, options))
-    assert trajectories.steps["n"].sum() == trajectories.counts.steps["n"].sum()
+    counts = rlpe.load(frame_of(episodes), **options).counts
+    again = counts.recount(counts.sample.steps, counts.sample.episodes)
+    assert_same(labelled(again), naive_counts(episodes, options))
+    assert counts.sampled_share == 1
 
 
 @pytest.mark.parametrize("seed", range(8))

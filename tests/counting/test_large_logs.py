@@ -43,13 +43,14 @@ def assert_counts_as_usual(log, scratch, options=None, **resources):
     usual = rlpe.load(log, **options or {}).counts
     assert_frame_equal(found.steps, usual.steps, rel_tol=1e-9)
     assert_frame_equal(found.states, usual.states)
-    assert found.account["rows"] == usual.account["rows"]
+    assert found.provenance.rows == usual.provenance.rows
+    assert_frame_equal(found.sample.steps, usual.sample.steps)
     assert not any(scratch.iterdir())
 
 
 def test_past_the_memory_allowed_rows_go_through_scratch_files(logs, tmp_path, monkeypatch):
-    written, write = [], pl.DataFrame.write_parquet
-    monkeypatch.setattr(pl.DataFrame, "write_parquet", lambda *a, **k: written.append(a[1]) or write(*a, **k))
+    written, write = [], pl.DataFrame.write_ipc
+    monkeypatch.setattr(pl.DataFrame, "write_ipc", lambda *a, **k: written.append(a[1]) or write(*a, **k))
     assert_counts_as_usual(logs, tmp_path, memory="10MB")
     assert written
     assert all(tmp_path in path.parents for path in written)
@@ -123,17 +124,23 @@ def test_a_worker_killed_midway(cluster, logs, tmp_path):
     assert killed
 
 
+def test_workers_with_another_version_are_refused(cluster, logs, tmp_path, monkeypatch):
+    monkeypatch.setattr(pl, "__version__", "1.0.0")
+    with pytest.raises(rlpe.DataError, match="A worker has .* this process has .*polars 1.0.0"):
+        rlpe.evaluate(logs, scheduler=cluster.scheduler_address, scratch=tmp_path)
+
+
 def test_a_scheduler_needs_shared_scratch(cluster, logs):
     with pytest.raises(rlpe.UsageError, match="--scratch"):
         rlpe.evaluate(logs, scheduler=cluster.scheduler_address)
 
 
-def test_a_few_episodes_that_go_on_later_need_no_scratch(tmp_path):
+def test_a_few_episodes_that_go_on_later_are_joined_up(tmp_path):
     day = pl.DataFrame(
         {"episode": np.arange(30_000) // 3, "step": np.arange(30_000) % 3, "state": "A", "reward": 1}
     )
     next_day = pl.DataFrame({"episode": [5, 7000], "step": 3, "state": "B", "reward": 1}).cast(day.schema)
-    result = rlpe.evaluate([day, next_day], memory="1MB", scratch=tmp_path / "absent")
+    result = rlpe.evaluate([day, next_day], memory="1MB", scratch=tmp_path)
     assert result.summary["episodes"] == 10_000
     assert result.transitions.filter(state="A", next_state="B")["n"].item() == 2
 
@@ -160,8 +167,8 @@ def assert_counts_as_if_contiguous(log, **resources):
 
 
 @pytest.mark.parametrize("ids", [pl.Int64, pl.String])
-def test_sessions_that_are_soon_over_need_no_scratch(tmp_path, ids):
-    assert_counts_as_if_contiguous(sessions(ids), scratch=tmp_path / "absent")
+def test_sessions_that_are_soon_over_stay_whole(tmp_path, ids):
+    assert_counts_as_if_contiguous(sessions(ids), scratch=tmp_path)
 
 
 @pytest.mark.parametrize("ids", [pl.Int64, pl.String])

@@ -3,6 +3,7 @@ from pytest import approx
 
 from model.tiny_logs import END, by_state, counts_of
 from rlpe_offline import fit
+from rlpe_offline.findings import Finding
 
 # A is well logged, but a quarter of its steps lead to B, which is not.
 STEPS = (
@@ -38,8 +39,8 @@ def test_the_pair_that_makes_the_variance_comes_first():
 
 
 def test_the_summary_counts_statuses_and_their_traffic():
-    account = {"rows": {"used": 80}, "notes": ["From the log."]}
-    summary = fit(counts_of(STEPS, {"A": 40}, states=["D"], account=account)).solve().summary
+    account = {"rows": {"used": 80}, "notes": [Finding("reading", "From the log.")]}
+    summary = fit(counts_of(STEPS, {"A": 40}, states=["D"], **account)).solve().summary
     expected = {
         "steps": 80,
         "episodes": 40,

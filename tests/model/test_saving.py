@@ -10,6 +10,8 @@ from pytest import approx
 
 from model.tiny_logs import END, by_state, counts_of, lecture, random_steps
 from rlpe_offline import DataError, fit, read_result
+from rlpe_offline.counting.provenance import Provenance
+from rlpe_offline.findings import Finding
 from rlpe_offline.store.result_folder import check_destination
 
 TABLES = ("values", "transitions", "rewards", "coverage")
@@ -30,7 +32,9 @@ def test_a_saved_result_reopens_and_solves_again_as_the_log_would(tmp_path, seed
     rng = np.random.default_rng(seed)
     steps = random_steps(rng)
     weights = rng.uniform(0.1, 3, len(steps)).tolist() if seed % 2 else None
-    model = fit(counts_of(steps, {"s0": 3}, ["goal"], weights=weights, account={"notes": ["From the log."]}))
+    model = fit(
+        counts_of(steps, {"s0": 3}, ["goal"], weights=weights, notes=[Finding("reading", "From the log.")])
+    )
     options = {"policy": {"s0": "a"}, "start": "s0", "value_range": (-99, 99)}
     result = model.solve(gamma=0.9, **options)
     reopened = read_result(result.save(tmp_path))
@@ -78,7 +82,7 @@ def test_a_file_that_is_not_ours_is_never_replaced(saved, tmp_path, name, beside
 
 
 def test_an_input_is_never_replaced(saved):
-    counts = replace(lecture(), account={"sources": [str(saved / "rewards.parquet")]})
+    counts = replace(lecture(), provenance=Provenance(sources=(str(saved / "rewards.parquet"),)))
     with pytest.raises(DataError, match="the input"):
         fit(counts).solve().save(saved)
     with pytest.raises(DataError, match="the input"):

@@ -6,11 +6,12 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.counting.counts import Counts
+from rlpe_offline.counting.provenance import Provenance
 
 END, CUT = "the end", "cut"
 
 
-def counts_of(steps, starts=None, terminals=(), states=(), weights=None, account=None):
+def counts_of(steps, starts=None, terminals=(), states=(), weights=None, **provenance):
     """A step is (state, action, reward, next), where next is a state, END, CUT or (state, END)."""
     grouped = defaultdict(list)
     for (state, action, reward, after), weight in zip(steps, weights or [1] * len(steps), strict=True):
@@ -42,7 +43,7 @@ def counts_of(steps, starts=None, terminals=(), states=(), weights=None, account
         pl.DataFrame(rows, schema=schema, orient="row").sort(list(schema)[:4]),
         episodes,
         episodes,
-        account or {},
+        Provenance(**provenance),
     )
 
 

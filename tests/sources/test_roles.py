@@ -11,7 +11,7 @@ RIGHT = {"A": 4, "B": 2}
 
 
 def mapping(**columns):
-    return rlpe.load(pl.DataFrame(LOG | columns)).counts.account["mapping"]
+    return rlpe.load(pl.DataFrame(LOG | columns)).counts.provenance.to_json()["mapping"]
 
 
 @pytest.mark.parametrize("kind", [pl.DataFrame, pl.LazyFrame, pd.DataFrame, pa.table, pa.record_batch])

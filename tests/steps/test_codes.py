@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rlpe_offline.steps.codes import packed, stable_order
+from rlpe_offline.steps.codes import pack, stable_order
 
 
 @pytest.mark.parametrize("bits", [3, 53, 54, 55, 62])
@@ -15,5 +15,5 @@ def test_keys_sort_stably_up_to_the_last_bit(bits):
 
 def test_columns_too_wide_for_one_key_still_sort_as_tuples():
     columns = np.random.default_rng(0).choice([0, 5, 2**30 - 1], size=(4, 200)).astype(np.int32)
-    order, _ = stable_order(*packed((column, 2**30) for column in columns))
+    order, _ = stable_order(*pack((column, 2**30) for column in columns))
     assert order.tolist() == sorted(range(200), key=lambda row: tuple(columns[:, row]))

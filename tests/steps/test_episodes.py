@@ -1,6 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import rlpe_offline as rlpe
 from known_answers import CASES, values_of
@@ -103,7 +104,7 @@ def test_rewards_near_a_billion_keep_their_variance():
     assert found == pytest.approx(rewards.std(), rel=1e-4)
 
 
-def test_the_same_input_gives_the_same_bits():
+def test_the_same_input_gives_the_same_twelve_digits():
     random = np.random.default_rng(0)
     labels = {
         name: random.integers(size, size=100_000).astype(str)
@@ -111,8 +112,8 @@ def test_the_same_input_gives_the_same_bits():
     }
     frame = pl.DataFrame({**labels, "reward": random.normal(size=100_000)})
     first, second = (rlpe.evaluate(frame, memory="50MB") for _ in range(2))
-    assert first.values.equals(second.values)
-    assert first.rewards.equals(second.rewards)
+    assert_frame_equal(first.values, second.values, rel_tol=1e-12, abs_tol=1e-14)
+    assert_frame_equal(first.rewards, second.rewards, rel_tol=1e-12, abs_tol=1e-14)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import pytest
 
 import rlpe_offline as rlpe
 from rlpe_offline import DataError, atomic
-from rlpe_offline.store import appending, snapshot
+from rlpe_offline.store import incremental, snapshot
 from rlpe_offline.store.manifest import MANIFEST
 
 
@@ -37,7 +37,7 @@ DAMAGE = {
 def test_a_damaged_part_is_named_and_can_be_mended(day, ingest, held, store, problem, large, monkeypatch):
     if large and os.name != "nt":  # where a file's ctime says when it was made
         monkeypatch.setattr(snapshot, "ALWAYS_CHECKED", 0)
-        monkeypatch.setattr(appending, "WORTH_KEEPING", 0)
+        monkeypatch.setattr(incremental, "WORTH_KEEPING", 0)
     ingest([day([1], "a.csv"), day([2], "b.csv")])
     held()
     part = max(store.glob("*.parquet"))
@@ -58,7 +58,7 @@ def test_damage_that_the_file_system_does_not_notice_is_found_before_rows_are_co
     log = rlpe.load(store)
     log.snapshot._checked.clear()
     flip_a_byte(next(store.glob("*.parquet")))
-    for attempt in (lambda: log.tally(*rlpe.load(day([1])).plan()), log.trajectories):
+    for attempt in (log.count, lambda: log.count(by="state")):
         with pytest.raises(DataError, match="was altered"):
             attempt()
 
@@ -149,7 +149,7 @@ def test_other_files_in_a_store_are_neither_read_nor_deleted(day, ingest, held, 
 def test_reading_needs_no_right_to_write(day, ingest, held, store, monkeypatch):
     ingest(day([1, 2]))
     monkeypatch.setattr(snapshot, "ALWAYS_CHECKED", 0)
-    monkeypatch.setattr(appending, "WORTH_KEEPING", 0)
+    monkeypatch.setattr(incremental, "WORTH_KEEPING", 0)
     for name in (".rlpe-lock", ".rlpe-cache"):  # which stops even an administrator from writing them
         (store / name).unlink(missing_ok=True)
     (store / ".rlpe-cache").touch()
@@ -169,7 +169,7 @@ def test_a_reader_sees_one_version_of_a_store(day, ingest, store, monkeypatch, h
     ingest([day([1, 2]), day([3], "b.csv")])
     log = rlpe.load(store)
     ingest(day([4, 5, 6]), replace=True)
-    assert log.counts.episodes == log.trajectories().counts.episodes == episodes
+    assert log.counts.episodes == log.count().episodes == episodes
 
 
 def test_kills_and_concurrent_writers(tmp_path, monkeypatch):

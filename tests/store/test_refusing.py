@@ -78,7 +78,7 @@ def test_skipped_rows_are_kept_and_listed(write, store, tmp_path):
     rlpe.ingest(write(BAD_CELL), to=store, on_error="skip", bad_rows=tmp_path / "skipped.csv")
     assert pl.read_csv(tmp_path / "skipped.csv")["bad_row", "bad_value"].rows() == [(20_001, "lots")]
     (tmp_path / "skipped.csv").unlink()
-    assert rlpe.load(store).counts.account["rows"]["skipped"] == 1
+    assert rlpe.load(store).counts.provenance.rows["skipped"] == 1
     assert not (tmp_path / "skipped.csv").exists()
 
 

@@ -36,7 +36,7 @@ def assert_same_counts(store, files, **options):
     assert_frame_equal(found.states, expected.states)
     assert_frame_equal(found.steps, expected.steps)
     for name in ("rows", "sources", "mapping", "assumptions", "notes"):
-        assert found.account[name] == expected.account[name]
+        assert found.provenance.to_json()[name] == expected.provenance.to_json()[name]
 
 
 def states(store, **options):
@@ -104,7 +104,7 @@ def test_a_later_run_can_filter_and_segment(write, store):
     assert rlpe.evaluate(store).start_value == pytest.approx(1)
     assert rlpe.evaluate(store, where=pl.col("device") == "phone").start_value == pytest.approx(5)
     assert rlpe.evaluate(store, where="").start_value == pytest.approx(3)
-    assert rlpe.load(store, where="").trajectories(by="device").counts.episodes == 2
+    assert rlpe.load(store, where="").count(by="device").episodes == 2
 
 
 def test_what_describes_the_old_state_gives_way_to_a_new_one(write, store):

@@ -32,7 +32,7 @@ def drift_test(sample: StepArrays, units: Units, as_logged: Estimate, result: Ev
 
     The test is on the log as it is. The halves' start values are under the policy of `result`.
     """
-    if sample.repeats and not sample.trajectories.timed:
+    if sample.repeats and not sample.logged.timed:
         raise CannotCheck("rows that stand for several have no order in time. Name a time with --order")
     if len(units) < (FEW_EPISODES if units.are_episodes else _FEWEST_STEPS):
         raise CannotCheck("the log is too short to divide")
@@ -52,7 +52,7 @@ def drift_test(sample: StepArrays, units: Units, as_logged: Estimate, result: Ev
     evidence = (statistics - statistics.mean(axis=1, keepdims=True)) / np.where(spread > 1e-6, spread, np.inf)
     p = float(permutation_p(evidence[:, 0].max(), evidence.max(axis=0)).round(9))
 
-    parts = (units.count(sample.trajectories.settled, units.copies * half[block]) for half in (first, ~first))
+    parts = (units.count(sample.empirical.counts, units.copies * half[block]) for half in (first, ~first))
     rows = [
         {"half": name, **units.headline(counts, result.options)}
         for name, counts in zip(("first", "second"), parts, strict=True)
@@ -99,7 +99,7 @@ def _surprises(
         block, sample.weight_sum * (sample.reward + (estimate.following - expected)[sample.row]), blocks
     )
     if len(block_of_episodes):
-        episodes = sample.trajectories.episodes
+        episodes = sample.logged.episodes
         mass = episodes["weight_sum"].to_numpy() * episodes["state"].is_not_null().to_numpy()
         worth = values[episodes["state"].fill_null(0).to_numpy()]
         sums += totals(block_of_episodes, mass * (worth - mass @ worth / (mass.sum() or 1)), blocks)
@@ -139,7 +139,7 @@ def learning_curve(sample: StepArrays, units: Units, result: Evaluation) -> Chec
         if total >> halving < _FEWEST_UNITS:
             break
         kept = rng.binomial(kept, 0.5) if sample.repeats else np.arange(len(units)) < total >> halving
-        counts = units.count(sample.trajectories.settled, kept)
+        counts = units.count(sample.empirical.counts, kept)
         rows.append({"share": kept.sum() / total, **units.headline(counts, result.options)})
     if len(rows) == 1:
         raise CannotCheck("the log is too short to divide")

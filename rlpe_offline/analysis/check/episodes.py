@@ -12,16 +12,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rlpe_offline.analysis.check.outcome import CannotCheck
-from rlpe_offline.analysis.subsets import count_subset, headline, try_solve
+from rlpe_offline.analysis.subsets import headline, scale_rows, try_solve
 from rlpe_offline.counting.counts import Counts
-from rlpe_offline.counting.settling import Settled
-from rlpe_offline.counting.trajectories import Trajectories
+from rlpe_offline.counting.sample import EpisodeSample
 from rlpe_offline.model.empirical import EmpiricalModel, Flags, Floats
 from rlpe_offline.model.intervals import critical_value
 from rlpe_offline.model.result import Evaluation
 from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.solver.horizon import HorizonSystem
-from rlpe_offline.steps.codes import Codes, changes, densified, packed, stable_order
+from rlpe_offline.steps.codes import Codes, changes, densify, pack, stable_order
 
 _MOST_VALUES = 50_000_000  # states × horizon
 FEW_EPISODES = 30
@@ -34,27 +33,27 @@ class StepArrays:
     Arrays are over steps unless they say otherwise. Codes, rows and pairs are those of `logged`.
     """
 
-    def __init__(self, trajectories: Trajectories, empirical: EmpiricalModel) -> None:
-        self.trajectories, self.empirical = trajectories, empirical
-        self.size = trajectories.steps.height
+    def __init__(self, logged: EpisodeSample, empirical: EmpiricalModel) -> None:
+        self.logged, self.empirical = logged, empirical
+        self.size = logged.steps.height
         self.episode: Codes = self.column("episode")
         self.state: Codes = self.column("state").view(np.int32)
         self.reward: Floats = self.column("reward")
         self.n, self.weight_sum, self.weight_sq_sum = map(self.column, ("n", "weight_sum", "weight_sq_sum"))
 
     def column(self, name: str) -> NDArray[Any]:
-        return self.trajectories.steps[name].to_numpy()
+        return self.logged.steps[name].to_numpy()
 
     @cached_property
     def row(self) -> Codes:
-        steps, states = self.trajectories.steps, self.empirical.size
+        steps, states = self.logged.steps, self.empirical.size
         key = [
             (self.state, states),
             (self.column("action"), len(self.empirical.counts.actions)),
             ((steps["next_state"] + 1).fill_null(0).to_numpy(), states),
             (self.column("ends"), 2),
         ]
-        return densified(*packed(key))[0]
+        return densify(*pack(key))[0]
 
     @cached_property
     def row_stops(self) -> Flags:
@@ -111,7 +110,7 @@ class StepArrays:
     def first_visits(self, piece: Codes) -> Codes:
         """The position at which each state first occurs in each piece of the log."""
         key = [(piece, int(piece.max()) + 1), (self.state, self.empirical.size)]
-        order, ordered = stable_order(*packed(key))
+        order, ordered = stable_order(*pack(key))
         return order[changes(ordered)]
 
 
@@ -240,11 +239,13 @@ class Units:
     def __len__(self) -> int:
         return len(self.copies)
 
-    def count(self, settled: Settled, kept: Any) -> Counts:
-        """The counts of `kept` copies of each unit."""
+    def count(self, counts: Counts, kept: Any) -> Counts:
+        """Count `kept` copies of each unit of the sample of `counts`."""
+        assert counts.sample
         share = kept / self.copies
-        starts = share[self.of_episodes] if self.are_episodes else np.ones(settled.steps.starts.height)
-        return count_subset(settled, share[self.of_steps], starts)
+        episodes = counts.sample.episodes
+        starts = scale_rows(episodes, share[self.of_episodes]) if self.are_episodes else episodes
+        return counts.recount(scale_rows(counts.sample.steps, share[self.of_steps]), starts)
 
     def headline(self, counts: Counts, options: ModelOptions) -> dict[str, Any]:
         row = headline(counts, try_solve(counts, options))
@@ -253,14 +254,14 @@ class Units:
 
 def divide_log(sample: StepArrays) -> Units:
     """Divides the log into its episodes or, if it has too few, into blocks of steps."""
-    episodes = sample.trajectories.episodes
+    episodes = sample.logged.episodes
     if not sample.no_episodes and episodes["n"].sum() >= FEW_EPISODES:
         rank = _ranks(episodes["time"])
         copies = np.empty(len(rank), np.int64)
         copies[rank] = episodes["n"].to_numpy()
         return Units(True, rank[sample.episode], rank, copies)
     blocks = min(_BLOCKS, sample.size)
-    of_steps = _ranks(sample.trajectories.settled.steps.table["time"]) * np.int64(blocks) // sample.size
+    of_steps = _ranks(sample.logged.steps["time"]) * np.int64(blocks) // sample.size
     return Units(False, of_steps, np.zeros(0, np.int64), np.ones(blocks, np.int64))
 
 

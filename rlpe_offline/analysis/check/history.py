@@ -12,14 +12,14 @@ from rlpe_offline.analysis.check.episodes import FEW_EPISODES, Returns, StepArra
 from rlpe_offline.analysis.check.outcome import CannotCheck, CheckOutcome, seeded_rng
 from rlpe_offline.analysis.subsets import try_solve
 from rlpe_offline.analysis.wording import number, percent
-from rlpe_offline.counting.settling import Settled
+from rlpe_offline.counting.counts import Counts
 from rlpe_offline.findings import Finding
 from rlpe_offline.model.empirical import Floats, totals
 from rlpe_offline.model.result import Evaluation
-from rlpe_offline.steps.codes import NONE, Codes, densified
+from rlpe_offline.steps.codes import Codes
+from rlpe_offline.steps.states import with_history
 
 COLUMNS = pl.Schema({"history": pl.Int64, "states": pl.Int64, "error": pl.Float64})
-MOST_STEPS = 1_000_000
 _FEWEST_STEPS = 100
 _REACHES_A_BLOCK = 10
 
@@ -33,33 +33,22 @@ def history_gain(sample: StepArrays, units: Units, returns: Returns, result: Eva
     if sample.n.sum() < _FEWEST_STEPS or not sample.linked.any():
         raise CannotCheck("too few steps follow another")
     rng, units = seeded_rng(), units if units.are_episodes else _longer_blocks(units, returns.reach)
-    sampled = np.flatnonzero(rng.permutation(len(units)) < max(2, len(units) * MOST_STEPS / sample.size))
-    folds = np.zeros((2, len(units)), np.int64)
-    folds[0, sampled] = rng.binomial(units.copies[sampled], 0.5)
-    folds[1, sampled] = units.copies[sampled] - folds[0, sampled]
-    at = np.flatnonzero((folds.sum(axis=0) > 0)[units.of_steps])
-    units = replace(units, of_steps=units.of_steps[at])
-
-    settled = sample.trajectories.settled
-    shorter = replace(settled, steps=replace(settled.steps, table=settled.steps.table[at]))
-    logs = (shorter, _with_previous_state(shorter, sample, at))
+    first_fold = rng.binomial(units.copies, 0.5)
+    folds = np.stack([first_fold, units.copies - first_fold])
+    logs = (sample.empirical.counts, _with_previous_state(sample))
     predictions = np.array([[_predict_values(log, units, fold, result) for fold in folds] for log in logs])
     unscored = sample.empirical.terminal | result.estimate.loops.endless
-    scored = np.isfinite(predictions).all(axis=(0, 1)) & ~unscored[sample.state[at]]
+    scored = np.isfinite(predictions).all(axis=(0, 1)) & ~unscored[sample.state]
     if not scored.any():
         raise CannotCheck("no state has a finite value. Pass --gamma or --horizon")
-    misses = np.where(scored, predictions - returns.following(at), 0.0) ** 2
-    weight = sample.weight_sum[at] * scored / units.copies[units.of_steps]
+    misses = np.where(scored, predictions - returns.following(np.arange(sample.size)), 0.0) ** 2
+    weight = sample.weight_sum * scored / units.copies[units.of_steps]
     # For one copy of each unit, under each model and fold. The other fold's copies are the ones that count.
     errors = np.array(
         [[totals(units.of_steps, weight * miss, len(units)) for miss in model] for model in misses]
     )
-    sizes = [int(np.count_nonzero(np.bincount(log.steps.table["state"].to_numpy()))) for log in logs]
-    outcome = _compare_errors(errors, totals(units.of_steps, weight, len(units)), folds[::-1], sizes, result)
-    if len(at) < sample.size:
-        said = f"The gain from history was measured on a sample of {len(at):,} steps."
-        return replace(outcome, findings=(*outcome.findings, Finding("sample", said)))
-    return outcome
+    sizes = [log.sample.steps["state"].n_unique() for log in logs if log.sample]
+    return _compare_errors(errors, totals(units.of_steps, weight, len(units)), folds[::-1], sizes, result)
 
 
 def _longer_blocks(units: Units, reach: float) -> Units:
@@ -70,32 +59,24 @@ def _longer_blocks(units: Units, reach: float) -> Units:
     return replace(units, of_steps=units.of_steps * blocks // len(units), copies=units.copies[:blocks])
 
 
-def _with_previous_state(log: Settled, sample: StepArrays, at: Codes) -> Settled:
-    """The same steps as --history would give them: nothing is remembered at a start, a gap or a terminal."""
-    empirical, table = sample.empirical, log.steps.table
-    state, after = table["state"].to_numpy(), table["next_state"].to_numpy()
-    present = np.concatenate([state, after]).astype(np.int64)
-    past = np.concatenate([np.where(sample.linked[at], sample.state[at - 1], NONE), state])
-    past[empirical.terminal[present]] = NONE
-    codes, examples = densified((present + 1) * empirical.size + past + 1, empirical.size**2)
-    codes[present == NONE] = NONE
-    states = pl.DataFrame(
-        {"state": np.arange(len(examples)), "terminal": empirical.terminal[present[examples]]}
+def _with_previous_state(sample: StepArrays) -> Counts:
+    """The same log with one more state of history. Only its sample and its states are of use."""
+    counts, logged = sample.empirical.counts, sample.logged
+    before = counts.states.select("terminal")
+    steps, labels = with_history(
+        logged.steps, before, before["terminal"], 2, pl.lit(pl.Series(~sample.linked))
     )
-    steps = replace(
-        log.steps,
-        states=states.select("state"),
-        table=table.with_columns(state=codes[: len(at)], next_state=codes[len(at) :]),
-        starts=log.steps.starts.with_columns(state=pl.lit(NONE, pl.Int32)),
-    )
-    return replace(log, steps=steps, states=states)
+    states = labels.select(state=pl.int_range(pl.len()), terminal=pl.col("terminal").fill_null(False))
+    episodes = logged.episodes.with_columns(state=pl.lit(None, pl.UInt32))
+    return replace(counts, states=states, sample=replace(logged, steps=steps, episodes=episodes))
 
 
-def _predict_values(log: Settled, units: Units, fold: Codes, result: Evaluation) -> Floats:
+def _predict_values(log: Counts, units: Units, fold: Codes, result: Evaluation) -> Floats:
+    assert log.sample
     fitted = try_solve(units.count(log, fold), result.options.updated(start=None))
     if fitted is None:
         raise CannotCheck("half of the log is too little to fit a model on")
-    return fitted.estimate.values.take(log.steps.table["state"].to_numpy())
+    return fitted.estimate.values.take(log.sample.steps["state"].to_numpy())
 
 
 def _compare_errors(

@@ -85,7 +85,7 @@ def off_policy_check(sample: StepArrays, result: Evaluation) -> CheckOutcome:
 def _episodes(sample: StepArrays, returns: Returns, estimate: Estimate) -> _Episodes:
     assert estimate.start is not None
     if estimate.options.start is None:
-        began = sample.trajectories.episodes["state"].is_not_null().to_numpy()
+        began = sample.logged.episodes["state"].is_not_null().to_numpy()
         origin = np.flatnonzero(sample.column("first"))
         origin = origin[began[sample.episode[origin]]]
     else:
@@ -109,7 +109,7 @@ def _ratios(sample: StepArrays, estimate: Estimate, at: Codes) -> tuple[Floats, 
     """Each action's chance under the policy over its chance as logged, and where the latter comes from."""
     empirical, policy, pair = sample.empirical, estimate.policy, sample.empirical.pair[sample.row[at]]
     ratios = (policy.mix / empirical.frequency)[pair]
-    if "propensity" not in sample.trajectories.steps.columns or np.isnan(sample.column("propensity")).all():
+    if "propensity" not in sample.logged.steps.columns or np.isnan(sample.column("propensity")).all():
         return ratios, "the logged frequencies"
     chosen = (
         policy.given[empirical.pair_state]

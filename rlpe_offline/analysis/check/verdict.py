@@ -12,9 +12,9 @@ from rlpe_offline.analysis.check import drift, history, markov, monte_carlo, off
 from rlpe_offline.analysis.check.episodes import Returns, StepArrays, divide_log
 from rlpe_offline.analysis.check.outcome import CannotCheck, CheckOutcome
 from rlpe_offline.analysis.records import Check, Verdict
-from rlpe_offline.counting.trajectories import Trajectories
+from rlpe_offline.errors import UsageError
 from rlpe_offline.findings import Finding
-from rlpe_offline.model.result import Evaluation
+from rlpe_offline.model.result import Evaluation, FittedModel
 
 _VERDICTS = {
     "doubtful": "Treat the values with caution: the log fails at least one check of the model.",
@@ -23,13 +23,26 @@ _VERDICTS = {
 }
 
 
-def check(trajectories: Trajectories, result: Evaluation) -> Check:
-    """Runs the checks and gives their verdict. `result` must be solved from `trajectories.counts`."""
+def check(whole: Evaluation) -> Check:
+    """Runs the checks on the log's sample of episodes, and gives their verdict."""
+    counts, result, notes = whole.model.counts, whole, []
+    if counts.sample is None:
+        raise UsageError(
+            "The checks need episodes, and this result was saved without any: pass its files or frames."
+        )
+    if counts.sampled_share < 1:
+        sampled = replace(counts.recount(counts.sample.steps, counts.sample.episodes), sample=counts.sample)
+        result = FittedModel(sampled, whole.options).solve()
+        said = (
+            f"The checks used a sample of whole episodes, with {counts.sample.steps.height:,} steps "
+            f"({counts.sampled_share:.1%} of the log), and a model fitted to that sample."
+        )
+        notes.append(Finding("sample", said))
     other_policy = result.options.policy is not None
     as_logged = replace(result, options=result.options.updated(policy=None)) if other_policy else result
-    sample = StepArrays(trajectories, result.model.empirical)
+    sample = StepArrays(counts.sample, result.model.empirical)
     units, returns = divide_log(sample), Returns(sample, as_logged)
-    state = {"state": trajectories.counts.states["state"].dtype}
+    state = {"state": counts.states["state"].dtype}
     skipped: dict[str, list[str]] = {}  # the titles of checks, by what stood in their way
 
     def attempt(title: str, columns: Mapping[str, Any], run: Callable[[], CheckOutcome]) -> CheckOutcome:
@@ -67,9 +80,10 @@ def check(trajectories: Trajectories, result: Evaluation) -> Check:
     doubtful = any(outcome.doubtful for outcome in outcomes)
     verdict: Verdict = "doubtful" if doubtful else "passed" if tested else "unchecked"
     return Check(
-        result,
+        whole,
         findings=(
             Finding("verdict", _VERDICTS[verdict]),
+            *notes,
             *(finding for outcome in outcomes for finding in outcome.findings),
             *(Finding("skipped", f"No {' or '.join(titles)}: {why}.") for why, titles in skipped.items()),
         ),

@@ -9,15 +9,15 @@ from polars.testing import assert_frame_equal
 import rlpe_offline as rlpe
 from reference import frame_of, random_case
 from rlpe_offline import DataError
-from rlpe_offline.store import appending, ingest, parts
+from rlpe_offline.store import incremental, ingest, parts
 
 
 @pytest.fixture(autouse=True)
 def full_counts(monkeypatch):
     """Makes a store of any size keep its counts, and lists the times that it counted everything."""
-    calls, count = [], appending._count_everything
-    monkeypatch.setattr(appending, "_count_everything", lambda *given: calls.append(1) or count(*given))
-    for module in (appending, ingest):
+    calls, count = [], incremental._count_everything
+    monkeypatch.setattr(incremental, "_count_everything", lambda *given: calls.append(1) or count(*given))
+    for module in (incremental, ingest):
         monkeypatch.setattr(module, "WORTH_KEEPING", 0)
     return calls
 
@@ -48,10 +48,11 @@ def append(store, tmp_path, full_counts):
         assert_frame_equal(found.steps, expected.steps, rel_tol=1e-10, abs_tol=1e-12)
         assert (found.steps["reward_m2"] == 0).equals(expected.steps["reward_m2"] == 0)
         assert found.episodes == expected.episodes
-        assert found.account.pop("first_row_reward", 0) == pytest.approx(
-            expected.account.pop("first_row_reward", 0)
-        )
-        assert found.account == expected.account
+        told, expected_told = found.provenance.to_json(), expected.provenance.to_json()
+        assert told.pop("first_row_reward", 0) == pytest.approx(expected_told.pop("first_row_reward", 0))
+        assert told == expected_told
+        assert_frame_equal(found.sample.steps, expected.sample.steps)
+        assert_frame_equal(found.sample.episodes, expected.sample.episodes)
         return not full_counts
 
     return appended

@@ -8,46 +8,46 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from rlpe_offline.counting.grouping import compacted, recoded
+from rlpe_offline.counting.partial import PartialCounts, Recoding
 from rlpe_offline.errors import DataError, did_you_mean, nearest
-from rlpe_offline.parsing.columns import key_columns
-from rlpe_offline.parsing.labels import as_typed, cleaned, common_type, joined, label_text
+from rlpe_offline.findings import Finding
+from rlpe_offline.parsing.labels import as_typed, cleaned, common_type, label_text
 from rlpe_offline.parsing.numbers import NumberStyle, numbers
 from rlpe_offline.sources.tables import is_path, read_lines
-from rlpe_offline.steps.arranging import begins
-from rlpe_offline.steps.codes import NONE, Codes
-from rlpe_offline.steps.pairing import Steps
+from rlpe_offline.steps.codes import differs, matching
 from rlpe_offline.steps.rules import Rules
-from rlpe_offline.steps.states import MOST_LEVELS
-from rlpe_offline.steps.walk import matching
+from rlpe_offline.steps.states import MOST_LEVELS, present
 
 _SUGGEST_AMONG = 20_000
 
 
-def with_final_labels(steps: Steps, rules: Rules, declared: pl.DataFrame | None = None) -> Steps:
-    steps = compacted(steps)
-    states = pl.DataFrame([_cleaned_part(part, steps, rules) for part in steps.states])
+def with_final_labels(
+    counts: PartialCounts, rules: Rules, declared: pl.DataFrame | None = None
+) -> PartialCounts:
+    """Clean and sort the labels that are in use, beside any states that were declared."""
+    counts = counts.drop_unused_labels()
+    states = pl.DataFrame([_clean_part(part, counts, rules) for part in counts.states])
     if declared is not None:
         types = {name: common_type({dtype, declared.schema[name]}) for name, dtype in states.schema.items()}
         states = pl.concat(frame.cast(pl.Schema(types)) for frame in (states, declared))
-    codes, labels = sorted_labels(states)
-    actions = sorted_labels(cleaned(steps.actions.to_series()).to_frame())
-    return recoded(steps, (codes[: steps.states.height], labels), actions)
+    codes, labels = sort_labels(states)
+    actions = sort_labels(cleaned(counts.actions.to_series()).to_frame())
+    return counts.recode((codes[: counts.states.height], labels), actions)
 
 
-def _cleaned_part(part: pl.Series, steps: Steps, rules: Rules) -> pl.Series:
+def _clean_part(part: pl.Series, counts: PartialCounts, rules: Rules) -> pl.Series:
     """The state and the next state are two columns, and only one of them may be whole numbers with `.0`."""
     part = cleaned(part)
     if not (rules.has("next_state") and part.dtype == pl.String and part.str.ends_with(".0").any()):
         return part
-    own, ahead = (np.setdiff1d(steps.table[side].to_numpy(), NONE) for side in ("state", "next_state"))
+    own, ahead = (counts.groups[side].drop_nulls().unique().sort() for side in ("state", "next_state"))
     for side, other in ((own, ahead), (ahead, own)):
         if not part.gather(other).str.ends_with(".0").any():
             return part.clone().scatter(side, cleaned(part.gather(side)))
     return part
 
 
-def sorted_labels(labels: pl.DataFrame) -> tuple[Codes, pl.DataFrame]:
+def sort_labels(labels: pl.DataFrame) -> Recoding:
     """Each label's rank, and the distinct ones in order. Numbers that are written as text sort as numbers."""
     keys = []
     for part in labels:
@@ -56,30 +56,10 @@ def sorted_labels(labels: pl.DataFrame) -> tuple[Codes, pl.DataFrame]:
         keys.append(part)
     frame = pl.DataFrame({str(index): key for index, key in enumerate(keys)})
     order = frame.select(pl.arg_sort_by(frame.columns, nulls_last=True)).to_series().to_numpy()
-    ordered, rank = labels[order], np.empty(labels.height, np.int32)
-    first = begins(ordered, ordered.columns)
-    rank[order] = np.cumsum(first) - 1
-    return rank, ordered.filter(pl.Series(first))
-
-
-def present(states: pl.DataFrame) -> pl.DataFrame:
-    """The parts of the state itself, without its history."""
-    return states.select(key_columns(states.columns, "state"))
-
-
-def named_states(states: pl.DataFrame, rules: Rules) -> pl.DataFrame:
-    """The label, and for a composite state its parts under the names that the user knows."""
-    if states.width == 1:
-        return states.select(state=pl.first())
-    taken, parts = {"state", "terminal", "starts"}, {}
-    for column in states.columns:
-        *lag, _, position = column.split(":")
-        name = "_".join([rules.parts[int(position)], *lag])
-        while name in taken:
-            name += "_part"
-        taken.add(name)
-        parts[name] = pl.col(column)
-    return states.select(state=joined(list(parts.values()))).hstack(states.select(**parts))
+    ordered, rank = labels[order], np.empty(labels.height, np.uint32)
+    first = ordered.select(differs(ordered.columns)).to_series()
+    rank[order] = first.cum_sum() - 1
+    return pl.Series(rank), ordered.filter(first)
 
 
 def declared_states(given: Any, like: pl.DataFrame) -> pl.DataFrame:
@@ -102,28 +82,28 @@ def declared_states(given: Any, like: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame(typed)
 
 
-def check_discrete(steps: Steps, rules: Rules) -> None:
-    """A part with fractions is continuous if it has many values, or if most of them occur just once."""
-    table = steps.table
-    for position, part in enumerate(present(steps.states)):
+def check_discrete(counts: PartialCounts, rules: Rules) -> None:
+    """Refuse a continuous part: one with fractions and many values, or with values that mostly occur once."""
+    table = counts.groups
+    for position, part in enumerate(present(counts.states)):
         if part.dtype == pl.String and part.head(1000).str.contains(r"\d[.,]\d|\d[eE]-").any():
             values = numbers(part, NumberStyle(proven=frozenset(".")))
             part = values if 2 * values.count() > part.count() else part
-        if position in rules.edges or not part.dtype.is_float() or (part == part.floor()).all():
+        if position in rules.encoder.numeric or not part.dtype.is_float() or (part == part.floor()).all():
             continue
         visits = pl.DataFrame({"value": part.gather(table["state"]), "n": table["n"]}).group_by("value").sum()
         if visits.height > MOST_LEVELS or 2 * (visits["n"] == 1).sum() > visits.height > 3:
-            name = rules.parts[position]
+            name = rules.encoder.parts[position].name
             raise DataError(
                 f"{rules.sources[0]}: The state's {name!r} is continuous, so hardly two rows share a state. "
                 f"Group it with --bins N or --edges {name}=a,b,c. If its values are labels, pass --bins 0."
             )
 
 
-def check_typed(states: pl.DataFrame, typed: Iterable[Any], flag: str) -> list[str]:
-    """A misspelt state is an error. For one that is merely absent there is a note."""
+def check_typed(states: pl.DataFrame, typed: Iterable[Any], flag: str) -> list[Finding]:
+    """Refuse a misspelt state, and give a note for each that is merely absent."""
     typed = list(typed)
-    notes: list[str] = []
+    notes: list[Finding] = []
     if not typed:
         return notes
     states = present(states).unique(maintain_order=True)
@@ -144,7 +124,8 @@ def check_typed(states: pl.DataFrame, typed: Iterable[Any], flag: str) -> list[s
                 f"{flag} {text}: The log has no such state. Did you mean {near!r}? "
                 "If not, list it in --states."
             )
-        notes.append(f"{flag} {text}: No step of this log reaches that state.{did_you_mean(text, others)}")
+        absent = f"{flag} {text}: No step of this log reaches that state.{did_you_mean(text, others)}"
+        notes.append(Finding("reading", absent))
     return notes
 
 

@@ -1,6 +1,6 @@
-"""Which parts hold rows of which episodes, so that one that goes on is found without reading them all."""
+"""Finds the rows of some episodes in a store, and reads them exactly as they are read among all."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, TypeAlias
@@ -10,14 +10,56 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rlpe_offline.parsing.columns import ROW, key_columns
-from rlpe_offline.parsing.numbers import NumberStyle
-from rlpe_offline.parsing.plan import ReadPlan
+from rlpe_offline.parsing.numbers import NumberStyle, hinted_style
+from rlpe_offline.parsing.plan import SAMPLE_ROWS, ReadPlan
 from rlpe_offline.parsing.rows import Parser
-from rlpe_offline.steps.arranging import begins
-from rlpe_offline.steps.codes import changes
-from rlpe_offline.store.manifest import Part
-from rlpe_offline.store.narrowing import Place, places
+from rlpe_offline.parsing.selection import select
+from rlpe_offline.sources.tables import Table
+from rlpe_offline.steps.codes import changes, differs
+from rlpe_offline.store.manifest import Part, StoredSource
 from rlpe_offline.store.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Place:
+    part: Part
+    source: int
+    first_row: int
+
+    def rows(self, scan: Callable[[Sequence[Part]], pl.LazyFrame]) -> pl.LazyFrame:
+        """Numbered as they are in their source."""
+        return scan([self.part]).with_row_index(ROW, offset=self.first_row)
+
+
+def places(sources: Sequence[StoredSource]) -> Iterator[Place]:
+    for source, entry in enumerate(sources):
+        first_row = 1
+        for part in entry.parts:
+            yield Place(part, source, first_row)
+            first_row += part.rows
+
+
+def narrowed(plan: ReadPlan, pieces: Mapping[Place, pl.LazyFrame]) -> ReadPlan:
+    """Every table stays, if only as an empty one, so that sources keep their numbers."""
+    by_source: dict[int, list[pl.LazyFrame]] = {}
+    for place in sorted(pieces, key=lambda place: (place.source, place.first_row)):
+        by_source.setdefault(place.source, []).append(pieces[place])
+    tables = [_with_rows(table, by_source.get(source)) for source, table in enumerate(plan.tables)]
+    roles = plan.selections[0].roles
+    selections = select(
+        tables,
+        plan.options,
+        hinted_style(tables, plan.options.reading.decimal),
+        {"segment": roles.get("segment", ())},
+    )
+    sample = pl.concat(selection.frame for selection in selections).head(SAMPLE_ROWS).collect()
+    return replace(plan, selections=selections, sample=sample)
+
+
+def _with_rows(table: Table, frames: list[pl.LazyFrame] | None) -> Table:
+    schema = pl.Schema({ROW: pl.get_index_type(), **table.schema})
+    return replace(table, frame=pl.concat(frames) if frames else pl.LazyFrame(schema=schema), schema=schema)
+
 
 Keys: TypeAlias = NDArray[np.int64]
 
@@ -85,30 +127,30 @@ class EpisodeIndex:
         named = zip(self.dtypes.items(), self.columns[place.source], strict=True)
         cells = {role: pl.selectors.by_name(name).cast(dtype) for (role, dtype), name in named}
         ids = self.snapshot.scan([place.part]).select(**cells).collect()
-        starts = np.flatnonzero(begins(ids, ids.columns))
+        starts = np.flatnonzero(ids.select(differs(ids.columns)).to_series())
         ids = self.parser.parse(ids[starts].with_row_index(ROW)).rows.select(ids.columns)
         if self._are_keys:
             return starts, ids.to_series().fill_null(0).to_numpy()
         return starts, ids.hash_rows().to_numpy().view(np.int64)
 
 
-def episode_index(snapshot: Snapshot, rows: ReadPlan) -> EpisodeIndex | None:
+def episode_index(snapshot: Snapshot, plan: ReadPlan) -> EpisodeIndex | None:
     """None unless plain columns tell the episodes apart."""
     columns = []
-    for selection in rows.selections:
+    for selection in plan.selections:
         named: list[Any] = list(selection.roles.get("episode", ()))
         schema = selection.tables[0].schema
         if not (named and all(isinstance(name, str) and _is_plain(schema.get(name)) for name in named)):
             return None
         columns += [named] * len(selection.tables)
-    dtypes = {role: rows.sample.schema[role] for role in key_columns(rows.columns, "episode")}
+    dtypes = {role: plan.sample.schema[role] for role in key_columns(plan.columns, "episode")}
     of_other_roles: dict[str, Any] = {
         "names": {},
         "numbers": NumberStyle(),
         "orders": {},
         "numeric_parts": (),
     }
-    parser = replace(rows.parser, sources=[], skip=True, **of_other_roles)
+    parser = replace(plan.parser, sources=[], skip=True, **of_other_roles)
     return EpisodeIndex(snapshot, columns, dtypes, parser)
 
 

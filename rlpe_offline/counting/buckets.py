@@ -1,0 +1,147 @@
+"""Counts an interleaved log: rows are scattered into buckets by episode, and each bucket is counted alone."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from rlpe_offline.counting.batches import map_in_threads, progress, read_batches, report_progress
+from rlpe_offline.counting.partial import PartialCounts, add_up, count_steps
+from rlpe_offline.counting.sample import Sampler
+from rlpe_offline.errors import DataError
+from rlpe_offline.parsing.columns import ROW
+from rlpe_offline.parsing.plan import ReadPlan
+from rlpe_offline.parsing.rows import Batch
+from rlpe_offline.steps.account import Account
+from rlpe_offline.steps.order import hash_ids
+from rlpe_offline.steps.rules import Rules
+from rlpe_offline.steps.transitions import make_steps
+
+BUCKETS = 256
+HELD_SHARE = 4  # of the memory allowed, rows may take one part in this many before they are written out
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some rows of every bucket: in memory, sorted by bucket; or in a folder with a file for each."""
+
+    rows: pl.DataFrame | Path
+    sizes: NDArray[np.int64]  # of each bucket
+
+    def only(self, buckets: range) -> list[pl.DataFrame | Path]:
+        """The rows of these buckets, or the files that hold them."""
+        if isinstance(self.rows, Path):
+            return [self.rows / f"{bucket}.arrow" for bucket in buckets if self.sizes[bucket]]
+        return [self.rows.slice(int(self.sizes[: buckets.start].sum()), int(self.sizes[buckets].sum()))]
+
+
+@dataclass
+class Buckets:
+    """A log's rows by bucket. They are held in their narrowest types, and `empty` has the real ones."""
+
+    empty: pl.DataFrame = field(default_factory=pl.DataFrame)
+    pieces: list[Piece] = field(default_factory=list)  # in the order of the files
+    account: Account = field(default_factory=Account)
+
+    def add(self, other: "Buckets") -> None:
+        self.empty = pl.concat([self.empty, other.empty], how="diagonal_relaxed")
+        self.pieces += other.pieces
+        self.account.add(other.account)
+
+    def loads(self, batch_rows: int) -> Iterator[list[pl.DataFrame | Path]]:
+        """The rows of neighbouring buckets, about a batch at a time."""
+        rows = sum(int(piece.sizes.sum()) for piece in self.pieces)
+        step = max(1, min(BUCKETS, BUCKETS * batch_rows // max(rows, 1)))
+        for start in range(0, BUCKETS, step):
+            progress.info("Counting: %d%%", 100 * start // BUCKETS)
+            buckets = range(start, min(start + step, BUCKETS))
+            yield [part for piece in self.pieces for part in piece.only(buckets)]
+
+    def total(self, counts: Iterable[PartialCounts]) -> PartialCounts:
+        """Add up the counts of the loads, with the account of reading them."""
+        whole = add_up(counts)
+        whole.account.add(self.account)
+        return whole
+
+
+def count_by_buckets(plan: ReadPlan, rules: Rules, scratch: Callable[[], Path]) -> PartialCounts:
+    """Count a log whose rows may be in any order."""
+    buckets = scatter(read_batches(plan), rules, plan.options.resources.memory, scratch)
+    count = partial(count_load, empty=buckets.empty, rules=rules, sampler=Sampler())
+    return buckets.total(map_in_threads(count, buckets.loads(plan.batch_rows)))
+
+
+def scatter(
+    batches: Iterable[Batch], rules: Rules, memory: int, scratch: Callable[[], Path], *, on_disk: bool = False
+) -> Buckets:
+    """Sort each batch by bucket, and write them out whenever they fill their share of the memory."""
+    buckets, size = Buckets(), 0
+    held: list[Piece] = []
+    sort = partial(_sort_by_bucket, rules=rules)
+    for sorted_batch in map_in_threads(sort, report_progress(batches, "Sorting by episode")):
+        buckets.add(replace(sorted_batch, pieces=[]))
+        held += sorted_batch.pieces
+        size += _bytes_held(held[-1].rows)
+        if size > memory // HELD_SHARE:
+            buckets.pieces.append(_write(held, scratch()))
+            held, size = [], 0
+    buckets.pieces += [_write(held, scratch())] if held and on_disk else held
+    return buckets
+
+
+def count_load(
+    parts: list[pl.DataFrame | Path], empty: pl.DataFrame, rules: Rules, sampler: Sampler | None = None
+) -> PartialCounts:
+    """Count the rows of some whole buckets."""
+    rows = _stack(parts).select(_widen(column) for column in empty) if parts else empty
+    return count_steps(make_steps(Batch(rows), rules, interleaved=True), rules, sampler or Sampler())
+
+
+def _sort_by_bucket(batch: Batch, rules: Rules) -> Buckets:
+    bucket = (hash_ids(batch.rows.select(rules.ids or ROW)).to_numpy() >> 56).astype(np.uint8)
+    rows = pl.DataFrame([_narrow(column) for column in batch.rows]).rechunk()
+    piece = Piece(rows[np.argsort(bucket, kind="stable")], np.bincount(bucket, minlength=BUCKETS))
+    return Buckets(batch.rows.clear(), [piece], Account(batch.tally, rejects=batch.rejects))
+
+
+def _narrow(column: pl.Series) -> pl.Series:
+    if isinstance(column.dtype, pl.Categorical):
+        return column.to_physical().shrink_dtype()
+    return column.shrink_dtype() if column.dtype.is_signed_integer() else column
+
+
+def _widen(like: pl.Series) -> pl.Expr:
+    if isinstance(like.dtype, pl.Categorical):
+        return pl.col(like.name).cast(pl.UInt32).cat.to(like.dtype)
+    return pl.col(like.name).cast(like.dtype)
+
+
+def _bytes_held(rows: pl.DataFrame | Path) -> int:
+    """polars' estimate leaves out the 16 bytes that each text cell takes."""
+    assert isinstance(rows, pl.DataFrame)
+    return int(rows.estimated_size()) + 16 * rows.height * rows.dtypes.count(pl.String())
+
+
+def _write(pieces: list[Piece], folder: Path) -> Piece:
+    written = Piece(folder, np.sum([piece.sizes for piece in pieces], axis=0))
+
+    def write(bucket: int) -> None:
+        rows = _stack([part for piece in pieces for part in piece.only(range(bucket, bucket + 1))])
+        rows.write_ipc(folder / f"{bucket}.arrow", compression="uncompressed")
+
+    try:
+        list(map_in_threads(write, np.flatnonzero(written.sizes).tolist()))
+    except (OSError, pl.exceptions.PolarsError) as error:
+        raise DataError(
+            f"Could not write scratch files: {error}. Name a roomier folder with --scratch."
+        ) from error
+    return written
+
+
+def _stack(parts: list[pl.DataFrame | Path]) -> pl.DataFrame:
+    frames = (pl.read_ipc(part.read_bytes()) if isinstance(part, Path) else part for part in parts)
+    return pl.concat(frames, how="vertical_relaxed", rechunk=True)

@@ -1,0 +1,142 @@
+"""Counts a log in one pass, on the bet that each episode's rows lie together. The bet is checked."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from rlpe_offline.counting.batches import join_batches, map_in_threads, read_batches, rebatch, report_progress
+from rlpe_offline.counting.partial import PartialCounts, add_up, count_steps
+from rlpe_offline.counting.sample import Sampler, rank_episodes
+from rlpe_offline.errors import DataError
+from rlpe_offline.parsing.layouts import FIRST
+from rlpe_offline.parsing.plan import ReadPlan
+from rlpe_offline.parsing.rows import Batch
+from rlpe_offline.steps.account import Account
+from rlpe_offline.steps.codes import differs
+from rlpe_offline.steps.episodes import code_states, split_episodes
+from rlpe_offline.steps.order import sort_into_episodes
+from rlpe_offline.steps.rules import Rules
+from rlpe_offline.steps.transitions import make_steps
+
+_TAIL_ROWS = 4096
+_BYTES_A_HASH = 24  # with the room to sort it
+_RANGES = np.arange(1, 16, dtype=np.uint64) << 60  # hashes are compared range by range, to need little room
+
+
+class Interleaved(Exception):
+    """An episode may have rows in two batches."""
+
+
+def count_in_one_pass(plan: ReadPlan, rules: Rules) -> PartialCounts:
+    """Count the log as it lies. Raises `Interleaved` if an episode comes back."""
+    counts = _count(_whole_episodes(read_batches(plan), rules, plan.batch_rows), plan, rules)
+    if counts.account.tally["out_of_order"]:
+        return _count([_sort_by_time(join_batches(list(read_batches(plan))), rules)], plan, rules)
+    return counts
+
+
+def _count(batches: Iterable[Batch], plan: ReadPlan, rules: Rules) -> PartialCounts:
+    sampler, seen = Sampler(), _SeenIds(most=plan.options.resources.memory // _BYTES_A_HASH)
+
+    def count(batch: Batch) -> tuple[PartialCounts, pl.DataFrame, pl.Series]:
+        steps = make_steps(batch, rules)
+        ranks = rank_episodes(steps.episodes, rules)
+        return count_steps(steps, rules, sampler, ranks), steps.episodes.select(rules.ids), ranks
+
+    def checked() -> Iterator[PartialCounts]:
+        for counts, ids, ranks in map_in_threads(count, report_progress(batches, "Counting")):
+            if rules.ids and ids.height:
+                seen.add(ids, ranks)
+            yield counts
+        seen.check()
+
+    return add_up(checked())
+
+
+def _whole_episodes(chunks: Iterable[Batch], rules: Rules, size: int) -> Iterator[Batch]:
+    """Make batches of about `size` rows. The last episode of each is held back for the next."""
+    if rules.row_is_episode:
+        yield from rebatch(chunks, size)
+        return
+    held: list[Batch] = []
+    for chunk in chunks:
+        if sum(batch.rows.height for batch in held) >= size and (cut := _last_beginning(held, rules)):
+            rows = held[-1].rows
+            yield join_batches([*held[:-1], replace(held[-1], rows=rows[:cut])])
+            held = [Batch(rows[cut:])]
+        held.append(chunk)
+    yield join_batches(held)
+
+
+def _last_beginning(held: list[Batch], rules: Rules) -> int:
+    """Where the last episode begins within the last of these batches, or 0."""
+    rows = held[-1].rows
+    if rules.ids:
+        views = [(rows.tail(_TAIL_ROWS), rules), (rows, rules)]
+    else:  # a step limit counts from an episode's beginning, which only the whole of `held` is known to be
+        unlimited = replace(rules, endings=replace(rules.endings, step_limit=None))
+        views = [(rows.tail(_TAIL_ROWS), unlimited), (rows, unlimited)]
+        views += [(join_batches(held).rows, rules)] if rules.endings.step_limit else []
+    for view, applied in views:
+        starts = _beginnings(view, applied).arg_true()
+        if len(starts) > 1:
+            return max(0, rows.height - view.height + int(starts[-1]))
+    return 0
+
+
+def _beginnings(rows: pl.DataFrame, rules: Rules) -> pl.Series:
+    if rules.ids:
+        return rows.select(differs(rules.ids)).to_series()
+    rows, _ = code_states(sort_into_episodes(rows, rules, Account()), rules)
+    return split_episodes(rows, rules, Account())[FIRST]
+
+
+def _sort_by_time(batch: Batch, rules: Rules) -> Batch:
+    """Sort a log without episode ids, which is possible only if all its rows share one clock."""
+    if batch.rows.select(rules.orders).is_duplicated().any():
+        raise DataError(
+            f"{rules.sources[0]}: The rows are not in order, and without episode ids their order values are "
+            "ambiguous. Name the episode with --episode, or keep the rows' own order with --order ''."
+        )
+    return replace(batch, rows=batch.rows.sort(rules.orders))
+
+
+@dataclass
+class _SeenIds:
+    """Notices an id that comes back. Equal hashes only send the log the slower, exact way."""
+
+    most: int
+    hashes: list[NDArray[np.uint64]] = field(default_factory=list)  # of each batch
+    highest: Any = None
+    ascending: bool = True  # while ids only rise, none can come back
+    forgotten: bool = False
+
+    def add(self, ids: pl.DataFrame, hashes: pl.Series) -> None:
+        column = ids.to_series()
+        self.ascending = (
+            self.ascending and ids.width == 1 and (self.highest is None or column.min() > self.highest)
+        )
+        self.highest = column.max()
+        self.hashes.append(hashes.to_numpy(writable=True))
+        if sum(map(len, self.hashes)) > self.most:
+            self.hashes, self.forgotten = [], True
+        if self.forgotten or len(self.hashes).bit_count() == 1:
+            self.check()
+
+    def check(self) -> None:
+        if self.ascending or (len(self.hashes) == 1 and not self.forgotten):
+            return
+        if self.forgotten:
+            raise Interleaved
+        for own in self.hashes:
+            if (own[1:] < own[:-1]).any():
+                own.sort()
+        for pieces in zip(*(np.split(own, own.searchsorted(_RANGES)) for own in self.hashes), strict=True):
+            hashes = np.concatenate(pieces)
+            hashes.sort()
+            if (hashes[1:] == hashes[:-1]).any():
+                raise Interleaved

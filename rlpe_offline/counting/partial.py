@@ -1,0 +1,126 @@
+"""The counts of part of a log. They add up: over batches, workers, a store's appends and whole logs."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+
+from rlpe_offline.counting.group_by import count_starts, count_transitions, merge_groups
+from rlpe_offline.counting.sample import SampledRows, Sampler, merge_samples, rank_episodes, sample_steps
+from rlpe_offline.steps.account import Account
+from rlpe_offline.steps.codes import encode
+from rlpe_offline.steps.rules import Rules
+from rlpe_offline.steps.transitions import Steps, check_segments, has_weight
+
+Recoding: TypeAlias = tuple[pl.Series, pl.DataFrame]  # the new code of each old one, and the new labels
+
+PENDING_GROUPS = 6_000_000
+_PENDING_BATCHES = 32
+
+
+@dataclass(frozen=True)
+class PartialCounts:
+    """Groups of steps before the rules that need the whole log. A key may have several rows until `pool`."""
+
+    states: pl.DataFrame  # the label of each code
+    actions: pl.DataFrame
+    groups: pl.DataFrame  # see `group_by`
+    starts: pl.DataFrame  # episodes by their start `state`, which is null if unknown
+    breaks: pl.DataFrame  # see `Steps`
+    sample: SampledRows
+    account: Account
+
+    def pool(self) -> "PartialCounts":
+        """Merge the rows of each key into one."""
+        return replace(self, groups=merge_groups(self.groups), starts=count_starts(self.starts))
+
+    def recode(self, states: Recoding, actions: Recoding) -> "PartialCounts":
+        """Give the states and the actions other codes."""
+        new = {"state": states[0], "next_state": states[0], "action": actions[0]}
+        new = {name: codes for name, codes in new.items() if (codes != np.arange(len(codes))).any()}
+
+        def move(table: pl.DataFrame) -> pl.DataFrame:
+            return table.with_columns(
+                new[old.name].gather(old).alias(old.name) for old in table if old.name in new
+            )
+
+        sample = replace(self.sample, rows=move(self.sample.rows), episodes=move(self.sample.episodes))
+        groups, starts, breaks = map(move, (self.groups, self.starts, self.breaks))
+        return PartialCounts(states[1], actions[1], groups, starts, breaks, sample, self.account)
+
+    def drop_unused_labels(self) -> "PartialCounts":
+        """Keep only the labels that a step or a start refers to."""
+
+        def used(labels: pl.DataFrame, *references: pl.Series) -> Recoding:
+            keep = np.zeros(labels.height, bool)
+            for codes in references:
+                keep[codes.drop_nulls().to_numpy()] = True
+            new = pl.Series(np.cumsum(keep) - 1).set(pl.Series(~keep), None).cast(pl.UInt32)
+            return new, labels.filter(keep)
+
+        states = (self.groups["state"], self.groups["next_state"], self.starts["state"], self.breaks["state"])
+        return self.recode(used(self.states, *states), used(self.actions, self.groups["action"]))
+
+
+def count_steps(
+    steps: Steps, rules: Rules, sampler: Sampler, ranks: pl.Series | None = None
+) -> PartialCounts:
+    """Group the steps of one batch, and draw its part of the sample."""
+    rows, episodes = steps.rows, steps.episodes
+    groups = count_transitions(rows if rows["is_step"].all() else rows.filter("is_step"))
+    starts = count_starts(episodes.filter(has_weight(episodes.columns)))
+    sample = sample_steps(steps, rank_episodes(episodes, rules) if ranks is None else ranks, rules, sampler)
+    return PartialCounts(steps.states, steps.actions, groups, starts, steps.breaks, sample, steps.account)
+
+
+def add_up(parts: Iterable[PartialCounts]) -> PartialCounts:
+    """Add up a stream of batches in bounded memory. Groups wait, so that none is sorted often."""
+    pending: list[PartialCounts] = []
+    room = PENDING_GROUPS
+    for part in parts:
+        if len(pending) >= _PENDING_BATCHES or sum(held.groups.height for held in pending) > room:
+            pending = [merge_counts(pending)]
+            pending = [pending.pop().pool()]
+            room = max(PENDING_GROUPS, 3 * pending[0].groups.height)
+        pending.append(part)
+    return merge_counts(pending)
+
+
+def merge_counts(parts: Sequence[PartialCounts]) -> PartialCounts:
+    """Put the counts of several parts under common codes, and stack them."""
+    if len(parts) == 1:
+        return parts[0]
+    states, actions = _unite([part.states for part in parts]), _unite([part.actions for part in parts])
+    parts = [part.recode(*codes) for part, *codes in zip(parts, states, actions, strict=True)]
+    account = Account()
+    for part in parts:
+        account.add(part.account)
+    starts = pl.concat((part.starts for part in parts), how="vertical_relaxed")
+    if "segment" in starts.columns:
+        check_segments(starts["segment"].n_unique())
+    return PartialCounts(
+        parts[0].states,
+        parts[0].actions,
+        pl.concat((part.groups for part in parts), how="vertical_relaxed"),
+        starts,
+        pl.concat(part.breaks for part in parts).unique(),
+        merge_samples([part.sample for part in parts]),
+        account,
+    )
+
+
+def _unite(label_sets: list[pl.DataFrame]) -> list[Recoding]:
+    """Code all the labels together. Most sets are a beginning of the longest, and need no look-up."""
+    longest = max(label_sets, key=len)
+    fits = [own.schema == longest.schema and own.equals(longest[: len(own)]) for own in label_sets]
+    if all(fits):
+        return [(pl.int_range(len(own), dtype=pl.UInt32, eager=True), longest) for own in label_sets]
+    others = [own for own, fit in zip(label_sets, fits, strict=True) if not fit]
+    codes, labels = encode(pl.concat([longest, *others], how="vertical_relaxed"))
+    recodings, offset = [], len(longest)
+    for own, fit in zip(label_sets, fits, strict=True):
+        recodings.append((codes.slice(0 if fit else offset, len(own)), labels))
+        offset += 0 if fit else len(own)
+    return recodings

@@ -1,0 +1,179 @@
+"""A bounded sample of whole episodes, for the questions that counts cannot answer.
+
+Each episode has a rank, which is a hash of its id. The sample is the episodes whose rank is at most a bound,
+and the bound is the lowest that still keeps `MOST_ROWS` rows. So the sample does not depend on the order of
+the rows, and the samples of batches, workers and appends merge into that of the whole log.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from threading import Lock
+
+import numpy as np
+import polars as pl
+
+from rlpe_offline.counting.group_by import with_weights
+from rlpe_offline.parsing.columns import SOURCE, key_columns
+from rlpe_offline.parsing.labels import label_text
+from rlpe_offline.parsing.layouts import FIRST
+from rlpe_offline.steps.codes import differs
+from rlpe_offline.steps.episodes import rows_since
+from rlpe_offline.steps.rules import Rules
+from rlpe_offline.steps.transitions import WEIGHTS, Steps, has_weight
+
+MOST_ROWS = 1_000_000
+HIGHEST_RANK = 2**64 - 1
+
+_LEVELS_A_HALVING = 16  # the bound falls in steps of 4%, so that a histogram finds it without a sort
+_LEVELS = 64 * _LEVELS_A_HALVING + 1
+_SEED = 1  # buckets hash the same ids with another
+_ROW_COLUMNS = ("is_step", "open", "state", "action", "next_state", "ends", "reward", "arrival", "propensity")
+
+
+@dataclass(frozen=True)
+class SampledRows:
+    """The rows of the sampled episodes, while a log is being counted.
+
+    Both tables have the columns of `Steps`. `episodes` also has each one's `rank`, and its ids are in
+    `episode:0` … `rows` holds one episode after another, with their `position` in the files and their
+    `order` if the log has one. Of an episode that is longer than the whole sample it holds the beginning.
+    """
+
+    rows: pl.DataFrame
+    episodes: pl.DataFrame
+    bound: int = HIGHEST_RANK
+
+    def only(self, condition: pl.Expr | pl.Series) -> "SampledRows":
+        """The episodes that meet a condition."""
+        meets = self.episodes.select(condition).to_series()
+        if meets.all():
+            return self
+        return self.take(meets.arg_true())
+
+    def take(self, positions: pl.Series) -> "SampledRows":
+        """The episodes at these positions, each with at most `MOST_ROWS` rows."""
+        sizes = self.episodes["size"].to_numpy().astype(np.int64)
+        offsets, sizes = (np.cumsum(sizes) - sizes)[positions], sizes[positions].clip(max=MOST_ROWS)
+        rows = np.repeat(offsets - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
+        episodes = self.episodes[positions].with_columns(size=pl.Series(sizes, dtype=pl.UInt32))
+        return replace(self, rows=self.rows[rows], episodes=episodes)
+
+
+class Sampler:
+    """Lowers the bound as it sees more episodes. Threads may share it."""
+
+    def __init__(self, bound: int = HIGHEST_RANK) -> None:
+        self._bound = bound
+        self._rows_by_level = np.zeros(_LEVELS)
+        self._lock = Lock()
+
+    def draw(self, candidates: SampledRows) -> SampledRows:
+        """Keep the episodes that can still be in the sample, given all those seen so far."""
+        rank = candidates.episodes["rank"]
+        seen = candidates.episodes.select("rank", "size").filter(rank <= self._bound)
+        depth = 64 - np.log2(seen["rank"].to_numpy() + 1.0)
+        level = (depth * _LEVELS_A_HALVING).astype(int)
+        rows = np.bincount(level, seen["size"].to_numpy().clip(max=MOST_ROWS), _LEVELS)
+        with self._lock:
+            self._rows_by_level += rows
+            enough = np.flatnonzero(np.cumsum(self._rows_by_level[::-1])[::-1] >= MOST_ROWS)
+            self._bound = bound = min(self._bound, int(2 ** (64 - enough.max(initial=0) / _LEVELS_A_HALVING)))
+        if bound < HIGHEST_RANK or (candidates.episodes["size"] > MOST_ROWS).any():
+            candidates = candidates.take((rank <= bound).arg_true())
+        return replace(candidates, bound=bound)
+
+
+def sample_steps(steps: Steps, ranks: pl.Series, rules: Rules, sampler: Sampler) -> SampledRows:
+    """Draw from the episodes of one batch."""
+    kept = pl.selectors.by_name(FIRST, *_ROW_COLUMNS, *WEIGHTS, require_all=False)
+    order = {"order": rules.orders[0]} if rules.orders else {}
+    rows = steps.rows.select(kept, position=rules.position, **order)
+    about = pl.selectors.by_name("state", "size", "segment", *WEIGHTS, require_all=False)
+    episodes = steps.episodes.select(about, *key_columns(rules.columns, "episode"), rank=ranks)
+    return sampler.draw(SampledRows(rows, episodes))
+
+
+def merge_samples(samples: Sequence[SampledRows]) -> SampledRows:
+    """The sample of several logs together. They must have the same codes."""
+    bound = min(sample.bound for sample in samples)
+    rows = pl.concat((sample.rows for sample in samples), how="vertical_relaxed")
+    episodes = pl.concat((sample.episodes for sample in samples), how="vertical_relaxed")
+    return Sampler(bound).draw(SampledRows(rows, episodes))
+
+
+def rank_episodes(episodes: pl.DataFrame, rules: Rules) -> pl.Series:
+    """Hash each episode's id or, if it has none, the place of its first row."""
+    if not rules.ids:
+        return episodes.select(rules.position.hash(_SEED)).to_series()
+    ranks, *others = (_hash_id(episodes[column]) for column in key_columns(rules.ids, "episode"))
+    for part in others:
+        ranks = ranks.hash(_SEED) + part
+    # A rank must not change when a second file arrives, so the first file and the first piece add nothing.
+    extras = [pl.col(SOURCE)] if SOURCE in rules.ids else []
+    if rules.session_gap is not None or rules.endings.after_terminal == "restart":
+        extras.append(rows_since(differs(rules.ids)))
+    for seed, extra in enumerate(extras, _SEED + 1):
+        ranks = ranks + episodes.select(pl.when(extra > 0).then(extra.hash(seed)).otherwise(0)).to_series()
+    return ranks
+
+
+def _hash_id(ids: pl.Series) -> pl.Series:
+    """A number has the same hash as text, so that a CSV file has the same sample as its Parquet twin."""
+    if ids.dtype.is_integer() or ids.dtype == pl.String:
+        numbers = ids.cast(pl.Int64, strict=False)
+        if ids.dtype == pl.String and numbers.count():
+            numbers = numbers.set(ids.str.starts_with("0") & (ids != "0"), None)  # 007 is not 7
+        hashes = numbers.hash(_SEED)
+        return hashes.zip_with(numbers.is_not_null(), ids.hash(_SEED)) if numbers.has_nulls() else hashes
+    return ids.hash(_SEED)
+
+
+@dataclass(frozen=True)
+class EpisodeSample:
+    """Whole episodes of a log, in the order of its files, with the codes of its `Counts`.
+
+    It is the whole log, up to about a million rows. Loose steps are many short episodes.
+
+    `steps` has a row for each step, with each episode's steps together and in order:
+        state, action, next_state, ends, reward, n, weight_sum, weight_sq_sum   as in `Counts`
+        episode      its row in `episodes`
+        first        it leaves its episode's first row
+        linked       the row above is the step that led here; false at a start and after a gap
+        time         sorts steps by when they happened: by the clock if `timed`, else by the files
+        propensity   if the log has one; NaN where it is empty
+
+    `episodes` has a row for each episode, also for one without a step:
+        state        where it starts; null if that is unknown
+        n, weight_sum, weight_sq_sum, time, segment   from its first row
+        size         how many steps it has
+        name         its id, if it has one
+        rank         see above
+    """
+
+    steps: pl.DataFrame
+    episodes: pl.DataFrame
+    timed: bool
+    bound: int = HIGHEST_RANK
+
+
+def finish_sample(sampled: SampledRows, *, timed: bool) -> EpisodeSample:
+    """Put the episodes in the order of the files, and keep the rows that are steps."""
+    sizes = sampled.episodes["size"]
+    began = sampled.rows["position"].gather(sizes.cum_sum() - sizes)
+    if not began.is_sorted():
+        sampled = sampled.take(pl.Series(np.argsort(began.to_numpy(), kind="stable")))
+    rows = with_weights(sampled.rows).rename({FIRST: "first"})
+    rows = rows.with_columns(time=pl.col("order" if timed else "position"))
+    # An episode without weight has no start. Any later step of it goes with the episode before.
+    weighs = has_weight(rows.columns)
+    rows = rows.with_columns(
+        episode=(pl.col("first") & weighs).cum_sum().clip(1) - 1,
+        linked=~pl.col("first") & pl.col("is_step").shift(fill_value=False),
+    )
+    steps = rows.filter("is_step").drop("is_step", "open", "order", "position", strict=False)
+    ids = key_columns(sampled.episodes.columns, "episode")
+    episodes = with_weights(sampled.episodes).with_columns(rows["time"].filter(rows["first"])).filter(weighs)
+    episodes = episodes.with_columns(name=label_text(ids)).drop(ids) if ids else episodes
+    size = np.bincount(steps["episode"].to_numpy(), minlength=episodes.height)[: episodes.height]
+    episodes = episodes.with_columns(size=pl.Series(size, dtype=pl.UInt32))
+    return EpisodeSample(steps.rechunk(), episodes.rechunk(), timed, sampled.bound)

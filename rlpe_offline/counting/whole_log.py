@@ -1,0 +1,164 @@
+"""The rules that need the whole log. They turn the sum of its batches into its `Counts`."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from rlpe_offline.counting.counts import Counts
+from rlpe_offline.counting.group_by import SEGMENTS, with_weights
+from rlpe_offline.counting.labels import check_discrete, check_typed, declared_states, with_final_labels
+from rlpe_offline.counting.partial import PartialCounts
+from rlpe_offline.counting.provenance import describe_reading
+from rlpe_offline.counting.sample import finish_sample
+from rlpe_offline.errors import DataError
+from rlpe_offline.findings import Finding
+from rlpe_offline.options.groups import Shaping
+from rlpe_offline.parsing.labels import cleaned
+from rlpe_offline.parsing.plan import ReadPlan
+from rlpe_offline.steps.codes import encode, look_up, matching
+from rlpe_offline.steps.endings import ends, has_no_successor, next_state
+from rlpe_offline.steps.rules import Rules
+from rlpe_offline.steps.states import present
+
+is_cut_short = ends.eq_missing(False) & has_no_successor  # it went on, to a state that was not logged
+
+
+def finish_counts(counts: PartialCounts, plan: ReadPlan, rules: Rules) -> Counts:
+    """Give the states their final labels, raise what the batches noted, and settle the open endings."""
+    counts, notes = _label_states(counts, rules, plan.options.shaping)
+    terminal = matching(present(counts.states), rules.endings.terminal)
+    is_left = _find_left(counts, rules)
+    # A break in the chain shows loose steps, unless it comes where an episode may well have ended.
+    loose = (is_left & ~terminal).gather(counts.breaks["state"]).any()
+    loose = loose or bool(counts.account.tally["breaks_in_history"])
+    _raise_problems(counts, rules, loose)
+
+    groups, rows = (_settle_endings(table, is_left) for table in (counts.groups, counts.sample.rows))
+    if "arrival" in groups.columns:
+        usual = _usual_arrivals(groups, terminal)
+        groups, rows = (_pay_arrivals(table, usual) for table in (groups, rows))
+    sample = finish_sample(replace(counts.sample, rows=rows), timed=rules.timed)
+    states = rules.encoder.name_states(counts.states).with_columns(terminal=terminal)
+    actions, starts = counts.actions.to_series(), None if loose else counts.starts
+    whole = replace(
+        Counts.from_groups(states, actions, groups.drop(SEGMENTS, strict=False), starts),
+        provenance=describe_reading(counts, sample, plan, rules, notes, loose=loose),
+        encoder=rules.encoder,
+        sample=sample,
+    )
+    return _with_segments(whole, groups, starts) if "segment" in groups.columns else whole
+
+
+def _label_states(
+    counts: PartialCounts, rules: Rules, shaping: Shaping
+) -> tuple[PartialCounts, list[Finding]]:
+    counts, notes = with_final_labels(counts, rules), []
+    if shaping.bins != 0:
+        check_discrete(counts, rules)
+    if shaping.states is not None:
+        declared = declared_states(shaping.states, counts.states)
+        counts = with_final_labels(counts, rules, declared)
+        if extra := counts.states.height - declared.n_unique():
+            notes.append(Finding("reading", f"{extra:,} logged states are not in --states."))
+    notes += check_typed(counts.states, rules.endings.terminal, "--terminal")
+    notes += check_typed(counts.states, [label for label, _ in rules.rewards.reward_for], "--reward-for")
+    return counts, notes
+
+
+def _find_left(counts: PartialCounts, rules: Rules) -> pl.Series:
+    """Which states some step leaves."""
+    left = np.zeros(counts.states.height, bool)
+    left[counts.groups["state"].to_numpy()] = True
+    if rules.encoder.history > 1:  # it is the state itself that is left or not, whatever its past
+        now = encode(present(counts.states))[0].to_numpy()
+        left = np.isin(now, now[left])
+    return pl.Series(left)
+
+
+def _raise_problems(counts: PartialCounts, rules: Rules, loose: bool) -> None:
+    problems, tally = dict(counts.account.problems), counts.account.tally
+    if loose:
+        problems.pop("unsettled", None)
+        need_episodes = {
+            "--history": rules.encoder.history > 1,
+            "--elapsed-reward": rules.elapsed_unit,
+            "--step-limit": rules.endings.step_limit,
+            "--finished": rules.endings.finished is True or rules.has("finished"),
+            "--truncated without --terminated": rules.flagged and not rules.has("terminated"),
+        }
+        for flag in (flag for flag, given in need_episodes.items() if given):
+            problems["loose"] = (
+                f"{rules.sources[0]}: {flag} needs episodes, and these rows do not chain into any. "
+                "Name their column with --episode."
+            )
+    if problems:
+        raise DataError(problems.get("scope") or next(iter(problems.values())))
+    if counts.groups.is_empty():
+        causes = [
+            f"{tally[cause]:,} {cause}"
+            for cause in ("filtered", "gap", "open", "skipped", "weightless")
+            if tally[cause]
+        ]
+        raise DataError(f"{rules.sources[0]}: No row gives a step ({', '.join(causes)}). See `rlpe inspect`.")
+    if tally["empty_rewards"] and not tally["rewards"] and not rules.derives_rewards:
+        raise DataError(
+            f"{rules.sources[0]}: Every reward is empty. Name another column with --reward, or pass "
+            "--reward-for STATE=X, --step-reward X or --elapsed-reward UNIT."
+        )
+
+
+def _settle_endings(steps: pl.DataFrame, is_left: pl.Series) -> pl.DataFrame:
+    """Where nothing marked it, a step ends its episode if no step ever leaves its next state."""
+    if not steps["ends"].has_nulls():
+        return steps
+    return steps.with_columns(ends.fill_null(~look_up(is_left, next_state).fill_null(False)))
+
+
+def _usual_arrivals(groups: pl.DataFrame, terminal: pl.Series) -> pl.DataFrame:
+    """For each pair with a step that was cut short, what the steps that stand in for it earned by arriving.
+
+    They are the steps that went on to a state that is no terminal: the pair's, else the state's, else all.
+    """
+    pairs = groups.filter(is_cut_short).select("state", "action", usual=0.0).unique()
+    if pairs.is_empty():
+        return pairs
+    weight = pl.col("weight_sum") * (~ends & ~look_up(terminal, next_state).fill_null(True))
+    mean = (pl.col("earned").sum() / pl.col("weight").sum()).fill_nan(None)
+    usual = pl.coalesce(mean.over("state", "action"), mean.over("state"), mean, 0.0)
+    shares = with_weights(groups).with_columns(weight=weight, earned=weight * pl.col("arrival"))
+    return (
+        shares.with_columns(usual=usual)
+        .filter(is_cut_short)
+        .select(pairs.columns)
+        .unique(["state", "action"])
+    )
+
+
+def _pay_arrivals(steps: pl.DataFrame, usual: pl.DataFrame) -> pl.DataFrame:
+    """A step that was cut short did arrive somewhere, and paying it nothing would bias the values."""
+    if usual.is_empty():
+        return steps.drop("arrival")
+    steps = steps.join(usual, on=["state", "action"], how="left", maintain_order="left")
+    owed = pl.when(is_cut_short).then(pl.col("usual").fill_null(0.0)).otherwise(0.0)
+    return steps.with_columns(pl.col("reward") + owed).drop("arrival", "usual")
+
+
+def _with_segments(whole: Counts, groups: pl.DataFrame, starts: pl.DataFrame | None) -> Counts:
+    """Add the counts of each segment, in the order of their labels. A loose step goes by its own row."""
+    assert whole.sample
+    of_groups = groups["own_segment" if starts is None else "segment"]
+    episodes = whole.sample.episodes
+    columns = [of_groups, episodes["segment"], *([] if starts is None else [starts["segment"]])]
+    written = pl.concat(columns).unique().sort(nulls_last=True)
+    names = cleaned(written).cast(pl.String)
+    groups = groups.drop(SEGMENTS, strict=False)
+    named_groups, named_episodes, *named_starts = (own.replace_strict(written, names) for own in columns)
+    segments = {}
+    for name in names.unique(maintain_order=True):
+        if (own := groups.filter(named_groups.eq_missing(name))).height:
+            begun = None if starts is None else starts.filter(named_starts[0].eq_missing(name))
+            counts = Counts.from_groups(whole.states, whole.actions, own, begun)
+            segments[name] = replace(counts, provenance=whole.provenance, encoder=whole.encoder)
+    sample = replace(whole.sample, episodes=episodes.with_columns(segment=named_episodes))
+    return replace(whole, sample=sample, segments=segments)

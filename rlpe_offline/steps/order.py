@@ -1,0 +1,104 @@
+"""Puts the rows of a batch in order: each episode's rows together, earliest first."""
+
+import numpy as np
+import polars as pl
+
+from rlpe_offline.parsing.columns import SOURCE
+from rlpe_offline.parsing.layouts import FIRST
+from rlpe_offline.steps.account import Account
+from rlpe_offline.steps.codes import Codes, changes, differs, pack, stable_order
+from rlpe_offline.steps.rules import Rules
+
+is_first = pl.col(FIRST)
+is_last = is_first.shift(-1, fill_value=True)
+
+_WIDEST_TICKS = 2**40
+
+
+def is_tied(orders: list[str]) -> pl.Expr:
+    """True on a row that has the same order as the row above it in its episode."""
+    return ~is_first & ~differs(orders)
+
+
+def runs_backwards(orders: list[str]) -> pl.Expr:
+    """True on a row that belongs before the row above it in its episode."""
+    earlier = pl.lit(False)
+    for order in map(pl.col, reversed(orders)):
+        earlier = (order < order.shift()) | (earlier & (order == order.shift()))
+    return ~is_first & earlier
+
+
+def sort_into_episodes(
+    rows: pl.DataFrame, rules: Rules, account: Account, *, interleaved: bool = False
+) -> pl.DataFrame:
+    """Sort the rows if they need it, and mark each episode's first. Ties keep the order of the file.
+
+    `interleaved` spares the check when the episodes are known not to lie together.
+    """
+    if rules.one_step:
+        return rows.with_columns(pl.lit(True).alias(FIRST))
+    if rules.row_is_episode:
+        return rows
+    if not rules.ids:
+        by_file = rules.scope == "file" and rules.has(SOURCE)
+        return rows.with_columns(differs([SOURCE] if by_file else []).alias(FIRST))
+    marked = None if interleaved else rows.with_columns(differs(rules.ids).alias(FIRST))
+    if marked is None or not are_distinct(marked.select(pl.col(rules.ids).filter(is_first))):
+        marked = _group_by_id(rows, rules.ids)
+    rows = _sort_by_order(marked, rules.orders) if rules.orders else marked
+    if rules.orders:
+        account.count(rows, tied=is_tied(rules.orders))
+    if rules.scope is None and rules.has(SOURCE):
+        _check_scope(rows, rules, account)
+    return rows
+
+
+def are_distinct(ids: pl.DataFrame) -> bool:
+    """Whether no id comes back, given the ids of neighbouring runs of rows."""
+    return (ids.width == 1 and ids.to_series().is_sorted()) or ids.n_unique() == ids.height
+
+
+def hash_ids(ids: pl.DataFrame) -> pl.Series:
+    """A hash of each row. It holds only within one version of polars."""
+    return ids.to_series().hash() if ids.width == 1 else ids.hash_rows()
+
+
+def _group_by_id(rows: pl.DataFrame, ids: list[str]) -> pl.DataFrame:
+    """Bring each id's rows together by sorting on its hash, which is quicker than sorting on text."""
+    size = 2 ** (63 - rows.height.bit_length())
+    order, hashes = stable_order(hash_ids(rows.select(ids)).to_numpy().view(np.int64) & (size - 1), size)
+    grouped = rows.rechunk()[order].with_columns(differs(ids).alias(FIRST))
+    if grouped[FIRST].sum() == np.count_nonzero(changes(hashes)):
+        return grouped
+    return rows.sort(ids, maintain_order=True).with_columns(differs(ids).alias(FIRST))  # two share a hash
+
+
+def _sort_by_order(rows: pl.DataFrame, orders: list[str]) -> pl.DataFrame:
+    episode = is_first.cum_sum()
+    if any(rows[column].has_nulls() for column in orders):  # skipped rows keep their place in the file
+        rows = rows.with_columns(pl.col(orders).forward_fill().backward_fill().over(episode).fill_null(0))
+    if not rows.select(runs_backwards(orders).any()).item():
+        return rows
+    keys = [rows.select(episode).to_series(), *(rows[column] for column in orders)]
+    order, _ = stable_order(*pack(map(_ticks, keys)))
+    return rows.drop(FIRST).rechunk()[order].with_columns(rows[FIRST])
+
+
+def _ticks(values: pl.Series) -> tuple[Codes, int]:
+    """Whole numbers from 0 that sort as the values do, and their bound."""
+    ticks = values.to_numpy()
+    if values.dtype.is_float() or int(ticks.max()) - int(ticks.min()) > _WIDEST_TICKS:
+        ticks = values.rank("dense").to_numpy()
+    return np.subtract(ticks, ticks.min(), dtype=np.int64), int(ticks.max()) - int(ticks.min()) + 1
+
+
+def _check_scope(rows: pl.DataFrame, rules: Rules, account: Account) -> None:
+    """An id that is in two files, and whose order does not join them up, may be two episodes."""
+    collides = is_tied(rules.orders) & differs([SOURCE])
+    if (index := rules.find(rows, collides)) is not None:
+        cause = "with the same order values" if rules.orders else "and no column gives their order"
+        account.problems["scope"] = (
+            f"{rules.place(rows, index)}: {rules.sources[rows[SOURCE][index - 1]]} has this id too, "
+            f"{cause}. Pass --episode-scope file if ids start anew in each file, or --episode-scope all if "
+            "they are one episode."
+        )
