@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ import polars as pl
 if TYPE_CHECKING:
     import pyarrow as pa
 
+_PIECE_BYTES = 32 << 20
 # polars takes an offset only in whole hours. These zones keep the other offsets all year.
 _ZONE_OF_OFFSET = {
     "-09:30": "Pacific/Marquesas",
@@ -58,19 +59,33 @@ def from_arrow(table: pa.Table) -> pl.DataFrame:
 
 
 def scan_stream(stream: Any, folder: Path) -> pl.LazyFrame:
-    """Copy an Arrow stream to files in `folder`, a batch at a time, and scan those."""
+    """Copy an Arrow stream to files in `folder`, a piece at a time, and scan those."""
     import pyarrow as pa
 
     # Passing through C would strip the plugin's own errors of their kind.
     reader = stream if isinstance(stream, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(stream)
     categories: Categories = defaultdict(set)
     files: list[Path] = []
-    for batch in reader:
+    for table in _gather_batches(reader):
         files.append(folder / f"{len(files)}.arrow")
-        _convert(pa.table(batch), categories).write_ipc(files[-1], compression="lz4")
+        _convert(table, categories).write_ipc(files[-1], compression="lz4")
     if not files:
         return from_arrow(reader.schema.empty_table()).lazy()
     return pl.scan_ipc(files, glob=False, hive_partitioning=False).cast(_enums(categories))
+
+
+def _gather_batches(reader: pa.RecordBatchReader) -> Iterator[pa.Table]:
+    """Join batches into tables of a useful size. Some writers make one of every few rows."""
+    import pyarrow as pa
+
+    batches, size = [], 0
+    for batch in reader:
+        batches.append(batch)
+        if (size := size + batch.nbytes) >= _PIECE_BYTES:
+            yield pa.Table.from_batches(batches)
+            batches, size = [], 0
+    if batches:
+        yield pa.Table.from_batches(batches)
 
 
 def _convert(table: pa.Table, categories: Categories) -> pl.DataFrame:

@@ -15,6 +15,7 @@ from rlpe_offline.errors import DataError, RlpeError, UsageError, did_you_mean
 from rlpe_offline.options.groups import LogOptions
 from rlpe_offline.sources.arrow_types import simplify_types
 from rlpe_offline.sources.discover import Source, find_sources
+from rlpe_offline.sources.episode_rows import expand_episodes
 from rlpe_offline.sources.frames import lazy_frame
 from rlpe_offline.sources.roles import folded, wanted_by
 from rlpe_offline.sources.secrets import scheme_of
@@ -127,7 +128,9 @@ def open_tables(logs: Sequence[Any], options: LogOptions, scratch: Scratch) -> l
     if any(map(is_path, logs)):
         raise UsageError("Give either files or frames, not both.")
     names = ["the frame"] if len(logs) == 1 else [f"frame {number + 1}" for number in range(len(logs))]
-    return [make_table(name, lazy_frame(log)) for name, log in zip(names, logs, strict=True)]
+    return [
+        _as_steps(make_table(name, lazy_frame(log)), options) for name, log in zip(names, logs, strict=True)
+    ]
 
 
 def open_source(source: Source, options: LogOptions, scratch: Scratch) -> Table:
@@ -157,7 +160,19 @@ def open_source(source: Source, options: LogOptions, scratch: Scratch) -> Table:
     }
     if keys:
         table = make_table(source.name, table.frame.with_columns(**keys), hints | {"folder_columns": [*keys]})
-    return replace(table, size=source.size)
+    return replace(_as_steps(table, options), size=source.size)
+
+
+def _as_steps(table: Table, options: LogOptions) -> Table:
+    """Give each step a row, if each row holds an episode."""
+    if pl.List not in table.schema.dtypes() or "steps" in dict(options.reading.format_options):
+        return table
+    hinted = {name: value for name, value in table.hints.items() if name in options.names()}
+    try:
+        frame, hints = expand_episodes(table.frame, LogOptions().updated(**hinted | options.given()))
+    except POLARS_FAILURES as error:
+        raise unreadable(table.name, error) from error
+    return make_table(table.name, frame, {**table.hints, **hints})
 
 
 def make_table(name: str, frame: pl.LazyFrame, hints: Mapping[str, Any] | None = None) -> Table:

@@ -122,6 +122,13 @@ def test_chunks_that_disagree_on_the_order_keep_their_labels():
     assert (cells.dtype, cells.to_list()) == (pl.String, ["a", "b", "b", "a"])
 
 
+def test_a_long_stream_keeps_its_rows_in_order(tmp_path):
+    table = pa.table({"n": np.arange(9_000_000)})
+    with ipc.new_stream(tmp_path / "log", table.schema) as out:
+        out.write_table(table, max_chunksize=10_000)
+    assert read_table(tmp_path / "log").equals(pl.DataFrame(table))
+
+
 def test_a_polars_frame_may_hold_the_types_of_pandas(tmp_path):
     months = pd.PeriodIndex(["2024-03", "2024-01", "2024-02"], freq="M")
     pd.DataFrame({"episode": 1, "t": months, "state": STATES, "reward": REWARDS}).to_parquet(tmp_path / "log")
