@@ -7,7 +7,7 @@ polars' in-memory engine.
 
 The usual reader is the real library where `minari` or `ray[rllib]` is installed. Otherwise, and for libraries
 that need torch or MuJoCo, it is the plain loop that the library's loader runs. Peak memory is that of a new
-process which scans the log and sums its rewards, less that of the same process on the small log. Up to 256 MB
+process which scans the log and sums its rewards, less that of the same process on the small log. Up to 64 MB
 of steps stay in memory, and the rest go to scratch files.
 """
 

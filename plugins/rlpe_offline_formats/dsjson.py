@@ -3,7 +3,8 @@
 The reward is minus `_label_cost`, and the propensity is `_label_probability`. The action is the chosen one's
 `_tag`, else its `id` feature, else all its features; with no `_multi`, its number. Each feature of the shared
 context is a column such as `c.FromUrl.weather`, and the state is all of them unless `--state` picks some.
-As in Vowpal Wabbit, `_skipLearn` events are left out, and one with `pdrop` weighs 1 / (1 − pdrop).
+As in Vowpal Wabbit, `_skipLearn` events, checkpoints and lines with only a reward are left out, and an event
+with `pdrop` weighs 1 / (1 − pdrop).
 
 Options:
     encoding: the text encoding, if it is not detected.
@@ -26,13 +27,16 @@ from rlpe_offline import DataError
 from rlpe_offline_formats.shared.arrays import group_by_size
 from rlpe_offline_formats.shared.batches import concat_arrays
 from rlpe_offline_formats.shared.cells import MAX_DEPTH
-from rlpe_offline_formats.shared.files import ensure_utf8, file_contains, read_head
-from rlpe_offline_formats.shared.records import BadLine, numbered_lines
+from rlpe_offline_formats.shared.choice import add_note
+from rlpe_offline_formats.shared.files import ensure_utf8, read_head
+from rlpe_offline_formats.shared.records import BadLine, numbered_lines, one_array
 
 name = "dsjson"
 extensions = (".dsjson", ".json", ".jsonl")
 description = "Vowpal Wabbit's and Azure Personalizer's contextual-bandit logs"
 MAX_LINE_BYTES = 16 << 20
+_NEVER_SHOWN = "Events with _skipLearn set were never shown, and are left out."
+_ONLY_A_REWARD = "Lines with a RewardValue but no decision are left out, as in Vowpal Wabbit."
 MAX_FEATURES = 1000
 _Texts: TypeAlias = list[str | None]
 
@@ -43,23 +47,20 @@ def recognises(source: str) -> bool:
 
 def hints(source: str) -> dict[str, Any]:
     # The weight is named even where it is 1 throughout, since another file of the log may be thinned.
-    hinted: dict[str, Any] = {"one_step": True, "propensity": "propensity", "survey_weight": "survey_weight"}
-    if _has_key(source, "_skipLearn"):
-        hinted["notes"] = ["Events with _skipLearn set were never shown, and are left out."]
-    return hinted
+    return {"one_step": True, "propensity": "propensity", "survey_weight": "survey_weight"}
 
 
-def scan(source: str, *, scratch: Path, encoding: str | None = None) -> pl.LazyFrame:
-    events = concat_arrays(event_tables(ensure_utf8(source, encoding, scratch)), scratch)
+def scan(
+    source: str, *, scratch: Path, hints: dict[str, Any] | None = None, encoding: str | None = None
+) -> pl.LazyFrame:
+    left_out: set[str] = set()
+    events = concat_arrays(_event_tables(ensure_utf8(source, encoding, scratch), left_out), scratch)
+    for note in sorted(left_out):
+        add_note(hints, note)
     context = sorted(name for name in events.collect_schema() if name.startswith("c."))
     if len(context) > 1:
         return events.with_columns(state=pl.struct(pl.col(name).alias(name[2:]) for name in context))
     return events.with_columns(state=pl.col(context[0]) if context else pl.lit("all"))
-
-
-def _has_key(source: str, key: str) -> bool:
-    is_wide = b"\0" in read_head(source, 8)
-    return file_contains(source, f'"{key}"'.encode("utf-16-le")[:-1] if is_wide else f'"{key}"'.encode())
 
 
 class _Event(msgspec.Struct, gc=False):
@@ -74,6 +75,7 @@ class _Event(msgspec.Struct, gc=False):
     continuous: Raw = field(default=Raw(), name="_label_ca")
     id: str | int | None = field(default=None, name="EventId")
     time: str | float | None = field(default=None, name="Timestamp")
+    late_reward: Raw = field(default=Raw(), name="RewardValue")
     pdrop: float = 0.0
     c: dict[str, Raw] = field(default_factory=dict)
 
@@ -82,23 +84,27 @@ _decode_event = msgspec.json.Decoder(_Event, strict=False).decode
 _decode_list = msgspec.json.Decoder(list[Raw]).decode
 
 
-def event_tables(path: str) -> Iterator[pl.DataFrame]:
+def _event_tables(path: str, left_out: set[str]) -> Iterator[pl.DataFrame]:
+    """Yield tables of decisions, and add to `left_out` a note for each other kind of line."""
     features: set[str] = set()
     for lines in group_by_size((line, len(line[1])) for line in numbered_lines(path, MAX_LINE_BYTES)):
         try:
-            table = _table(lines, features)
+            table = _table(lines, features, left_out)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, DataError) as error:
             cause = error if isinstance(error, DataError) else f"A context is not valid JSON ({error})."
             raise DataError(f"Lines {lines[0][0]:,} to {lines[-1][0]:,}: {cause}") from None
         yield table
 
 
-def _table(lines: Iterable[tuple[int, bytes]], features: set[str]) -> pl.DataFrame:
+def _table(lines: Iterable[tuple[int, bytes]], features: set[str], left_out: set[str]) -> pl.DataFrame:
     numbers, events, chosen, faults = [], [], [], []
     for number, line in lines:
         try:
+            if _is_checkpoint(number, line):
+                continue
             event = _decode_event(line)
-            if event.skipped:
+            if event.skipped or (event.late_reward and event.cost is None and not event.c):
+                left_out.add(_NEVER_SHOWN if event.skipped else _ONLY_A_REWARD)
                 continue
             action, fault = _chosen_action(event), None
         except (BadLine, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -119,9 +125,19 @@ def _table(lines: Iterable[tuple[int, bytes]], features: set[str]) -> pl.DataFra
         "__line__": pl.Series(numbers, dtype=pl.Int64),
         "__fault__": pl.Series(faults, dtype=pl.String),
     }
-    for name, values in features_of(contexts, features).items():
+    for name, values in _flatten_contexts(contexts, features).items():
         columns[f"c.{name}"] = pl.Series(values, dtype=pl.String)
     return pl.DataFrame(columns)
+
+
+def _is_checkpoint(number: int, line: bytes) -> bool:
+    """Personalizer writes its place in the event queue between the decisions, as an array."""
+    if not line.lstrip().startswith(b"["):
+        return False
+    holds_decisions = b'"_label_' in line
+    if number == 1 and (holds_decisions or line.strip() == b"["):
+        raise one_array()
+    return not holds_decisions and all(bytes(item).startswith(b"{") for item in _decode_list(line))
 
 
 def _chosen_action(event: _Event) -> bytes | int:
@@ -172,7 +188,7 @@ def _cause(error: Exception) -> str:
     return "JSON nested too deeply" if isinstance(error, RecursionError) else "not one whole JSON object"
 
 
-def features_of(contexts: list[Any], seen: set[str]) -> dict[str, _Texts]:
+def _flatten_contexts(contexts: list[Any], seen: set[str]) -> dict[str, _Texts]:
     """Each feature's values under its dotted path. `seen` gathers the paths of the whole log."""
     columns: dict[str, _Texts] = {}
     for path, texts in _columns((), contexts):

@@ -15,14 +15,13 @@ import polars as pl
 
 from rlpe_offline import DataError
 from rlpe_offline_formats.shared.cells import EXACT_IN_FLOAT, to_series, unique_names
-from rlpe_offline_formats.shared.choice import Wanted, anything, choose_part
+from rlpe_offline_formats.shared.choice import HEADER_WITHIN_ROWS, Wanted, anything, choose_part, find_header
 from rlpe_offline_formats.shared.files import read_head
 
 name = "excel"
 extensions = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 description = "A sheet of an Excel or OpenDocument workbook"
 
-HEADER_WITHIN_ROWS = 100
 _OLE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 _UNCALCULATED = "#UNCALCULATED"
 _THOUSANDS = re.compile(r"-?\d{1,3}\.\d{3}")
@@ -54,6 +53,7 @@ def scan(
     source: str,
     *,
     wanted: Wanted = anything,
+    hints: dict[str, Any] | None = None,
     sheet: str | None = None,
     header: str | Sequence[str] | None = None,
 ) -> pl.LazyFrame:
@@ -80,7 +80,7 @@ def scan(
         return max((wanted(_names(row)) for row in rows_of(title)[:HEADER_WITHIN_ROWS]), default=-1)
 
     titles = [about.name for about in book.sheets_metadata if about.typ == SheetTypeEnum.WorkSheet]
-    title = choose_part(titles, sheet, "sheet", merit)
+    title = choose_part(titles, sheet, "sheet", merit, hints)
     if not rows_of(title):
         raise DataError(f"Sheet {title!r} is empty.")
     given = header.split(",") if isinstance(header, str) else header
@@ -117,8 +117,8 @@ def _table(rows: Rows, wanted: Wanted, given: Sequence[str] | None) -> pl.DataFr
         start, written = 0, [*[""] * blank, *_names(given), *[""] * len(rows[0])][: len(rows[0])]
     else:
         candidates = [_names(row) for row in rows[:HEADER_WITHIN_ROWS]]
-        written = max(candidates, key=lambda names: (wanted(names), min(2, sum(map(bool, names)))))
-        start = candidates.index(written) + 1
+        _, index = find_header(candidates, wanted)
+        written, start = candidates[index], index + 1
         while rows[start : start + 1] == [rows[start - 1]]:  # a header merged over two rows
             start += 1
     names = unique_names(written, wanted)

@@ -1,4 +1,4 @@
-"""A JSON document: an array of steps or of episodes, at the top or under a key; or a table that pandas wrote.
+"""A JSON document: an array of steps or episodes, a dict of arrays, or a table that pandas wrote.
 
 Options: records (the dotted path to the array), steps (the key of each record's array of steps, or `none`)
 and encoding.
@@ -20,7 +20,13 @@ from rlpe_offline_formats.shared.batches import concat_cells
 from rlpe_offline_formats.shared.cells import MAX_DEPTH, to_frame, to_series, unique_names
 from rlpe_offline_formats.shared.choice import Wanted, anything, choose_part
 from rlpe_offline_formats.shared.files import ensure_utf8, read_opening
-from rlpe_offline_formats.shared.records import FAULT, flatten_records, parse_with_schema, to_record
+from rlpe_offline_formats.shared.records import (
+    FAULT,
+    flatten_records,
+    is_dict_of_arrays,
+    parse_with_schema,
+    to_record,
+)
 
 name = "json"
 extensions = (".json",)
@@ -48,9 +54,9 @@ def scan(
     text = Path(ensure_utf8(source, encoding, scratch)).read_bytes().removeprefix(BOM_UTF8)
     try:
         try:
-            frame = concat_cells(_batches(text, wanted, records), scratch)
+            frame = concat_cells(_batches(text, wanted, records, hints), scratch)
         except ValueError:
-            frame = concat_cells(_batches(_standard(text), wanted, records), scratch)
+            frame = concat_cells(_batches(_standard(text), wanted, records, hints), scratch)
     except RecursionError:
         raise DataError(f"Values are nested more than {MAX_DEPTH} deep. Export flatter records.") from None
     return flatten_records(frame, source, wanted, steps, {} if hints is None else hints)
@@ -72,19 +78,23 @@ def _standard(text: bytes) -> bytes:
     return json.dumps(document, ensure_ascii=False).encode(errors="replace")
 
 
-def _batches(text: bytes, wanted: Wanted, path: str | None) -> Iterator[pl.DataFrame]:
+def _batches(
+    text: bytes, wanted: Wanted, path: str | None, hints: dict[str, Any] | None
+) -> Iterator[pl.DataFrame]:
     """The records stay text until their batch is due: as Python objects they take ten times the room."""
 
     values = Decoder(Raw).decode_lines(text)  # jq prints one value after another
     if not values:
         raise DataError("The file is empty.")
     records = values if len(values) > 1 else _opened(values[0])
+    if isinstance(records, dict) and path is None and _holds_arrays(records):
+        records = values
     if isinstance(records, dict):
         arrays = dict(_arrays(records, ""))
         if not arrays and path is None:
             yield _from_pandas(decode(text))
             return
-        key = choose_part(arrays, path, "records", lambda key: wanted(_keys_in(arrays[key])))
+        key = choose_part(arrays, path, "records", lambda key: wanted(_keys_in(arrays[key])), hints)
         # One episode to a file: the fields beside its steps belong to them.
         records = values if path is None and key == "steps" else arrays[key]
     if not isinstance(records, list):
@@ -114,12 +124,18 @@ def _opened(value: Any) -> Any:
     return decode(value, type=list[Raw] | dict[str, Raw]) if nested else None
 
 
+def _holds_arrays(members: dict[str, Any]) -> bool:
+    return is_dict_of_arrays([key for key, text in members.items() if re.match(rb"\s*\[", memoryview(text))])
+
+
 def _arrays(members: dict[str, Any], prefix: str, depth: int = 0) -> Iterator[tuple[str, list[Any]]]:
     """The arrays of records, by dotted path."""
     for key, text in members.items():
         value = _opened(text)
         if isinstance(value, list) and value and re.match(rb"\s*(\[\s*)?\{", memoryview(value[0])):
             yield prefix + key, value
+        elif isinstance(value, dict) and _holds_arrays(value):
+            yield prefix + key, [text]
         elif isinstance(value, dict) and depth < _SEARCH_DEPTH:
             yield from _arrays(value, f"{prefix}{key}.", depth + 1)
 

@@ -1,5 +1,6 @@
-"""A data frame or matrix saved by R's `save` or `saveRDS`. Nothing in the file is evaluated.
+"""A data frame, a matrix, or a list of columns or sequences, saved by R's `save` or `saveRDS`.
 
+Nothing in the file is evaluated.
 Options: object (its name in the file; `results$log` for a member of a list).
 """
 
@@ -7,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from rlpe_offline import DataError
@@ -16,7 +18,7 @@ from rlpe_offline_formats.shared.files import read_head
 
 name = "rdata"
 extensions = (".rda", ".rdata", ".rds")
-description = "A data frame or matrix saved by R"
+description = "A data frame, a matrix or a list of sequences saved by R"
 extra = "r"
 requires = ("rdata",)
 
@@ -24,13 +26,16 @@ _WORKSPACE_STARTS = tuple(b"RD%c%c\n" % (style, version) for style in b"XAB" for
 _LATIN_1 = 1 << 2  # in a string's flags
 _SECONDS = {"secs": 1, "mins": 60, "hours": 3600, "days": 86400, "weeks": 604800}
 _SEARCH_DEPTH = 3
+_ATOMIC = ("STR", "LGL", "INT", "REAL")
 
 
 def recognises(source: str) -> bool:
     return read_head(source, 8).startswith((*_WORKSPACE_STARTS, b"X\n\0\0\0", b"A\n2\n", b"A\n3\n"))
 
 
-def scan(source: str, *, wanted: Wanted = anything, object: str | None = None) -> pl.LazyFrame:
+def scan(
+    source: str, *, wanted: Wanted = anything, hints: dict[str, Any] | None = None, object: str | None = None
+) -> pl.LazyFrame:
     from rdata.parser import parse_data
 
     data = Path(source).read_bytes()
@@ -39,8 +44,18 @@ def scan(source: str, *, wanted: Wanted = anything, object: str | None = None) -
     members = _pairs(file.object) if is_workspace else {"": file.object}
     tables = dict(_tables(members, 0))
     if not tables:
-        raise DataError("It holds no data frame or matrix. In R, save one made with as.data.frame().")
-    table = tables[choose_part(tables, object, "object", lambda key: wanted(_column_names(tables[key])))]
+        raise DataError(
+            "It holds no data frame, matrix or list of sequences. In R, save as.data.frame() of it."
+        )
+
+    def merit(key: str) -> int:
+        return wanted(_column_names(tables[key])) if _has_columns(tables[key], wanted) else 1
+
+    table = tables[choose_part(tables, object, "object", merit, hints)]
+    if not _has_columns(table, wanted):
+        if hints is not None:
+            hints["episode_scope"] = "file"
+        return _read_sequences(table).lazy()
     names = unique_names(_column_names(table), wanted)
     columns = _matrix_columns(table) if _is_matrix(table) else list(map(_series, table.value))
     return pl.LazyFrame(
@@ -48,9 +63,39 @@ def scan(source: str, *, wanted: Wanted = anything, object: str | None = None) -
     )
 
 
+def _has_columns(table: Any, wanted: Wanted) -> bool:
+    """Whether it is a data frame, a matrix, or a list of vectors of one length, named as columns."""
+    if "data.frame" in _texts(table, "class") or _is_matrix(table):
+        return True
+    words = [name for name in _texts(table, "names") if len(name) > 1]  # sequences may be called a, b, c
+    return len({len(vector.value) for vector in table.value}) == 1 and wanted(words) > 0
+
+
+def _read_sequences(sequences: Any) -> pl.DataFrame:
+    """A row for each state of each sequence. They are numbered, since their names may repeat."""
+    states = [_series(vector) for vector in sequences.value]
+    if len({series.dtype.is_numeric() for series in states if series is not None and len(series)}) > 1:
+        raise DataError(
+            "Its list mixes numbers with other vectors. In R, save a data frame, or the sequences alone."
+        )
+    rows = pl.DataFrame(
+        {"state": to_series([[] if series is None else series.to_list() for series in states])}
+    )
+    if names := _texts(sequences, "names"):
+        rows = rows.with_columns(name=pl.Series(names))
+    return rows.with_row_index("episode", offset=1).filter(pl.col("state").list.len() > 0).explode("state")
+
+
+def _is_list_of_vectors(value: Any) -> bool:
+    if value.info.type.name != "VEC" or _texts(value, "class"):
+        return False
+    vectors = [item for item in value.value if item.info.type.name in _ATOMIC and not _is_matrix(item)]
+    return len(vectors) == len(value.value) and any(len(vector.value) > 1 for vector in vectors)
+
+
 def _tables(members: dict[str, Any], depth: int) -> Iterator[tuple[str, Any]]:
     for key, value in members.items():
-        if "data.frame" in _texts(value, "class") or _is_matrix(value):
+        if "data.frame" in _texts(value, "class") or _is_matrix(value) or _is_list_of_vectors(value):
             yield key, value
         elif value.info.type.name == "VEC" and depth < _SEARCH_DEPTH:
             names = _texts(value, "names") or [""] * len(value.value)
@@ -111,7 +156,7 @@ def _series(value: Any) -> pl.Series | None:
     if value.info.type.name != "VEC":
         return _vector(value)
     if "POSIXlt" in _texts(value, "class"):
-        return None
+        return _clock_times(value)
     parts = {str(i): part for i, part in enumerate(map(_series, value.value)) if part is not None}
     if "data.frame" in _texts(value, "class"):
         names = unique_names(_texts(value, "names"))
@@ -120,13 +165,11 @@ def _series(value: Any) -> pl.Series | None:
 
 
 def _vector(value: Any) -> pl.Series | None:
-    import numpy as np
-
     kind, classes = value.info.type.name, _texts(value, "class")
     if kind == "STR":
         texts = {key: _text(item) for key, item in {id(item): item for item in value.value}.items()}
         return pl.Series([texts[id(item)] for item in value.value], dtype=pl.String)
-    if kind not in ("LGL", "INT", "REAL"):
+    if kind not in _ATOMIC:
         return None
     numbers = np.ma.getdata(value.value)
     missing = np.ma.getmaskarray(value.value)
@@ -136,15 +179,48 @@ def _vector(value: Any) -> pl.Series | None:
     series = pl.Series(numbers, nan_to_null=True).scatter(np.flatnonzero(missing), None)
     if "factor" in classes:
         levels = _vector(_pairs(value.attributes)["levels"])
+        if levels is not None and "ordered" in classes:
+            levels = levels.cast(pl.Enum(levels.drop_nulls()))
         return None if levels is None else levels.gather(series - 1)
     if "Date" in classes:
-        return series.floor().cast(pl.Int32).cast(pl.Date)
+        times = _microseconds(series, _SECONDS["days"]).cast(pl.Datetime("us"))
+        return (
+            times.dt.date() if (series == series.floor()).all() else times
+        )  # R prints no fraction, but keeps it
     if "POSIXct" in classes:
-        return _microseconds(series, 1).cast(pl.Datetime("us", "UTC"))
+        return _microseconds(series, 1).cast(pl.Datetime("us", _time_zone(value) or "UTC"))
     if "difftime" in classes:
         return _microseconds(series, _SECONDS[_texts(value, "units")[0]]).cast(pl.Duration("us"))
     return series
 
 
+def _time_zone(times: Any) -> str | None:
+    """None for the zone of the machine that saved them, which the file does not name."""
+    zone = next(iter(_texts(times, "tzone")), "")
+    try:
+        return zone if zone and pl.Series([0]).cast(pl.Datetime("us", zone)).dt.hour().count() else None
+    except pl.exceptions.PolarsError:
+        return None
+
+
+def _clock_times(times: Any) -> pl.Series:
+    """POSIXlt keeps a vector for each field of the clock. A field may run over, as in the 40th of May."""
+    vectors = zip(_texts(times, "names"), map(_vector, times.value), strict=True)
+    fields = pl.select(
+        pl.lit(v.first() if len(v) == 1 else v, v.dtype).alias(name) for name, v in vectors if v is not None
+    )
+    month = pl.date(1900 + pl.col("year") + pl.col("mon") // 12, pl.col("mon") % 12 + 1, 1)
+    elapsed = pl.duration(
+        days=pl.col("mday") - 1, hours="hour", minutes="min", microseconds=(pl.col("sec") * 1e6).round()
+    )
+    clock, is_summer = month.cast(pl.Datetime("us")) + elapsed, pl.col("isdst") > 0
+    if zone := _time_zone(times):  # the hour that comes twice in autumn is summer time first
+        which = pl.when(is_summer).then(pl.lit("earliest")).otherwise(pl.lit("latest"))
+        clock = clock.dt.replace_time_zone(zone, ambiguous=which, non_existent="null")
+    else:  # standard time, which never runs backwards
+        clock -= pl.duration(hours=is_summer.cast(pl.Int64))
+    return fields.select(clock).to_series()
+
+
 def _microseconds(series: pl.Series, seconds: int) -> pl.Series:
-    return (series.cast(pl.Float64) * seconds * 1e6).round().cast(pl.Int64)
+    return (series.cast(pl.Float64) * seconds * 1e6).round().cast(pl.Int64, strict=False)

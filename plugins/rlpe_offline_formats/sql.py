@@ -3,7 +3,7 @@
 Options: table (or schema.table), or query.
 """
 
-import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,14 @@ import polars as pl
 
 from rlpe_offline import DataError, UsageError
 from rlpe_offline_formats import sqlite
-from rlpe_offline_formats.shared.batches import concat_cells, fetch_batches
-from rlpe_offline_formats.shared.cells import unique_names
-from rlpe_offline_formats.shared.choice import Wanted, anything, choose_part, refuse_both
+from rlpe_offline_formats.shared.choice import Wanted, anything, choose_part
+from rlpe_offline_formats.shared.databases import (
+    is_counter,
+    mark_unordered,
+    read_query,
+    read_rows,
+    refuse_both,
+)
 
 name = "sql"
 extensions = ()
@@ -33,23 +38,24 @@ def scan(
     *,
     scratch: Path,
     wanted: Wanted = anything,
+    hints: dict[str, Any] | None = None,
     table: str | None = None,
     query: str | None = None,
 ) -> pl.LazyFrame:
     import sqlalchemy as sa
 
     refuse_both(table, query)
-    url = _parsed(source)
+    url = _parse_url(source)
     if url.get_backend_name() == "sqlite":
-        return sqlite.scan(url.database or "", scratch=scratch, wanted=wanted, table=table, query=query)
+        return sqlite.scan(
+            url.database or "", scratch=scratch, wanted=wanted, hints=hints, table=table, query=query
+        )
     with _connect(url) as database:
         try:
             _read_only(database)
-            statement, in_order = (None, _sorts(query)) if query else _whole_table(database, table, wanted)
-            database.execution_options(stream_results=True, no_parameters=True)
-            rows = database.exec_driver_sql(query) if query else database.execute(statement)
-            frame = concat_cells(fetch_batches(rows, unique_names(rows.keys(), wanted)), scratch)
-            return frame if in_order else frame.with_columns(__unordered__=True)
+            if query:
+                return read_query(partial(_execute, database), query, wanted, scratch)
+            return _read_table(database, table, wanted, hints, scratch)
         except sa.exc.SQLAlchemyError as error:
             remedy = (
                 "Check -O query, which may only read." if query else "Check -O table and your rights to it."
@@ -57,15 +63,14 @@ def scan(
             raise DataError(f"The database says: {_cause(error)}. {remedy}") from None
 
 
-def _sorts(query: str) -> bool:
-    """Whether the query itself has an ORDER BY, not just a window or a subquery of it."""
-    outer, nested = query, 1
-    while nested:
-        outer, nested = re.subn(r"\([^()]*\)", " ", outer)
-    return bool(re.search(r"\border\s+by\b", outer, re.IGNORECASE))
+def _execute(database: Any, statement: Any) -> tuple[list[str], Any]:
+    """Run SQLAlchemy's statement, or the user's text as it was typed."""
+    run = database.exec_driver_sql if isinstance(statement, str) else database.execute
+    rows = run(statement, execution_options={"stream_results": True, "no_parameters": True})
+    return list(rows.keys()), rows
 
 
-def _parsed(source: str) -> Any:
+def _parse_url(source: str) -> Any:
     import sqlalchemy as sa
 
     try:
@@ -100,12 +105,15 @@ def _connect(url: Any) -> Any:
 def _read_only(database: Any) -> None:
     if database.dialect.name in ("postgresql", "mysql", "mariadb", "oracle"):
         database.exec_driver_sql("SET TRANSACTION READ ONLY")
-    if database.dialect.name == "postgresql":  # or a scan of a large table may start in its middle
-        database.exec_driver_sql("SET LOCAL synchronize_seqscans = off")
+    if database.dialect.name == "postgresql":
+        database.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")  # a query may run twice
+        database.exec_driver_sql("SET LOCAL synchronize_seqscans = off")  # or a scan may start in the middle
 
 
-def _whole_table(database: Any, asked: str | None, wanted: Wanted) -> tuple[Any, bool]:
-    """The statement, and whether it gives the rows in a fixed order."""
+def _read_table(
+    database: Any, asked: str | None, wanted: Wanted, hints: dict[str, Any] | None, scratch: Path
+) -> pl.LazyFrame:
+    """Read a table in the order of its key, if that counts or tells the time. An update moves a row."""
     import sqlalchemy as sa
 
     catalog = sa.inspect(database)
@@ -115,12 +123,15 @@ def _whole_table(database: Any, asked: str | None, wanted: Wanted) -> tuple[Any,
     tables = {
         name: {column["name"]: column["type"] for column in columns} for (_, name), columns in found.items()
     }
-    table = choose_part(sorted(tables), asked, "table", lambda name: wanted(list(tables[name])))
+    table = choose_part(sorted(tables), asked, "table", lambda name: wanted(list(tables[name])), hints)
     key = catalog.get_pk_constraint(table, schema or None)["constrained_columns"]
-    # An update moves a row. A key that counts or tells the time keeps the order in which rows were logged.
-    in_order = key and isinstance(tables[table][key[-1]], sa.Integer | sa.DateTime | sa.Date)
-    whole = sa.select(sa.text("*")).select_from(sa.table(table, schema=schema or None))
-    return (whole.order_by(*map(sa.column, key)), True) if in_order else (whole, False)
+    kind = tables[table][key[-1]] if key else None
+    is_time, is_number = isinstance(kind, sa.DateTime | sa.Date), isinstance(kind, sa.Integer)
+    statement = sa.select(sa.text("*")).select_from(sa.table(table, schema=schema or None))
+    if is_time or is_number:
+        statement = statement.order_by(*map(sa.column, key))
+    rows = read_rows(partial(_execute, database), statement, wanted, scratch)
+    return rows if is_time or (is_number and is_counter(rows, key[-1])) else mark_unordered(rows)
 
 
 def _cause(error: Exception) -> str:

@@ -23,7 +23,7 @@ description = "XES event logs from process mining"
 LONGEST_TAG = 16 << 20
 _BLOCK = 1 << 20
 _BATCH_EVENTS = 20_000
-_EPISODE = "case:index"
+_EPISODE, _TIME = "case:index", "time:timestamp"
 _TRACE, _LINE = "\0trace", "\0line"  # no key in XML can be these
 _SIMPLE = ("string", "date", "int", "float", "boolean", "id")
 
@@ -37,10 +37,12 @@ def hints(source: str) -> dict[str, Any]:
     return {"episode": [_EPISODE], "episode_scope": "file", "state": ["concept:name"]}
 
 
-def scan(source: str, *, scratch: Path) -> pl.LazyFrame:
+def scan(source: str, *, scratch: Path, hints: dict[str, Any] | None = None) -> pl.LazyFrame:
     events = concat_cells(_batches(source), scratch)
     if not events.collect_schema():
         raise DataError("It holds no events.")
+    if hints is not None and _TIME in events.collect_schema():
+        hints["order"] = [_TIME]
     return events
 
 
@@ -104,8 +106,12 @@ class _Reader:
             traces = _typed(to_frame(self._traces), self._trace_keys)
             own = traces[events[_TRACE] - self._traces[0][_TRACE]].drop(_TRACE)
             columns = events.to_dict()
-            # Some exporters copy the trace's attributes to its events, under these same names.
-            columns |= {series.name: series for series in own if series.name not in columns}
+            # Some exporters copy the trace's attributes to its events, under these same names. Its own win.
+            for series in own:
+                copied = columns.get(series.name)
+                columns[series.name] = (
+                    series if copied is None else pl.select(pl.coalesce(series, copied)).to_series()
+                )
             columns |= {_EPISODE: columns.pop(_TRACE), "__line__": columns.pop(_LINE)}
             self._ready.append(pl.DataFrame(columns))
         self._events, self._traces = [], []

@@ -71,7 +71,9 @@ def inspect(log: Log) -> Inspection:
         steps, summary = _read_steps(enough or head, problems, complete=enough is not None)
         steps = steps if rewarded else steps.with_columns(reward=pl.lit(None, pl.Float64))
     summary.pop("log_options", None)
+    about_files = (note for table in log.tables for note in table.hints.get("notes", ()))
     summary |= {
+        "notes": list(dict.fromkeys([*summary["notes"], *about_files])),  # also where no step could be read
         "sources": [table.name for table in log.tables],
         "rows_seen": sum(heights),
         "whole": whole,

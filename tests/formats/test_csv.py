@@ -6,6 +6,7 @@ import pytest
 
 import rlpe_offline as rlpe
 from known_answers import values_of
+from table_reading import cells
 
 CLEAN = "episode,step,state,reward,done\n1,0,café,1.5,false\n1,1,B,2,true\n2,0,café,1000.25,true\n"
 RIGHT = {"café": 501.875, "B": 2}
@@ -39,6 +40,12 @@ SAVED = {
     "yes and no": CLEAN.replace("true", "Yes").replace("false", "no"),
     "1 and blank": CLEAN.replace("true", "1").replace("false", ""),
     "ids with .0": CLEAN.replace("1,1,B", "1.0,1.0,B"),
+    "aligned with spaces": "".join(
+        " ".join(f"{cell:>9}" for cell in line.split(",")) + "\r\n" for line in CLEAN.splitlines()
+    ),
+    "aligned, with a title and decimal commas": "Log of March\n\n"
+    + CLEAN.replace(",", "  ").replace(".", ",")
+    + "\n",
     "files joined by cat": "\n".join([HEADER, *ROWS[:2], HEADER, ROWS[2]]),
 }
 
@@ -201,3 +208,69 @@ def test_a_decimal_comma_far_down_is_found_despite_a_title_with_other_marks(writ
     rows = [("episode", "state", "reward"), *((str(n), "A", "0") for n in range(12_000)), ("x", "B", late)]
     log = write("Export,1.5,of March\n" + "".join(separator.join(row) + "\n" for row in rows))
     assert values_of(log) == pytest.approx({"A": 0, "B": 0.5})
+
+
+@pytest.mark.parametrize(
+    "header", ["episode,state", '"episode","state"', " Episode , State", "episode  state"]
+)
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_a_repeated_header_is_no_row(header, mark, write):
+    separator = "," if "," in header else " "
+    log = write("".join(f"{mark}{header}\r\n{n}{separator}home\r\n{n}{separator}buy\r\n" for n in (1, 2)))
+    assert list(cells(log).values())[:2] == [["1", "1", "2", "2"], ["home", "buy"] * 2]
+
+
+def test_rows_that_only_resemble_the_header_are_kept(write):
+    assert cells(write("episode,state\nepisode,home\n1,state\n"))["state"] == ["home", "state"]
+    assert cells(write("state\nhome\nstate\n\ufeffstate\nbuy\n"))["state"] == ["home", "state", "buy"]
+    assert len(values_of(write("a,b,c\nb,a,c\n"), wide="a:c", step_reward=1)) == 3
+
+
+def test_a_later_header_in_another_order_is_refused(write):
+    with pytest.raises(rlpe.DataError, match=r"line 3\).*second header"):
+        values_of(write("episode,state\nx,home\nstate,episode\nhome,y\n"), step_reward=1)
+
+
+@pytest.mark.parametrize(("row", "cause"), [("2    3", "too few"), ("2  New York  3", "too many")])
+def test_aligned_cells_never_shift_in_silence(row, cause, write):
+    with pytest.raises(rlpe.DataError, match=rf"line 4\).*{cause} cells"):
+        values_of(write(f"episode state reward\n1  a  1\n1  b  1\n{row}\n"))
+
+
+def test_spaces_within_one_column_part_nothing(write):
+    assert cells(write("next state\nNew York\nLos Angeles\n")) == {"next state": ["New York", "Los Angeles"]}
+    assert cells(write("path\na > b\na > c\n")) == {"path": ["a > b", "a > c"]}
+    assert list(cells(write("user id,page seen\nu 1,my cart\n"))) == ["user id", "page seen"]
+
+
+@pytest.mark.parametrize("separator", [" ", "\t", ","])
+def test_r_write_table_of_some_rows(separator, write):
+    lines = ['"episode"|"state"|"reward"', '"5"|1|"my cart"|1', '"x9"|1|"b"|2']
+    assert values_of(write("\n".join(lines).replace("|", separator))) == {"my cart": 3, "b": 2}
+
+
+@pytest.mark.parametrize("separator", [",", " ", ";"])
+@pytest.mark.parametrize("label", ["NA", "EU", "x, NA, y"])
+def test_a_bare_na_among_quoted_labels_is_empty(separator, label, write):
+    log = write(f'"state"|"action"|"reward"\n"{label}"|NA|1\nNA|"go"|NA\n'.replace("|", separator))
+    assert cells(log) == {"state": [label, None], "action": [None, "go"], "reward": ["1", None]}
+
+
+@pytest.mark.parametrize("text", ['state,x\nNA,1\n"EU, west",2\n', '"state","x"\nNA,"1"\nEU,"2"\n'])
+def test_na_among_bare_labels_is_a_label(text, write):
+    assert cells(write(text))["state"][0] == "NA"
+
+
+@pytest.mark.parametrize("separator", [",", "\t", "   "])
+def test_a_file_without_a_header_loses_no_row(separator, write):
+    log = write("007|home|1.5\n007|done|2\n8|home|0.5\n".replace("|", separator))
+    by_position = rlpe.evaluate(
+        log, episode="column_1", state="column_2", reward="column_3", smoothing="none"
+    )
+    assert by_position.start_value == pytest.approx(2)
+    assert "first line is data" in by_position.summary["notes"][0]
+    assert values_of(log, format_options={"header": "episode,state,reward"}) == {"home": 2, "done": 2}
+
+
+def test_years_are_a_header(write):
+    assert cells(write("name,2019,2020\nann,1,2\nbob,2,2\n"))["2020"] == ["2", "2"]

@@ -2,6 +2,7 @@ import h5py
 import numpy as np
 import pytest
 
+import rlpe_offline as rlpe
 from formats.rl_logs import (
     LIMIT,
     expected_steps,
@@ -12,6 +13,7 @@ from formats.rl_logs import (
     walks,
     without,
     write_hdf5,
+    write_npz,
 )
 from rlpe_offline import DataError, UsageError
 from rlpe_offline_formats import d3rlpy, d4rl, minari
@@ -141,3 +143,39 @@ def test_rows_that_were_reserved_but_never_written_are_refused(tmp_path, rows):
             file.create_dataset(name, (rows, *shape), array.dtype, chunks=(100, *shape))[: len(array)] = array
     with pytest.raises(DataError, match="never filled"):
         read(d4rl, tmp_path / "a.h5")
+
+
+def maze(*episodes):
+    """The flag is on, and the reward 1, wherever the state is 9. Each episode runs to its time limit."""
+    states = np.concatenate(episodes)
+    timeouts = np.concatenate([np.arange(len(episode)) == len(episode) - 1 for episode in episodes])
+    goal = states == 9
+    return {
+        "observations": states,
+        "actions": 0 * states,
+        "rewards": 1.0 * goal,
+        "terminals": goal,
+        "timeouts": timeouts,
+    }
+
+
+@pytest.mark.parametrize("write", [write_hdf5, write_npz])
+@pytest.mark.parametrize("first", [[0, 1, 9, 9, 9, 9], [0, 1, 9, 9, 1, 9, 9, 9]], ids=["stays", "strays"])
+def test_a_flag_that_stays_on_at_the_goal_starts_no_episodes(tmp_path, write, first):
+    path = write(tmp_path / ("a.npz" if write is write_npz else "a.h5"), maze(first, [0, 1, 9, 9, 9, 9]))
+    with pytest.raises(DataError, match="--after-terminal"):
+        rlpe.evaluate(path)
+    result = rlpe.evaluate(path, gamma=0.5, after_terminal="drop", smoothing="none")
+    assert (result.summary["episodes"], result.start_value) == (2, pytest.approx(0.25))
+
+
+def test_the_limit_shows_a_flag_that_stays_on_without_timeouts(tmp_path):
+    arrays = without(maze([0, 1, 9, 9], [0, 1, 1, 9], [0, 9, 9, 9]), "timeouts")
+    assert lengths_of(read(d4rl, write_hdf5(tmp_path / "a.h5", arrays), step_limit=4)) == [4, 4, 4]
+
+
+@pytest.mark.parametrize("limit", [{}, {"step_limit": 3}])
+def test_episodes_of_one_step_are_no_flag_that_stays_on(tmp_path, limit):
+    arrays = maze([9, 9, 9, 9, 0, 1, 1], [9, 9, 0, 9, 9])
+    path = write_hdf5(tmp_path / "a.h5", without(arrays, "timeouts") if limit else arrays)
+    assert lengths_of(read(d4rl, path, **limit)) == [1, 1, 1, 1, 3, 1, 1, 2, 1]

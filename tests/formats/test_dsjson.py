@@ -5,6 +5,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+import rlpe_offline as rlpe
 from formats.rl_logs import decision, read, write_lines
 from rlpe_offline import DataError
 from rlpe_offline_formats import dsjson
@@ -23,7 +24,6 @@ def test_a_line_is_a_step_that_earns_minus_its_cost(tmp_path):
         ("rain", "rain", "tea", 0, 0.5),
     ]
     assert dsjson.recognises(str(tmp_path / "log.json"))
-    assert "notes" not in dsjson.hints(str(tmp_path / "log.json"))
 
 
 def test_plain_json_is_not_claimed(tmp_path):
@@ -69,14 +69,14 @@ def test_skipped_events_are_left_out_and_thinned_ones_weigh_more(tmp_path, encod
     assert read(dsjson, path).select("reward", "survey_weight").rows() == [(1, 1), (3, 4)]
     hints = dsjson.hints(str(path))
     assert hints["survey_weight"] == "survey_weight"
-    assert "_skipLearn" in hints["notes"][0]
+    assert "_skipLearn" in rlpe.evaluate(path).summary["notes"][0]
 
 
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
         (json.dumps(decision())[:-9], "not one whole JSON object"),
-        ('{"RewardValue": 1, "EventId": "e"}', "no _label_cost"),
+        ('{"EventId": "e"}', "no _label_cost"),
         ('{"_label_cost": 1}', "no _labelIndex"),
         (json.dumps(decision(chosen=3)), "not in _multi"),
         (json.dumps(decision(chosen=-1)), "not in _multi"),
@@ -128,3 +128,13 @@ def test_the_garbage_collector_runs_again_after_a_refusal(tmp_path):
     with pytest.raises(DataError, match="several slots"):
         events(tmp_path, {"_outcomes": [1]})
     assert gc.isenabled()
+
+
+def test_checkpoints_and_lone_rewards_are_passed_over(tmp_path):
+    checkpoint, reward = [{"Offset": "0", "Partition": "0"}], {"RewardValue": 1, "EventId": "z"}
+    decisions = [decision(), decision("rain", 1) | {"RewardValue": 1}]
+    path = write_lines(tmp_path / "a.json", [checkpoint, decisions[0], reward, checkpoint, decisions[1]])
+    assert read(dsjson, path).select("__line__", "__fault__").rows() == [(2, None), (5, None)]
+    assert "no decision" in rlpe.evaluate(path).summary["notes"][0]
+    hidden = write_lines(tmp_path / "b.json", [decisions[0], decisions])
+    assert read(dsjson, hidden)["__fault__"].is_null().to_list() == [True, False]

@@ -3,6 +3,7 @@ import json
 import pandas as pd
 import pytest
 
+from known_answers import values_of
 from rlpe_offline import DataError
 from table_reading import cells, read, written
 
@@ -98,7 +99,7 @@ def test_encodings_make_no_difference(tmp_path, encoding):
         ("[[1, 2], [3, 4]]", "no objects"),
         ('[{"a": 1},\n {"a": ', "cut short at line 2"),
         ('[{"a": 1},\n {"a": 2,}]', "not valid JSON.* line 2"),
-        ('{"state": [1, 2, 3], "reward": [1, 2]}', "state 3, reward 2"),
+        ('{"state": [1, 2, 3], "step": [1, 2]}', "state 3, step 2"),
         ('[{"a":' * 100_000, "nested more than"),
     ],
     ids=lambda value: value[:20],
@@ -106,3 +107,39 @@ def test_encodings_make_no_difference(tmp_path, encoding):
 def test_refusals_name_the_cause(tmp_path, text, message):
     with pytest.raises(DataError, match=message):
         read(written(tmp_path / "log.json", text))
+
+
+ARRAYS = {"observations": ["a", "b", "a"], "rewards": [1, 2, 5], "terminals": [False, True, True]}
+EPISODES = [{"obs": ["a", "b"], "reward": [1, 2]}, {"obs": ["a"], "reward": [5]}]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps(ARRAYS),
+        json.dumps({"env": "maze", "seed": 3, "bounds": [0, 1]} | ARRAYS),
+        json.dumps({"meta": {"seed": 3}, "data": ARRAYS}),
+        json.dumps(ARRAYS | {"infos": [{"lives": 1}] * 3}),
+        json.dumps(ARRAYS | {"observations": [{"room": room} for room in "aba"]}),
+        json.dumps(EPISODES),
+        json.dumps({"episodes": EPISODES}),
+        "\n".join(map(json.dumps, EPISODES)),
+        json.dumps([episode | {"obs": [*episode["obs"], "end"], "done": True} for episode in EPISODES]),
+    ],
+)
+def test_a_dict_of_arrays_holds_steps(tmp_path, text):
+    values = values_of(written(tmp_path / "log.json", text))
+    assert (values["a"], values["b"]) == (4, 2)
+
+
+@pytest.mark.parametrize("odd", [{"obs": ["a", "b", "c"], "reward": [1]}, {"obs": ["a"]}])
+def test_arrays_that_do_not_line_up_are_refused(tmp_path, odd):
+    with pytest.raises(DataError, match="differ in length|no reward"):
+        read(written(tmp_path / "log.json", json.dumps([*EPISODES, odd])))
+
+
+def test_a_vector_with_one_reward_is_one_step(tmp_path):
+    assert cells(written(tmp_path / "log.json", '[{"obs": [1, 2], "reward": 1}]')) == {
+        "obs": [[1, 2]],
+        "reward": [1],
+    }

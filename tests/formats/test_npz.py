@@ -208,3 +208,29 @@ def test_an_altered_byte_is_noticed(tmp_path):
     path.write_bytes(path.read_bytes().replace(np.int64(4000).tobytes(), bytes(8), 1))
     with pytest.raises(zipfile.BadZipFile, match="CRC"):
         read(npz, path)
+
+
+@pytest.mark.parametrize("envs", [(), (2,)])
+def test_final_observations_undo_a_same_step_autoreset(tmp_path, envs):
+    arrays = {
+        "obs": [[0, 0], [1, 1]] * 2,
+        "next_obs": [[1, 1], [0, 0]] * 2,
+        "final_obs": [[0, 0], [2, 2]] * 2,
+    }
+    arrays |= {"reward": [1] * 4, "terminated": [0] * 4, "truncated": [0, 1] * 2}
+    if envs:
+        arrays = {name: np.stack([array] * 2, axis=1) for name, array in arrays.items()}
+    steps = saved(tmp_path, arrays, pos=4)
+    assert steps["next_obs"].to_list() == [[1, 1], [2, 2]] * (len(steps) // 2)
+
+
+def test_a_next_step_autoreset_does_not_hide_the_time_limit(tmp_path):
+    done = np.array([0, 0, 1] + [0, 0, 0, 1] * 3)
+    arrays = {"obs": np.arange(15), "reward": np.ones(15), "done": done}
+    with pytest.raises(DataError, match="log the reset as a step"):
+        saved(
+            tmp_path,
+            {name: np.stack([array] * 2, axis=1) for name, array in arrays.items()},
+            pos=15,
+            step_limit=3,
+        )

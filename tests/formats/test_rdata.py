@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import rlpe_offline as rlpe
 from rlpe_offline import DataError
 from table_reading import cells, read, written
 
@@ -44,7 +45,7 @@ def test_a_matrix_is_a_table():
 
 
 def test_a_file_without_a_table_is_refused():
-    with pytest.raises(DataError, match="no data frame or matrix"):
+    with pytest.raises(DataError, match="no data frame, matrix or list"):
         read(FILES / "vector.rds")
 
 
@@ -59,3 +60,36 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "rdata.parser", None)
     with pytest.raises(DataError, match=r'pip install "\.\[r\]"'):
         read(FILES / "visits.rds")
+
+
+def test_times_keep_their_fractions_zones_and_order():
+    times = read(FILES / "times.rds")
+    assert times.row(2) == (None,) * 6
+    assert times["day"].to_list()[:2] == [dt.datetime(2024, 3, 4, 6), dt.datetime(2024, 3, 4, 18)]
+    assert times["clock"].dt.to_string("%T%.f%z").to_list()[:2] == ["02:45:00+0200", "02:15:30.500+0100"]
+    assert times["overrun"].dt.date().to_list()[:2] == [dt.date(2025, 1, 1), dt.date(2024, 3, 2)]
+    assert times["local"].dt.month().to_list()[:2] == [3, 4]
+    assert times["odd_zone"][1] == dt.datetime(1970, 1, 1, 0, 1, tzinfo=dt.UTC)
+    assert times["stage"].drop_nulls().sort().to_list() == ["low", "high"]
+
+
+def test_a_list_holds_sequences_unless_it_is_named_as_columns():
+    lists = FILES / "lists.RData"
+    assert cells(lists, object="clicks") == {"episode": [1, 1, 1, 3], "state": [1, 2, 2, 3]}
+    assert cells(lists, object="named") == {
+        "episode": [1, 1, 2, 2],
+        "state": list("xyyz"),
+        "name": list("aass"),
+    }
+    assert cells(lists, object="columns") == {"state": ["a", "b"], "reward": [1, 2]}
+    with pytest.raises(DataError, match="mixes numbers"):
+        read(lists, object="mixed")
+
+
+def test_the_object_that_was_picked_is_named():
+    assert (
+        "The object 'visits' was read, not 'codes'" in rlpe.inspect(FILES / "one_log.rda").summary["notes"][0]
+    )
+    assert "was read" not in str(
+        rlpe.inspect(FILES / "one_log.rda", format_options={"object": "visits"}).summary
+    )

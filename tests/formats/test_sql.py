@@ -24,6 +24,8 @@ INSERT INTO log (state, reward) VALUES ('007', 1), ('7', 2.00), ('NA', 0.5);
 UPDATE log SET state = state WHERE id = 1;
 CREATE TABLE states (state text, meaning text);
 CREATE SCHEMA archive;
+CREATE TABLE archive.drawn (id bigint PRIMARY KEY, state text);
+INSERT INTO archive.drawn VALUES (870415236, 'a'), (1934, 'b');
 CREATE VIEW archive."Old log" AS SELECT state FROM log WHERE id = 2;
 """
 TABLE = {"id": [1, 2, 3], "state": ["007", "7", "NA"], "reward": [1.0, 2.0, 0.5]}
@@ -64,7 +66,7 @@ def port():
 
 @pytest.mark.parametrize("batch", [1, 100])
 def test_the_table_with_a_log_is_read_in_the_order_of_its_key(port, monkeypatch, batch):
-    monkeypatch.setattr("rlpe_offline_formats.shared.batches.BATCH_ROWS", batch)
+    monkeypatch.setattr("rlpe_offline_formats.shared.databases.BATCH_ROWS", batch)
     assert cells(url_at(port)) == TABLE
 
 
@@ -132,3 +134,11 @@ def test_rows_in_no_fixed_order_are_not_paired(port):
         values_of(url_at(port), format_options={"query": query})
     assert values_of(url_at(port), format_options={"query": query}, order="at") == {"A": 3, "B": 2}
     assert values_of(url_at(port), format_options={"query": query + " ORDER BY at"}) == {"A": 3, "B": 2}
+    for ending in (" -- ORDER BY at", " ORDER BY episode", " WHERE state != $$ order by at $$"):
+        with pytest.raises(DataError, match="no fixed order"):
+            values_of(url_at(port), format_options={"query": query + ending})
+
+
+def test_a_random_key_fixes_no_order(port):
+    assert "__unordered__" in read(url_at(port), table="archive.drawn").columns
+    assert "__unordered__" not in read(url_at(port), table="log").columns

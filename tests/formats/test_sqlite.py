@@ -3,6 +3,7 @@ from contextlib import closing
 
 import pytest
 
+from known_answers import values_of
 from rlpe_offline import DataError, UsageError
 from table_reading import cells, read, written
 
@@ -22,7 +23,7 @@ def database(tmp_path):
 
 @pytest.mark.parametrize("batch", [1, 100])
 def test_each_cell_may_have_its_own_type(database, monkeypatch, batch):
-    monkeypatch.setattr("rlpe_offline_formats.shared.batches.BATCH_ROWS", batch)
+    monkeypatch.setattr("rlpe_offline_formats.shared.databases.BATCH_ROWS", batch)
     path = database(
         "CREATE TABLE log (state, reward INTEGER);"
         "INSERT INTO log VALUES (7, NULL), ('007', 1), (x'07', 0.5), (9007199254740993, 2);"
@@ -85,3 +86,50 @@ def test_a_url_reads_the_file_and_never_creates_one(database, tmp_path):
 def test_a_cut_file_is_refused(database, tmp_path):
     with pytest.raises(DataError, match="fresh copy"):
         read(written(tmp_path / "cut.db", database(LOG).read_bytes()[:4096]))
+
+
+ROWS = "(1, 1, 'home', 0, 1), (2, 1, 'buy', 1, 2), (3, 2, 'home', 0, 1), (4, 2, 'buy', 3, 2)"
+COLUMNS = "episode, state, reward, at"
+
+
+@pytest.mark.parametrize(
+    ("definition", "options"),
+    [
+        (f"(id, {COLUMNS})", {}),
+        (f"(id INTEGER PRIMARY KEY, {COLUMNS})", {}),
+        (f"(id TEXT PRIMARY KEY, {COLUMNS})", {}),
+        (f"(id, {COLUMNS}, PRIMARY KEY (episode, at)) WITHOUT ROWID", {}),
+        (f"(id, {COLUMNS})", {"query": "SELECT episode, state, reward FROM log ORDER BY at -- oldest first"}),
+        (f"(id, {COLUMNS})", {"query": "SELECT *, '--' FROM log ORDER /* ( */ BY abs(id) LIMIT 9;"}),
+        (f"(id, {COLUMNS})", {"query": 'SELECT * FROM log ORDER BY episode DESC, "at"'}),
+    ],
+)
+def test_rows_in_a_fixed_order_are_not_questioned(database, definition, options):
+    path = database(f"CREATE TABLE log {definition}; INSERT INTO log VALUES {ROWS};")
+    assert values_of(path, format_options=options) == {"home": 2, "buy": 2}
+
+
+@pytest.mark.parametrize(
+    ("change", "options"),
+    [
+        ("UPDATE log SET id = id * 7919 % 10007 * 1000", {}),
+        ("CREATE VIEW v AS SELECT * FROM log", {"table": "v"}),
+        (
+            f"CREATE TABLE w (id TEXT PRIMARY KEY, {COLUMNS}) WITHOUT ROWID; INSERT INTO w SELECT * FROM log",
+            {"table": "w"},
+        ),
+        ("", {"query": "SELECT * FROM log"}),
+        ("", {"query": "SELECT * FROM log -- ORDER BY at"}),
+        ("", {"query": "SELECT * FROM log /* ORDER BY at */ WHERE state != 'order by at'"}),
+        ("", {"query": "SELECT *, rank() OVER (ORDER BY at) FROM log"}),
+        ("", {"query": "SELECT * FROM log ORDER BY episode"}),
+        ("", {"query": "SELECT * FROM log ORDER BY at / 10 LIMIT 9"}),
+    ],
+)
+def test_rows_in_no_fixed_order_need_an_order_column(database, change, options):
+    path = database(
+        f"CREATE TABLE log (id INTEGER PRIMARY KEY, {COLUMNS}); INSERT INTO log VALUES {ROWS}; {change}"
+    )
+    with pytest.raises(DataError, match="--order"):
+        values_of(path, format_options=options)
+    assert values_of(path, format_options=options, order="at") == {"home": 2, "buy": 2}

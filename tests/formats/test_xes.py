@@ -3,6 +3,7 @@ import random
 
 import pytest
 
+from known_answers import values_of
 from rlpe_offline import DataError
 from rlpe_offline_formats import xes
 from table_reading import cells, read, written
@@ -102,3 +103,20 @@ def test_a_mangled_log_is_refused_or_gives_each_of_its_events(log, tmp_path):
         except DataError:
             continue
         assert table.height == 4
+
+
+@pytest.mark.parametrize(
+    "stray", ["time", "step", "t", "timestamp", "order", "state", "case:concept:name", "episode"]
+)
+def test_stray_attributes_do_not_beat_the_standard_ones(tmp_path, stray):
+    events = "".join(
+        f'<event><string key="concept:name" value="{state}"/><int key="{stray}" value="{9 - hour}"/>'
+        f'<date key="time:timestamp" value="2024-01-01T0{hour}:00:00Z"/>'
+        f'<int key="reward" value="{hour}"/></event>'
+        for state, hour in (("home", 1), ("buy", 2))
+    )
+    path = written(
+        tmp_path / "a.xes", f'<log><trace><string key="concept:name" value="c"/>{events}</trace></log>'
+    )
+    assert values_of(path) == {"home": 3, "buy": 2}
+    assert cells(path)["case:concept:name"] == ["c", "c"]

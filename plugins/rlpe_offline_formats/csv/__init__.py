@@ -6,31 +6,31 @@ Options: separator, encoding, comment (a line prefix), quote, and header=a,b,c f
 
 import csv
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import polars as pl
 
 from rlpe_offline import UsageError
-from rlpe_offline_formats.csv.header import Header, dialect, find_header
-from rlpe_offline_formats.csv.rows import LooseQuotes, Survey, open_quote, survey
-from rlpe_offline_formats.shared.files import ensure_utf8
+from rlpe_offline_formats.csv.header import ALIGNED, SEPARATORS, Layout, dialect, find_layout
+from rlpe_offline_formats.csv.rows import LooseQuotes, RowShape, Survey, open_quote, survey_rows
+from rlpe_offline_formats.shared.choice import Wanted, add_note, anything
+from rlpe_offline_formats.shared.files import ensure_utf8, file_contains, read_head
 
 name = "csv"
 extensions = (".csv", ".tsv", ".tab", ".psv")
-description = "Text parted by commas, semicolons, tabs or bars"
+description = "Text parted by commas, semicolons, tabs, bars or spaces"
 
-SEPARATORS = ",;\t|"
 _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
+_MOST_NAMES_SOUGHT = 30
+_BOM = "\ufeff"
 
 
 def recognises(source: str) -> bool:
-    if Path(source).is_dir():
-        return False
-    with Path(source).open("rb") as file:
-        head = file.read(4096).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")
+    head = read_head(source, 4096).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")
     parted = any(separator.encode() in head for separator in SEPARATORS)
     return parted and not head.startswith((b"{", b"[", b"<")) and not re.search(rb"[\x01-\x08]", head)
 
@@ -39,7 +39,7 @@ def scan(
     source: str,
     *,
     scratch: Path,
-    wanted: Callable[[Sequence[str]], int] = len,
+    wanted: Wanted = anything,
     hints: dict[str, Any] | None = None,
     separator: str | None = None,
     encoding: str | None = None,
@@ -48,96 +48,147 @@ def scan(
     header: str | Sequence[str] | None = None,
 ) -> pl.LazyFrame:
     separator = _NAMED_SEPARATORS.get(separator or "", separator)
-    if (separator is not None and len(separator.encode()) != 1) or len(quote.encode()) > 1:
+    if (separator not in (None, ALIGNED) and len(str(separator).encode()) != 1) or len(quote.encode()) > 1:
         raise UsageError("-O separator and -O quote take one character, such as separator=';'.")
-    path = ensure_utf8(source, encoding, scratch)
+    original = ensure_utf8(source, encoding, scratch)
     given = header.split(",") if isinstance(header, str) else header
-    found = find_header(path, separator or SEPARATORS, quote, comment, wanted, given)
-    path, surveyed = _surveyed(path, found, quote, comment, scratch)
+    layout = find_layout(original, separator, quote, comment, wanted, given)
+    shape = _row_shape(layout, quote)
+    path, survey = _prepare(original, layout, shape, comment, scratch)
     if hints is not None:
-        hints |= _about_numbers(found, surveyed)
-    spare = [f"__spare_{index}__" for index in range(len(found.names), found.width)]
+        _add_hints(hints, original, layout, survey)
+    spare = [f"__spare_{index}__" for index in range(len(layout.names), layout.width)]
     rows = pl.scan_csv(
         path,
         has_header=False,
-        schema=dict.fromkeys([*found.names, *spare], pl.String),
-        separator=found.separator,
-        skip_lines=found.lines,
-        quote_char=quote if surveyed.quoted else None,
+        schema=dict.fromkeys([*layout.names, *spare], pl.String),
+        separator=shape.separator,
+        skip_lines=layout.skipped_lines,
+        quote_char=quote if survey.quoted else None,
+        null_values="NA" if layout.quotes_labels and path == original else None,
         missing_columns="insert",
         extra_columns="ignore",
         truncate_ragged_lines=True,
         raise_if_empty=False,
         glob=False,
         row_index_name="__line__",
-        row_index_offset=found.lines + 1,
+        row_index_offset=layout.skipped_lines + 1,
     )
-    if surveyed.too_long or surveyed.cut or spare:
-        rows = rows.with_columns(__fault__=_fault(surveyed, pl.col("__line__") - found.lines, spare)).drop(
-            spare
-        )
-    tests = _no_data(found, surveyed.first_bytes)
-    return rows.filter(~pl.any_horizontal(tests)) if tests else rows
+    if survey.too_long or survey.too_short or survey.cut or spare:
+        row = pl.col("__line__") - layout.skipped_lines
+        rows = rows.with_columns(__fault__=_fault(survey, row, spare)).drop(spare)
+    # Each test makes polars build every column, so it is left out unless some row begins as it needs to.
+    if survey.odd_starts & _blank_starts(shape.separator, quote):
+        rows = _drop_blank_rows(rows, layout)
+    if survey.odd_starts & _header_starts(layout, shape.separator, quote):
+        rows = _drop_later_headers(rows, layout)
+    return rows
 
 
-def _about_numbers(header: Header, surveyed: Survey) -> dict[str, Any]:
-    """Where semicolons are used, 1.234 may be over a thousand. A comma in a cell leaves it open."""
-    if header.separator == ";":
-        return {"foreign_numbers": True}
-    return {"commas_in_cells": True} if surveyed.commas else {}
+def _row_shape(layout: Layout, quote: str) -> RowShape:
+    """What rows should look like to polars, which reads aligned text from a copy with commas."""
+    separator = "," if layout.separator == ALIGNED else layout.separator
+    odd_starts = _blank_starts(separator, quote) | _header_starts(layout, separator, quote)
+    return RowShape(separator, quote, layout.width, layout.separator == ALIGNED, odd_starts)
 
 
-def _surveyed(
-    path: str, header: Header, quote: str, comment: str | None, scratch: Path
+def _blank_starts(separator: str, quote: str) -> frozenset[bytes]:
+    return frozenset(start.encode() for start in (*" \t\r\n", separator, quote + " ", quote * 2) if start)
+
+
+def _header_starts(layout: Layout, separator: str, quote: str) -> frozenset[bytes]:
+    names = layout.header if _is_unmistakable(layout.header) else layout.header[:1]
+    starts = (
+        start for name in names for start in (name + separator, f"{name} ", f" {name}", quote + name + quote)
+    )
+    return frozenset(start.encode() for start in (_BOM, "  ", *starts) if start)
+
+
+def _is_unmistakable(header: list[str]) -> bool:
+    """Whether no row of data could hold these names in another order, as it could 1, 2, 3 or a, b, c."""
+    return len(header) <= _MOST_NAMES_SOUGHT and all(name[1:] and name[0].isalpha() for name in header)
+
+
+def _prepare(
+    path: str, layout: Layout, shape: RowShape, comment: str | None, scratch: Path
 ) -> tuple[str, Survey]:
-    """A file with comments, or with quotation marks as people type them, is first written out plainly."""
-    layout = (header.lines, header.separator, quote, header.width)
-    if not comment:
-        try:
-            return path, survey(path, *layout)
-        except LooseQuotes:
-            pass
+    """Survey the file, or a plain copy if polars would not read the file as it is meant."""
+    has_label_na = layout.quotes_labels and file_contains(path, b'"NA"')  # to polars the same as a bare NA
+    if not (comment or layout.separator == ALIGNED or has_label_na):
+        with suppress(LooseQuotes):
+            return path, survey_rows(path, layout.skipped_lines, shape)
     copy = scratch / "plain.csv"
+    _write_plain_copy(Path(path), copy, layout, shape, comment)
+    return str(copy), survey_rows(str(copy), layout.skipped_lines, shape)
+
+
+def _write_plain_copy(path: Path, copy: Path, layout: Layout, shape: RowShape, comment: str | None) -> None:
+    """Write the same lines without comments, padding or R's NA, and with quotation marks by the book."""
+    style = dialect(layout.separator, shape.quote)
     with (
-        Path(path).open(encoding="utf-8-sig", errors="surrogateescape", newline="\n") as text,
+        path.open(encoding="utf-8-sig", errors="surrogateescape", newline="\n") as text,
         copy.open("w", encoding="utf-8", errors="surrogateescape", newline="") as out,
     ):
-        out.writelines(islice(text, header.lines))
-        lines = ("\n" if comment and line.startswith(comment) else line for line in text)
-        if quote:
-            _requote(lines, out, dialect(header.separator, quote))
-        else:
+        out.writelines(islice(text, layout.skipped_lines))
+        lines = ("\n" if comment and line.startswith(comment) else line.removeprefix(_BOM) for line in text)
+        if layout.separator == ALIGNED:
+            lines = (line.strip().expandtabs() + "\n" for line in lines)
+        if layout.quotes_labels:
+            mark = re.escape(style["delimiter"])
+            quoted_or_na = re.compile(rf'("[^"]*")|(?<![^{mark}])NA(?![^{mark}\r\n])')
+            lines = (quoted_or_na.sub(lambda match: match[1] or '""', line) for line in lines)
+        if not shape.quote and layout.separator != ALIGNED:
             out.writelines(lines)
-    return str(copy), survey(str(copy), *layout)
+            return
+        writer = csv.writer(out, **dialect(shape.separator, shape.quote), lineterminator="\n")
+        try:
+            writer.writerows(csv.reader(lines, **style, strict=True))
+        except csv.Error as error:
+            raise open_quote() from error
 
 
-def _requote(lines: Iterable[str], out: TextIO, style: dict[str, Any]) -> None:
-    try:
-        csv.writer(out, **style, lineterminator="\n").writerows(csv.reader(lines, **style, strict=True))
-    except csv.Error as error:
-        raise open_quote() from error
+def _add_hints(hints: dict[str, Any], path: str, layout: Layout, survey: Survey) -> None:
+    if layout.separator == ";":  # where semicolons are used, 1.234 may be over a thousand
+        hints["foreign_numbers"] = True
+    elif survey.commas:
+        hints["commas_in_cells"] = True
+    if not layout.header:
+        add_note(hints, "The first line is data, not a header. Name the columns with -O header=a,b,c.")
+    delimiter = dialect(layout.separator, "")["delimiter"]
+    if layout.quotes_labels and any(file_contains(path, f"{mark}NA".encode()) for mark in (delimiter, "\n")):
+        add_note(hints, "Labels are quoted, so NA without quotation marks is an empty cell, as in R.")
 
 
-def _fault(surveyed: Survey, row: pl.Expr, spare: list[str]) -> pl.Expr:
+def _fault(survey: Survey, row: pl.Expr, spare: list[str]) -> pl.Expr:
     filled = (pl.col(name).str.strip_chars() != "" for name in spare)
     return (
-        pl.when(pl.any_horizontal(row.is_in(surveyed.too_long), *filled))
+        pl.when(pl.any_horizontal(row.is_in(survey.too_long), *filled))
         .then(pl.lit("too many cells"))
-        .when((row == surveyed.rows) & surveyed.cut)
+        .when((row == survey.rows) & survey.cut)
         .then(pl.lit("the file is cut short"))
+        .when(row.is_in(survey.too_short))
+        .then(pl.lit('too few cells, and spaces do not show which is empty (write it as "")'))
     )
 
 
-def _no_data(header: Header, first_bytes: set[int]) -> list[pl.Expr]:
-    """True on a blank row, and on the header's return in files that were joined end to end.
+def _drop_blank_rows(rows: pl.LazyFrame, layout: Layout) -> pl.LazyFrame:
+    first, *others = (pl.selectors.by_name(name).as_expr() for name in layout.names)
+    return rows.filter(
+        ~pl.all_horizontal(cell.fill_null("") == "" for cell in (first.str.strip_chars(), *others))
+    )
 
-    Each test makes polars build more columns, so it is left out if no row begins as it would need to.
-    """
-    cells, tests = [pl.selectors.by_name(name).as_expr() for name in header.names], []
-    if first_bytes & set(b" \t\r\n\"'" + header.separator.encode()):
-        empty = (cell.fill_null("") == "" for cell in (cells[0].str.strip_chars(), *cells[1:]))
-        tests.append(pl.all_horizontal(empty))
-    if len(cells) > 1 and first_bytes & set(b'"\xef' + (header.separator + header.names[0][0]).encode()):
-        last = zip(cells[-2:], header.names[-2:], strict=True)
-        tests.append(pl.all_horizontal(cell.eq_missing(name) for cell, name in last))
-    return tests
+
+def _drop_later_headers(rows: pl.LazyFrame, layout: Layout) -> pl.LazyFrame:
+    """Files that were joined end to end each bring their header, and perhaps a byte-order mark."""
+    header, columns = layout.header, [pl.selectors.by_name(name).as_expr() for name in layout.names]
+    cells = [column.str.strip_chars(f" \t{_BOM}").fill_null("") for column in columns[: len(header)]]
+    if len(header) == 1:  # a lone name may be a label too
+        rows = rows.filter(columns[0].ne_missing(_BOM + header[0]))
+    elif header:
+        rows = rows.filter(pl.any_horizontal(cell != name for cell, name in zip(cells, header, strict=True)))
+    if len(header) > 1 and _is_unmistakable(header):
+        is_header = pl.all_horizontal(cell.is_in(header) for cell in cells) & (cells[0] != cells[1])
+        cause = pl.lit("a second header, with the columns in another order (keep such files apart)")
+        earlier = pl.col("__fault__") if "__fault__" in rows.collect_schema() else None
+        rows = rows.with_columns(__fault__=pl.when(is_header).then(cause).otherwise(earlier))
+    return rows.with_columns(columns[0].str.strip_prefix(_BOM))

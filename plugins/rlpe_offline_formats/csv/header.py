@@ -1,100 +1,151 @@
-"""Finds the header of delimited text: the line that names the most columns in use."""
+"""Works out from its first lines how delimited text is laid out: the separator, the header, R's habits."""
 
 import csv
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
 from rlpe_offline import DataError
 from rlpe_offline_formats.csv.rows import LONGEST_ROW, too_long
+from rlpe_offline_formats.shared.choice import HEADER_WITHIN_ROWS, Wanted, find_header
 
-HEADER_WITHIN_LINES = 100
-_BEYOND_DOUBT = 7  # the merit of a full first line that names two columns in use
+SEPARATORS = ",;\t|"
+ALIGNED = "spaces"  # the separator of text whose cells are parted by any number of spaces
+_NUMBER = re.compile(r"[-+]?\d[\d.,]*")
+_SAMPLED_ROWS = 10
+
+Rows = list[list[str]]
 
 
 @dataclass(frozen=True)
-class Header:
+class Layout:
+    """How to read one file."""
+
     names: list[str]
+    header: list[str]  # the names as the file or the user wrote them; empty if neither did
     separator: str
-    lines: int  # before the first row
+    skipped_lines: int  # before the first row
     width: int  # the cells that a row may have: more than `names` if rows end with a separator
+    quotes_labels: bool  # as R does, so that NA without quotation marks is no label
 
 
 def dialect(separator: str, quote: str) -> dict[str, Any]:
+    """The settings of Python's `csv` module for this separator."""
     quoting = {"quotechar": quote} if quote else {"quoting": csv.QUOTE_NONE}
-    return {"delimiter": separator, "skipinitialspace": separator != " ", **quoting}
+    return {
+        "delimiter": " " if separator == ALIGNED else separator,
+        "skipinitialspace": separator != " ",
+        **quoting,
+    }
 
 
-def find_header(
+def find_layout(
     path: str,
-    separators: str,
+    separator: str | None,
     quote: str,
     comment: str | None,
-    wanted: Callable[[Sequence[str]], int],
+    wanted: Wanted,
     given: Sequence[str] | None,
-) -> Header:
+) -> Layout:
+    """Find the layout, as far as the user has not given the separator and the names."""
     lines = _first_lines(path, comment)
-
-    def cells(line: str, separator: str) -> list[str]:
-        line = line[: csv.field_size_limit()].strip("\r\n").replace("\r", " ")
-        return [cell.strip() for cell in next(csv.reader([line], **dialect(separator, quote)), [])]
-
-    def candidates() -> Iterator[tuple[list[str], str, int]]:
-        for number, line in enumerate(lines, start=1):
-            for separator in [mark for mark in separators if mark in line] or separators[0]:
-                yield cells(line, separator), separator, number
-
-    def merit(candidate: tuple[list[str], str, int]) -> tuple[int, bool, int]:
-        names, separator, number = candidate
-        filled = sum(map(bool, names))
-        # A first line that is as full as the rows below it is no title.
-        below = [len(cells(line, separator)) for line in lines[1:4] if line.strip()] if number == 1 else []
-        leads = 3 * (filled > 1 and set(below) == {filled})
-        letters = wanted([name for name in names if len(name) == 1])  # which cells hold too, so count half
-        return 2 * wanted(names) - letters + leads, filled > 1, filled if number == 1 else min(filled, 1)
-
+    separator = separator or _guess_separator(lines, quote, wanted, given)
+    rows = _split(lines, separator, quote)
     if given:
-        first = next(line for line in lines if line.strip())
-        separator = max(separators, key=lambda mark: len(cells(first, mark)) == len(given))
-        names, number = [name.strip() for name in given], 0
+        header, skipped = [name.strip() for name in given], 0
     else:
-        found = candidates()
-        first_line = next(found)
-        beyond_doubt = merit(first_line)[0] >= _BEYOND_DOUBT
-        names, separator, number = first_line if beyond_doubt else max(chain([first_line], found), key=merit)
-    if not any(names):
+        _, number = find_header(rows, wanted)
+        header, skipped = ([], 0) if _lacks_header(rows, rows[number], wanted) else (rows[number], number + 1)
+    body = [row for row in rows[skipped:] if any(row)][:_SAMPLED_ROWS]
+    if not (any(header) or (body and not header)):
         raise DataError("The file has no header. Name its columns with -O header=a,b,c.")
-    rows = [row for line in lines[number : number + 10] if any(row := cells(line, separator))]
-    numbered = (
-        line.startswith(f'"{row}"{separator}') for row, line in enumerate(lines[number : number + 3], 1)
-    )
-    if rows and len(rows[0]) == len(names) + 1 and all(numbered):  # R writes row names, and no name for them
+    names = header or [""] * len(body[0])
+    quoted = quote == '"' and _quotes_labels(lines[max(skipped - 1, 0) :])
+    if quoted and skipped and _has_row_names(lines[skipped:], body, len(names)):
         names = ["", *names]
-    trailing = bool(rows) and all(len(row) > len(names) and not any(row[len(names) :]) for row in rows)
-    return Header(_distinct(names), separator, number, len(rows[0]) if trailing else len(names))
+    trailing = bool(body) and all(len(row) > len(names) and not any(row[len(names) :]) for row in body)
+    return Layout(
+        _column_names(names), header, separator, skipped, len(body[0] if trailing else names), quoted
+    )
 
 
 def _first_lines(path: str, comment: str | None) -> list[str]:
     with Path(path).open(encoding="utf-8-sig", errors="replace", newline="\n") as text:
         lines = []
-        for line in islice(iter(lambda: text.readline(LONGEST_ROW), ""), HEADER_WITHIN_LINES):
+        for line in islice(iter(lambda: text.readline(LONGEST_ROW), ""), HEADER_WITHIN_ROWS):
             if len(line) == LONGEST_ROW:
                 raise too_long()
-            lines.append("" if comment and line.startswith(comment) else line)
+            lines.append("" if comment and line.startswith(comment) else line[: csv.field_size_limit()])
     if not any(line.strip() for line in lines):
         raise DataError("The file is empty.")
     return lines
 
 
-def _distinct(names: list[str]) -> list[str]:
+def _split(lines: list[str], separator: str, quote: str) -> Rows:
+    """Each line's cells. Lines are split one by one, since a title may leave a quotation mark open."""
+    style = dialect(separator, quote)
+    texts = (line.strip(None if separator == ALIGNED else "\r\n").replace("\r", " ") for line in lines)
+    return [[cell.strip() for cell in next(csv.reader([text], **style), [])] for text in texts]
+
+
+def _guess_separator(lines: list[str], quote: str, wanted: Wanted, given: Sequence[str] | None) -> str:
+    """The separator that gives the best header. Titles and labels hold spaces too, so those come last."""
+    if given:
+        first = [next(line for line in lines if line.strip())]
+        return max([*SEPARATORS, ALIGNED], key=lambda mark: len(_split(first, mark, quote)[0]) == len(given))
+    text = "".join(lines)
+    splits = {mark: _split(lines, mark, quote) for mark in SEPARATORS if mark in text or mark == ","}
+    headers = {mark: find_header(rows, wanted) for mark, rows in splits.items()}
+    best = max(headers, key=lambda mark: (headers[mark][0], -headers[mark][1]))
+    names = splits[best][headers[best][1]]
+    if wanted(names):
+        return best
+    rows = _split(lines, ALIGNED, quote)
+    words = rows[find_header(rows, wanted)[1]]
+    usual_width = Counter(len(row) for row in rows[1:] or rows if row).most_common(1)
+    is_table = len(words) > 1 and any(width - len(words) in (0, 1) for width, _ in usual_width)
+    return (
+        ALIGNED if is_table and (len(names) == 1 or (wanted(words) and best not in "".join(words))) else best
+    )
+
+
+def _lacks_header(rows: Rows, best: list[str], wanted: Wanted) -> bool:
+    """Whether the first row is data: it has numbers where the next rows do, and no row names the columns."""
+    first, *others = [row for row in rows if any(row)][:_SAMPLED_ROWS] or [[]]
+    patterns = {tuple(bool(_NUMBER.fullmatch(cell)) for cell in row) for row in (first, *others)}
+    if not others or len(patterns) > 1 or not any(patterns.pop()):
+        return False
+    if wanted(_column_names([""] * len(first))) > wanted(_column_names(best)):
+        return True
+    gaps = {b - a for a, b in pairwise(int(cell) for cell in first if cell.isdecimal() and len(cell) < 9)}
+    counts_up = len(gaps) == 1 and gaps.pop() > 0  # as the years or weeks of a wide table do
+    return not (wanted(best) or counts_up)
+
+
+def _quotes_labels(lines: list[str]) -> bool:
+    """Whether the first line and some cell below it are quoted, and no word is bare but R's own."""
+    bare = re.sub(r'"[^"]*("|$)', " ", "".join(lines))
+    words = set(re.findall(r"\b[^\W\d]\w*", bare)) - {"NA", "NaN", "Inf", "TRUE", "FALSE"}
+    return not words and '"' in lines[0] and any('"' in line for line in lines[1:])
+
+
+def _has_row_names(lines: list[str], rows: Rows, named: int) -> bool:
+    """R's `write.table` starts each row with a quoted name of its own, which has no cell in the header."""
+    is_wider = all(len(row) == named + 1 for row in rows) and any(row[-1] for row in rows)
+    is_quoted = all(line.startswith('"') for line in lines[: len(rows)] if line.strip())
+    return is_wider and is_quoted and len({row[0] for row in rows}) == len(rows)
+
+
+def _column_names(header: list[str]) -> list[str]:
     """Blank names are filled in. A repeated one gets a space more, and so stays a rival of the first."""
     seen: Counter[str] = Counter()
-    result = []
-    for position, written in enumerate(names, start=1):
+    names = []
+    for position, written in enumerate(header, start=1):
         name = written or f"column_{position}"
-        result.append(name + " " * seen[name])
+        names.append(name + " " * seen[name])
         seen[name] += 1
-    return result
+    return names

@@ -23,32 +23,49 @@ class LooseQuotes(Exception):
     """A quotation mark opens within a cell, which polars does not read as people mean it."""
 
 
+@dataclass(frozen=True)
+class RowShape:
+    """What to hold each row against."""
+
+    separator: str
+    quote: str
+    width: int
+    is_exact: bool  # a row with fewer cells is at fault too
+    odd_starts: frozenset[bytes]  # how a row begins if it may be blank, or the header again
+
+
 @dataclass
 class Survey:
-    """Rows are numbered from 1."""
+    """What one pass over the bytes has found. Rows are numbered from 1."""
 
     rows: int = 0
     too_long: list[int] = field(default_factory=list)
+    too_short: list[int] = field(default_factory=list)
     cut: bool = False  # the last row has no line end, and fewer cells than the row before
-    first_bytes: set[int] = field(default_factory=set)  # with which rows begin
-    commas: bool = False  # some cell holds one
-    quoted: bool = False  # some cell is
+    odd_starts: set[bytes] = field(default_factory=set)  # those that some row has
+    commas: bool = False  # some cell holds a comma
+    quoted: bool = False  # some cell is quoted
 
-    def then(self, later: "Survey") -> "Survey":
-        too_long = self.too_long + [self.rows + row for row in later.too_long]
-        first_bytes, commas = self.first_bytes | later.first_bytes, self.commas or later.commas
+    def join(self, later: "Survey") -> "Survey":
+        """The survey of these rows and those that follow them."""
         return Survey(
-            self.rows + later.rows, too_long, later.cut, first_bytes, commas, self.quoted or later.quoted
+            rows=self.rows + later.rows,
+            too_long=self.too_long + [self.rows + row for row in later.too_long],
+            too_short=self.too_short + [self.rows + row for row in later.too_short],
+            cut=later.cut,
+            odd_starts=self.odd_starts | later.odd_starts,
+            commas=self.commas or later.commas,
+            quoted=self.quoted or later.quoted,
         )
 
 
-def survey(path: str, skip_lines: int, separator: str, quote: str, width: int) -> Survey:
-    """A large file is shared among threads, unless a share would begin within quotation marks."""
-    look = partial(_survey_share, path, separator=separator, quote=quote, width=width)
+def survey_rows(path: str, skip_lines: int, shape: RowShape) -> Survey:
+    """Survey a file, in threads if it is large and no thread would begin within quotation marks."""
+    look = partial(_survey_share, path, shape)
     bounds = _share_bounds(path, skip_lines)
     if len(bounds) > 2:
         with ThreadPoolExecutor() as pool, suppress(DataError, LooseQuotes):
-            return reduce(Survey.then, pool.map(look, pairwise(bounds)))
+            return reduce(Survey.join, pool.map(look, pairwise(bounds)))
     return look((bounds[0], bounds[-1]))
 
 
@@ -62,18 +79,21 @@ def _share_bounds(path: str, skip_lines: int) -> list[int]:
     return [*bounds, size]
 
 
-def _survey_share(path: str, span: tuple[int, int], separator: str, quote: str, width: int) -> Survey:
+def _survey_share(path: str, shape: RowShape, span: tuple[int, int]) -> Survey:
+    width = shape.width
     found, rest, last_cells = Survey(), b"", width
     with Path(path).open("rb") as file:
         file.seek(span[0])
         while block := file.read(min(max(_BLOCK, len(rest)), max(0, span[1] - file.tell()))):
             block = rest + block + (b"" if block.endswith(b"\n") else file.readline(LONGEST_ROW))
             ended = block.endswith(b"\n")
-            cells = _cells_in_rows(block if ended else block + b"\n", separator, quote, found)
+            cells = _cells_in_rows(block if ended else block + b"\n", shape, found)
             rest = block if cells is None else b""
             if len(block) >= LONGEST_ROW and (cells is None or not ended):
                 raise too_long()
             if cells is not None:
+                if shape.is_exact:
+                    found.too_short += (np.flatnonzero(cells < width) + found.rows + 1).tolist()
                 found.too_long += (np.flatnonzero(cells > width) + found.rows + 1).tolist()
                 found.rows += len(cells)
                 found.cut = not ended and cells[-1] < width <= (cells[-2] if len(cells) > 1 else last_cells)
@@ -83,8 +103,9 @@ def _survey_share(path: str, span: tuple[int, int], separator: str, quote: str, 
     return found
 
 
-def _cells_in_rows(block: bytes, separator: str, quote: str, found: Survey) -> NDArray[np.int64] | None:
-    """None if the block ends within quotation marks. Notes in `found` what else it sees."""
+def _cells_in_rows(block: bytes, shape: RowShape, found: Survey) -> NDArray[np.int64] | None:
+    """Count each row's cells; None if the block ends within quotation marks. Notes the rest in `found`."""
+    separator, quote = shape.separator, shape.quote
     text = np.frombuffer(block, np.uint8)
     is_end, is_separator = text == _NEWLINE, text == ord(separator)
     if quote and quote.encode() in block:
@@ -97,12 +118,26 @@ def _cells_in_rows(block: bytes, separator: str, quote: str, found: Survey) -> N
         found.commas = found.commas or (separator == "," and bool((is_separator & inside).any()))
         is_end, is_separator = is_end & ~inside, is_separator & ~inside
     found.commas = found.commas or (separator != "," and b"," in block)
-    ends = _places(is_end)
-    found.first_bytes.update([block[0]], np.flatnonzero(np.bincount(text[1:].take(ends[:-1]))).tolist())
+    ends = _find_marks(is_end)
+    found.odd_starts |= _starts_in(block, ends, shape.odd_starts - found.odd_starts)
     return np.diff(_count_before(is_separator, ends), prepend=0) + 1
 
 
-def _places(marks: NDArray[np.bool_]) -> NDArray[np.intp]:
+def _starts_in(block: bytes, ends: NDArray[np.intp], starts: frozenset[bytes]) -> set[bytes]:
+    """Those of `starts` with which some row begins. Mostly the rows' first bytes rule them all out."""
+    text = np.frombuffer(block, np.uint8)
+    first_bytes = text[1:].take(ends[:-1]).tobytes()
+
+    def begins_later_row(start: bytes) -> bool:
+        rows = ends[:-1]
+        for offset, byte in reversed(list(enumerate(start, start=1))):
+            rows = rows[text.take(rows + offset, mode="clip") == byte]
+        return bool(len(rows))
+
+    return {s for s in starts if block.startswith(s) or (s[:1] in first_bytes and begins_later_row(s))}
+
+
+def _find_marks(marks: NDArray[np.bool_]) -> NDArray[np.intp]:
     """`flatnonzero`, eight marks at a time where no two are that close."""
     bits = np.packbits(marks, bitorder="little")
     places = np.flatnonzero(bits != 0)

@@ -19,6 +19,7 @@ from rlpe_offline_formats.shared.episodes import (
     flat_tables,
     parse_limit,
     refuse_pile_up,
+    stays_on,
     step_count,
 )
 
@@ -32,6 +33,8 @@ _USUAL_NAMES = {
     "done": "done|terminal",  # may be set at a time limit too
     "truncated": "truncated|truncation|timeout",
 }
+_FINAL_STATES = ("final_obs", "final_observation", "final_observations", "terminal_observation")
+_FLAGS = ("terminated", "done", "truncated")
 _ROLE_OF = {
     name + plural: role
     for role, names in _USUAL_NAMES.items()
@@ -78,7 +81,7 @@ class StepArrays:
         return flagged_rows(name, self.named[name], self.count) if name else np.zeros(0, np.int64)
 
     def without_flags(self) -> dict[str, Stored]:
-        replaced = [self.roles.get(role) for role in ("terminated", "done", "truncated")]
+        replaced = [self.roles.get(role) for role in _FLAGS]
         return {name: array for name, array in self.named.items() if name not in replaced}
 
 
@@ -128,6 +131,23 @@ def _blank_rows(arrays: StepArrays) -> Values:
 
 
 def named_tables(members: Mapping[str, Member], step_limit: object, pos: object) -> Iterator[pl.DataFrame]:
+    """Yield tables of steps, with the true next state wherever the final observations were saved apart.
+
+    With same-step autoreset, Gymnasium returns the next episode's first observation from an episode's last
+    step, and the episode's own last one in `final_obs`.
+    """
+    roles = roles_of(members)
+    for steps in _steps(members, step_limit, pos):
+        flags = [name for name in steps.columns if _ROLE_OF.get(name.lower()) in _FLAGS]
+        final = next((name for name in _FINAL_STATES if name in steps.columns), None)
+        if flags and final and "next_state" in roles:
+            at_end = pl.when(pl.any_horizontal(pl.col(flags).cast(pl.Boolean)))
+            next_state = at_end.then(final).otherwise(roles["next_state"])
+            steps = steps.with_columns(next_state.alias(roles["next_state"]))
+        yield steps
+
+
+def _steps(members: Mapping[str, Member], step_limit: object, pos: object) -> Iterator[pl.DataFrame]:
     arrays = StepArrays.among(members)
     is_full = "full" in members and members["full"].read().size == 1 and bool(members["full"].read().item())
     envs = _environments(arrays, has_position=pos is not None or "pos" in members)
@@ -169,6 +189,12 @@ class _Head:
 
 def _plain_tables(arrays: StepArrays, step_limit: object) -> Iterator[pl.DataFrame]:
     roles = arrays.roles
+    flag = roles.get("terminated", roles.get("done", "done"))
+    if "truncated" in roles and "episode" not in roles and not flag.lower().startswith("done"):
+        at_goal = flagged_rows(flag, arrays.named[flag], arrays.count)
+        if stays_on(at_goal, arrays.flagged("truncated"), arrays.count):
+            timeouts = arrays.named[roles["truncated"]]
+            return d4rl_tables(arrays.without_flags(), arrays.named[flag], timeouts, step_limit)
     if "done" not in roles or "terminated" in roles:
         return flat_tables(arrays.named, arrays.count, None)
     if roles["done"] == "terminals" and not {"episode", "truncated", "next_state"} & set(roles):

@@ -20,7 +20,7 @@ from rlpe_offline_formats.shared.arrays import (
     to_flags,
 )
 from rlpe_offline_formats.shared.episodes import cut_at_limit
-from rlpe_offline_formats.shared.records import BadLine, decode_line, numbered_lines
+from rlpe_offline_formats.shared.records import BadLine, decode_line, numbered_lines, one_array
 
 MAX_LINE_BYTES = 256 << 20
 MAX_DEPTH = 16
@@ -41,6 +41,8 @@ class _Batch(_Columns, total=False):
 def json_batches(path: str) -> Iterator[tuple[int, Any]]:
     decoder = msgspec.json.Decoder(_Batch)
     for number, line in numbered_lines(path, MAX_LINE_BYTES):
+        if number == 1 and line.lstrip().startswith(b"["):
+            raise one_array()
         try:
             yield number, decode_line(line, None if _TIME_LIMIT.encode() in line else decoder)
         except BadLine as fault:

@@ -1,9 +1,8 @@
 """Joins the batches that a parser yields into one lazy frame, spilling them to disk once they are many."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
 from uuid import uuid4
 
 import polars as pl
@@ -12,7 +11,6 @@ from rlpe_offline import DataError
 from rlpe_offline_formats.shared import cells
 from rlpe_offline_formats.shared.arrays import changes_shape
 
-BATCH_ROWS = 50_000
 IN_MEMORY_BYTES = 64 << 20
 """For all the logs that are open at one time, so that many files cost no more than one."""
 _bytes_held: dict[Path, float] = {}  # by scratch folder
@@ -46,13 +44,6 @@ def concat_arrays(batches: Iterable[pl.DataFrame], scratch: Path) -> pl.LazyFram
     if not parts:
         raise DataError("It holds no steps. Check what wrote it.")
     return pl.concat(parts, how="diagonal_relaxed")
-
-
-def fetch_batches(cursor: Any, names: Sequence[str]) -> Iterator[pl.DataFrame]:
-    """Yield the rows of a database cursor in batches."""
-    yield pl.DataFrame(schema=dict.fromkeys(names, pl.Null))
-    while rows := cursor.fetchmany(BATCH_ROWS):
-        yield pl.DataFrame({name: cells.to_series([row[i] for row in rows]) for i, name in enumerate(names)})
 
 
 def _keep(batch: pl.DataFrame, scratch: Path) -> pl.LazyFrame:

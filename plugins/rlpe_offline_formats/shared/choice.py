@@ -1,12 +1,19 @@
-"""Picks the sheet, table or object that holds the log, and asks where that is not clear."""
+"""Finds the log within a file: the sheet, table or object that holds it, and the row that is its header."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from difflib import get_close_matches
+from typing import Any
 
-from rlpe_offline import DataError, UsageError
+from rlpe_offline import DataError
 
 Wanted = Callable[[Sequence[str]], int]
 
+Merit = tuple[int, bool, int]
+
+EPISODE_IDS = re.compile(r"ep|episode|trajectory|(episode|eps|trajectory|session|case)_id", re.IGNORECASE)
+HEADER_WITHIN_ROWS = 100
+_BEYOND_DOUBT = 7  # the merit of a full first row that names two columns in use
 _SHOWN = 12
 
 
@@ -15,8 +22,35 @@ def anything(names: Sequence[str]) -> int:
     return 0
 
 
-def choose_part(names: Collection[str], asked: object, option: str, merit: Callable[[str], int]) -> str:
-    """The part that `-O option=asked` names, else the only one that can be the log.
+def add_note(hints: dict[str, Any] | None, note: str) -> None:
+    """Add a sentence to the run's summary."""
+    if hints is not None:
+        hints.setdefault("notes", []).append(note)
+
+
+def find_header(rows: Sequence[Sequence[str]], wanted: Wanted) -> tuple[Merit, int]:
+    """Find the row that names the most columns in use. Returns its merit, higher if better, and its index."""
+
+    def merit(index: int) -> Merit:
+        names = rows[index]
+        filled = sum(map(bool, names))
+        # A first row that is as full as the rows below it is no title.
+        leads = index == 0 and filled > 1 and {len(row) for row in rows[1:4] if any(row)} == {filled}
+        letters = wanted([name for name in names if len(name) == 1])  # which cells hold too, so count half
+        return 2 * wanted(names) - letters + 3 * leads, filled > 1, min(filled, 1) if index else filled
+
+    best = 0 if merit(0)[0] >= _BEYOND_DOUBT else max(range(len(rows)), key=merit)
+    return merit(best), best
+
+
+def choose_part(
+    names: Collection[str],
+    asked: object,
+    option: str,
+    merit: Callable[[str], int],
+    hints: dict[str, Any] | None = None,
+) -> str:
+    """Choose the part that `-O option=asked` names, else the only one that can be the log, with a note.
 
     `merit` counts the columns in use that a part has. A lookup table has one; two make a rival.
     """
@@ -31,12 +65,11 @@ def choose_part(names: Collection[str], asked: object, option: str, merit: Calla
     rivals = [name for name in names if merits[name] >= bar]
     if len(rivals) > 1:
         raise DataError(f"The log could be {_listed(rivals, 'or')}. Choose with -O {option}=NAME.")
+    others = _listed([name for name in names if name != rivals[0]], "or")
+    add_note(
+        hints, f"The {option} {rivals[0]!r} was read, not {others}. Choose another with -O {option}=NAME."
+    )
     return rivals[0]
-
-
-def refuse_both(table: str | None, query: str | None) -> None:
-    if table is not None and query is not None:
-        raise UsageError("Give -O table or -O query, not both.")
 
 
 def _named(asked: str, names: Collection[str], option: str) -> str:

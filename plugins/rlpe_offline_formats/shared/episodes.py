@@ -121,6 +121,12 @@ class Boundaries:
         """For a flag that is also set at a time limit: episodes of that length were cut."""
         if limit is None:
             refuse_pile_up(self.lengths[self.ended], flag)
+        elif limit and self.lengths.max() == limit + 1:
+            raise DataError(
+                f"Some episodes have {limit + 1:,} rows, one more than the limit. Gymnasium's vector "
+                f"environments log the reset as a step: leave out the row after each {flag!r}, or correct "
+                "the limit."
+            )
         return Boundaries(self.stops, self.ended & (self.lengths != limit))
 
     def split(self, limit: int) -> "Boundaries":
@@ -179,6 +185,9 @@ def d4rl_tables(
     count, limit = step_count("terminals", terminals), parse_limit(step_limit)
     ended = flagged_rows("terminals", terminals, count)
     cut = ended[:0] if timeouts is None else flagged_rows("timeouts", timeouts, count)
+    resets = np.arange(limit - 1, count, limit) if limit and timeouts is None else cut
+    if stays_on(ended, resets, count, logged=timeouts is not None):
+        return _tables_past_the_goal(arrays, count, ended, resets)
     ends = Boundaries.at(count, ended, cut)
     if limit and timeouts is None:
         ends = ends.split(limit)
@@ -193,6 +202,35 @@ def d4rl_tables(
         )
     # Each row is a true step, but only their chaining can show where the episodes start.
     return (steps.drop("episode", "step") for steps in flat_tables(arrays, count, ends))
+
+
+def stays_on(ended: Values, timeouts: Values, count: int, *, logged: bool = True) -> bool:
+    """Whether the end flag only says "at the goal", while the episode runs on to its time limit.
+
+    A reset restarts the clock, so no timeout would come right after a true ending. Where one does, the flag
+    stays on if each run of it lasts until a timeout, or if most flagged rows follow another. That last sign
+    counts only if the timeouts were `logged`, and not worked out from a limit.
+    """
+    timeouts = timeouts[timeouts < count - 1]  # the last row is often marked, wherever it falls
+    if len(ended) == count or not np.isin(timeouts - 1, np.setdiff1d(ended, timeouts)).any():
+        return False
+    run_ends = ended[np.diff(ended, append=count + 1) > 1]
+    return bool(
+        np.isin(run_ends, [*timeouts, count - 1]).all() or (logged and 2 * len(run_ends) <= len(ended))
+    )
+
+
+def _tables_past_the_goal(
+    arrays: Mapping[str, Stored], count: int, ended: Values, timeouts: Values
+) -> Iterator[pl.DataFrame]:
+    """Only timeouts part the episodes, and the user says with --after-terminal what the later rows are."""
+    at_goal = np.zeros(count, bool)
+    at_goal[ended] = True
+    for steps in flat_tables(
+        {**arrays, "__goal__": at_goal}, count, Boundaries.at(count, ended[:0], timeouts)
+    ):
+        goal = pl.col("__goal__")
+        yield steps.with_columns(terminated=goal, truncated=pl.col("truncated") & ~goal).drop("__goal__")
 
 
 def parse_limit(step_limit: object) -> int | None:
