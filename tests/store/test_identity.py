@@ -141,7 +141,7 @@ def test_each_query_of_a_database_is_a_source(tmp_path, ingest, held):
             database.executescript(sql)
 
     def ingest_day(number):
-        query = f"SELECT * FROM log WHERE day = {number}"
+        query = f"SELECT * FROM log WHERE day = {number} ORDER BY rowid"
         return ingest(f"sqlite:///{tmp_path / 'log.db'}", format_options={"query": query})[0]
 
     run("CREATE TABLE log (day, episode, state, reward); INSERT INTO log VALUES (1,1,'a',1), (2,2,'a',2)")
