@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -42,12 +42,21 @@ _UNIT_OF_PERIOD = {"ms": "ms", "L": "ms", "us": "us", "U": "us", "ns": "ns", "N"
 Categories = dict[str, set[tuple[str, ...]]]  # for each ordered column, the orders that its chunks give
 
 
-def simplify_types(frame: pl.LazyFrame) -> pl.LazyFrame:
-    """Read bytes, UUIDs and intervals as text, and periods as the times at which they start."""
+def convert_extensions(frame: pl.LazyFrame) -> pl.LazyFrame:
+    """Read UUIDs and intervals as text, and periods as the times at which they start."""
+    return _map_columns(frame, pl.BaseExtension, _from_extension)
+
+
+def decode_bytes(frame: pl.LazyFrame) -> pl.LazyFrame:
+    """Read bytes as text. A UUID in Parquet comes as bytes."""
+    return _map_columns(frame, pl.Binary, lambda cells, _: _bytes_as_text(cells))
+
+
+def _map_columns(frame: pl.LazyFrame, kind: type, convert: Callable[[pl.Expr, Any], pl.Expr]) -> pl.LazyFrame:
     columns = [
-        _simplify(pl.nth(index), dtype).alias(name)
+        convert(pl.nth(index), dtype).alias(name)
         for index, (name, dtype) in enumerate(frame.collect_schema().items())
-        if isinstance(dtype, pl.Binary | pl.BaseExtension)
+        if isinstance(dtype, kind)
     ]
     return frame.with_columns(columns) if columns else frame
 
@@ -113,7 +122,7 @@ def _series(field: pa.Field, cells: pa.Array | pa.ChunkedArray) -> pl.Series:
 
     # The field goes along, as its metadata may name an extension type.
     table = pa.table([cells], pa.schema([field])).cast(pa.schema([_with_named_zones(field)]))
-    return simplify_types(pl.DataFrame(table).lazy()).collect().to_series().alias(field.name)
+    return convert_extensions(pl.DataFrame(table).lazy()).collect().to_series().alias(field.name)
 
 
 def _with_named_zones(field: pa.Field) -> pa.Field:
@@ -145,9 +154,7 @@ def _enums(categories: Categories) -> dict[Any, pl.Enum]:
     }
 
 
-def _simplify(column: pl.Expr, dtype: Any) -> pl.Expr:
-    if dtype == pl.Binary:
-        return _bytes_as_text(column)
+def _from_extension(column: pl.Expr, dtype: Any) -> pl.Expr:
     cells, name = column.ext.storage(), dtype.ext_name()
     if name == "arrow.uuid":
         return _uuid_as_text(cells)

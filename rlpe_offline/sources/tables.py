@@ -13,7 +13,7 @@ import polars as pl
 import rlpe_offline_samples
 from rlpe_offline.errors import DataError, RlpeError, UsageError, did_you_mean
 from rlpe_offline.options.groups import LogOptions
-from rlpe_offline.sources.arrow_types import simplify_types
+from rlpe_offline.sources.arrow_types import convert_extensions, decode_bytes
 from rlpe_offline.sources.discover import Source, find_sources
 from rlpe_offline.sources.episode_rows import expand_episodes
 from rlpe_offline.sources.frames import lazy_frame
@@ -49,6 +49,7 @@ class Table:
     name: str
     frame: pl.LazyFrame
     schema: pl.Schema
+    undecoded: pl.LazyFrame  # with its bytes still bytes, as a store keeps it
     hints: Hints = field(default_factory=Hints)
     size: float = math.inf  # the bytes of its file, if it is one
 
@@ -159,7 +160,7 @@ def open_source(source: Source, options: LogOptions, scratch: Scratch) -> Table:
         key: pl.lit(value or None, pl.String) for key, value in source.keys.items() if folded(key) not in own
     }
     if keys:
-        table = make_table(source.name, table.frame.with_columns(**keys), hints | {"folder_columns": [*keys]})
+        table = make_table(source.name, frame.with_columns(**keys), hints | {"folder_columns": [*keys]})
     return replace(_as_steps(table, options), size=source.size)
 
 
@@ -169,7 +170,7 @@ def _as_steps(table: Table, options: LogOptions) -> Table:
         return table
     hinted = {name: value for name, value in table.hints.items() if name in options.names()}
     try:
-        frame, hints = expand_episodes(table.frame, LogOptions().updated(**hinted | options.given()))
+        frame, hints = expand_episodes(table.undecoded, LogOptions().updated(**hinted | options.given()))
     except POLARS_FAILURES as error:
         raise unreadable(table.name, error) from error
     return make_table(table.name, frame, {**table.hints, **hints})
@@ -177,8 +178,9 @@ def _as_steps(table: Table, options: LogOptions) -> Table:
 
 def make_table(name: str, frame: pl.LazyFrame, hints: Mapping[str, Any] | None = None) -> Table:
     try:
-        frame = simplify_types(frame)
-        return Table(name, frame, frame.collect_schema(), Hints(hints))
+        undecoded = convert_extensions(frame)
+        frame = decode_bytes(undecoded)
+        return Table(name, frame, frame.collect_schema(), undecoded, Hints(hints))
     except POLARS_FAILURES as error:
         raise unreadable(name, error) from error
 

@@ -72,7 +72,7 @@ class IncomingSource:
                 f"{self.name}: Parquet cannot hold the Python objects in {objects[0]!r}. Drop it."
             )
         try:
-            parts = transaction.stage(table.frame)
+            parts = transaction.stage(table.undecoded)
         except POLARS_FAILURES as error:
             raise _copy_error(table, transaction, error) from error
         head = _first_rows(transaction.scan(parts)) if parts else pl.DataFrame()

@@ -4,12 +4,12 @@ import pytest
 from rlpe_offline.options.groups import LogOptions
 from rlpe_offline.parsing.columns import FINAL
 from rlpe_offline.parsing.plan import plan_reading
-from rlpe_offline.sources.tables import START, Table
+from rlpe_offline.sources.tables import START, make_table
 
 
 def plan(columns, **options):
     frame = pl.DataFrame({"episode": 1, "state": "a"} | columns)
-    return plan_reading([Table("log", frame.lazy(), frame.schema)], LogOptions().updated(**options))
+    return plan_reading([make_table("log", frame.lazy())], LogOptions().updated(**options))
 
 
 def fingerprint(cells, **options):

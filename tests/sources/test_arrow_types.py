@@ -55,10 +55,11 @@ def test_bytes_that_are_text_stay_text(carried):
     assert read_table(carried(table))["id"].to_list() == ["sixteen letters!", "é€😀", "ff00", "eda080"]
 
 
-def test_uuids_tell_episodes_apart(carried):
+def test_uuids_tell_episodes_apart(carried, tmp_path):
     ids = pa.array([uuid.UUID(int=2**127 + n).bytes for n in (1, 2, 1, 2)], pa.uuid())
     log = pa.table({"episode": ids, "step": [0, 0, 1, 1], "state": list("aabb"), "reward": [0, 0, 2, 6]})
-    assert start_value(carried(log)) == pytest.approx(2)
+    rlpe.ingest(carried(log), to=tmp_path / "store")
+    assert [start_value(carried(log)), start_value(tmp_path / "store")] == pytest.approx([2, 2])
 
 
 @pytest.mark.parametrize(("offset", "hour"), [("+05:30", 17), ("+02:00", 14), ("-03:30", 12)])

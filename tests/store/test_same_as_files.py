@@ -73,7 +73,7 @@ def test_frames_keep_their_types_and_columns(store):
         {"episode": [1, 1], "state": [[1, 2], [3, 4]], "reward": [1.0, 2.0], "on": date(2024, 1, 1)},
     ).with_columns(kind=pl.lit("x", pl.Categorical), nothing=None, raw=b"\xff")
     rlpe.ingest(frame.lazy(), to=store)
-    assert_frame_equal(rlpe.load(store).tables[0].frame.collect(), frame)
+    assert_frame_equal(pl.read_parquet(store / "*.parquet"), frame)
     assert rlpe.ingest(frame, to=store)["outcome"].item() == "unchanged"
 
 
