@@ -1,6 +1,7 @@
-"""Simulated logs for timing. Each is written once, to a folder in the system's temp folder."""
+"""Simulated logs for timing. Those of a fixed shape are kept in the system's temp folder."""
 
 import tempfile
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
@@ -24,16 +25,21 @@ def cached(name, make):
     return path
 
 
-def walks(steps, states=10_000, length=50, seed=0):
-    """Contiguous episodes on a random graph: 4 actions, 5 successors each, and rewards that all differ."""
-    random = np.random.default_rng(seed)
-    successors = np.random.default_rng(0).integers(states, size=(states, 4, 5))
+def walks(steps, states=10_000, length=50, seed=0, skew=0.0):
+    """Contiguous episodes on a random graph: 4 actions, 5 successors each, and rewards that all differ.
+
+    The chance that an edge, or a start, leads to the k-th most popular state goes as k ** -skew.
+    """
+    random, graph = np.random.default_rng(seed), np.random.default_rng(0)
+    popularity = graph.permutation(np.arange(1.0, states + 1) ** -skew)
+    popularity /= popularity.sum()
+    successors = graph.choice(states, size=(states, 4, 5), p=popularity)
     ends = random.random(steps) < 1 / length
     ends[-1] = True
     action, luck = random.integers(4, size=steps), random.integers(5, size=steps)
     rows = firsts = np.flatnonzero(np.r_[True, ends[:-1]])
     state = np.empty(steps, np.int64)
-    state[rows] = random.integers(states, size=len(rows))
+    state[rows] = random.choice(states, size=len(rows), p=popularity)
     while len(rows := rows[~ends[rows]]):
         state[rows + 1] = successors[state[rows], action[rows], luck[rows]]
         rows = rows + 1
@@ -66,6 +72,62 @@ def clicks(steps, states=2_000, length=20):
         action="action",
         reward=pl.col("reward").round(2),
     ).sort("timestamp")
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A kind of log, as the speed benchmark draws it."""
+
+    steps: int
+    states: int
+    skewed: bool
+    text: bool
+    length: int
+    order: str
+    format: str
+    seed: int
+
+    def __str__(self):
+        states = f"{self.states:,} {'skewed' if self.skewed else 'even'} {'text' if self.text else 'integer'}"
+        return f"{self.steps / 1e6:.0f}M | {states} | {self.length} | {self.order} | {self.format}"
+
+    def write(self, path):
+        """Text labels come with text ids. A log in time order has a timestamp in place of the step."""
+        frame = walks(self.steps, self.states, self.length, self.seed, float(self.skewed)).drop("terminated")
+        frame = frame.with_columns(pl.col("reward").round(2))
+        if self.order == "time":
+            began = (pl.col("episode").hash(1) % (30 * 86400)).cast(pl.Int64)
+            clock = pl.lit(datetime(2026, 3, 1)) + pl.duration(seconds=began + 40 * pl.col("step"))
+            frame = frame.with_columns(step=clock).rename({"step": "timestamp"}).sort("timestamp")
+        if self.order == "shuffled":
+            frame = frame.sample(fraction=1, shuffle=True, seed=self.seed)
+        if self.text:
+            frame = as_text(frame).with_columns(episode=pl.format("s-{}", pl.col("episode").hash() // 10**4))
+        frame.write_csv(path, datetime_format="%F %T") if self.format == "csv" else frame.write_parquet(path)
+
+
+def draw_shapes(seed, count=12):
+    """Sizes are drawn on a log scale. Each choice is dealt out evenly, and paired with others at random."""
+    random = np.random.default_rng(seed)
+
+    def sizes(low, high):
+        strata = (random.permutation(count) + random.random(count)) / count
+        return np.rint(low * (high / low) ** strata).astype(int).tolist()
+
+    def dealt(*choices):
+        return random.permutation(np.resize(choices, count)).tolist()
+
+    columns = (
+        sizes(5e6, 25e6),
+        sizes(30, 500_000),
+        dealt(False, True),
+        dealt(False, True),
+        sizes(3, 200),
+        dealt("contiguous", "time", "shuffled"),
+        dealt("parquet", "csv"),
+        random.integers(2**31, size=count).tolist(),
+    )
+    return [Shape(*row) for row in zip(*columns, strict=True)]
 
 
 def contiguous_parquet(steps=20_000_000):

@@ -1,6 +1,7 @@
 """Times whole processes side by side, with their peak memory."""
 
 import compileall
+import os
 import statistics
 import subprocess
 import sys
@@ -37,10 +38,11 @@ def _peak_bytes(process):
     return process.memory_info().rss
 
 
-def run(command):
-    with tempfile.TemporaryFile() as output:
+def run(command, output=None):
+    """The cost of one run. What it prints goes to the file `output`, if one is named."""
+    with tempfile.TemporaryFile() as errors, Path(output or os.devnull).open("wb") as printed:
         start, peak = time.perf_counter(), 0
-        process = psutil.Popen(list(map(str, command)), stdout=output, stderr=output)
+        process = psutil.Popen(list(map(str, command)), stdout=printed, stderr=errors)
         while process.poll() is None:
             try:
                 peak = max(peak, _peak_bytes(process))
@@ -49,14 +51,17 @@ def run(command):
             time.sleep(0.004)
         failed, seconds = process.wait(), time.perf_counter() - start
         if failed:
-            output.seek(0)
-            raise subprocess.SubprocessError(f"{command} failed:\n{output.read().decode()[-2000:]}")
+            errors.seek(0)
+            raise subprocess.SubprocessError(f"{command} failed:\n{errors.read().decode()[-2000:]}")
     return Cost(seconds, peak / 1e6)
 
 
-def race(commands, rounds):
+def race(commands, rounds, outputs=None):
     """The median cost of each. They take turns, so that a busy moment hits all alike."""
-    costs = [{name: run(command) for name, command in commands.items()} for _ in range(rounds)]
+    costs = [
+        {name: run(command, (outputs or {}).get(name)) for name, command in commands.items()}
+        for _ in range(rounds)
+    ]
     return {
         name: Cost(
             *(statistics.median(getattr(c[name], part) for c in costs) for part in ("seconds", "megabytes"))
