@@ -69,7 +69,13 @@ def compare_policies(model: FittedModel, policies: Sequence[Any] | Mapping[str, 
         for note in result.estimate.policy.notes
     ]
     for name, result in results.items():
-        if (lacking := result.summary["unseen_pair_traffic"]) > 0.001:
+        if not result.summary["start_supported"]:
+            said = (
+                f"The log cannot tell the start value of {name!r}: more likely than not, it comes to an "
+                "action that the log lacks. The figure is a guess."
+            )
+            notes.append(Finding("coverage", said))
+        elif (lacking := result.summary["unseen_pair_traffic"]) > 0.001:
             said = (
                 f"On {percent(lacking)} of its steps {name!r} takes an action that the log lacks there, "
                 "which widens its intervals."
@@ -92,7 +98,7 @@ def compare_segments(result: Evaluation) -> Comparison:
         segments.items(), key=lambda item: (-item[1].steps["n"].sum(), item[0] or "")
     ):
         name = label or empty
-        part = try_solve(counts, result.options, type(result.model))
+        part = try_solve(counts, result.options, whole=result)
         sides.append({"name": name, **headline(counts, part)})
         if part:
             results[name] = part
@@ -132,11 +138,15 @@ def _comparison(
     states = pl.concat(_state_differences(name, first, results) for name in others).with_columns(clear=_CLEAR)
     size = pl.col("difference").abs().cast(pl.Float32)
     states = states.sort("clear", size, descending=True, nulls_last=True, maintain_order=True)
+    guessed = {name for name, side in results.items() if side.uncertainty.support.start_unsupported}
     ranked = sides.filter(pl.col("start_value").is_not_nan()).sort(
-        "start_value", descending=True, maintain_order=True
+        pl.col("name").is_in(guessed), -pl.col("start_value"), maintain_order=True
     )
     findings = (
-        *(Finding("start_difference", text) for text in _describe_starts(differences, ranked, result)),
+        *(
+            Finding("start_difference", text)
+            for text in _describe_starts(differences, ranked, guessed, result)
+        ),
         *(Finding("state_differences", text) for text in _describe_states(states, first, result)),
         *notes,
     )
@@ -173,8 +183,10 @@ def _state_differences(name: str, base: str, results: dict[str, Evaluation]) -> 
     return labels.hstack(table.head(-1)).filter(left[:-1])
 
 
-def _describe_starts(differences: pl.DataFrame, ranked: pl.DataFrame, result: Evaluation) -> list[str]:
-    """The best side against each of the next few."""
+def _describe_starts(
+    differences: pl.DataFrame, ranked: pl.DataFrame, guessed: set[str], result: Evaluation
+) -> list[str]:
+    """The best side against each of the next few. Those whose value is only `guessed` rank last."""
     if differences["difference"].is_null().all():
         loose = result.start_value is None
         return [
@@ -197,11 +209,12 @@ def _describe_starts(differences: pl.DataFrame, ranked: pl.DataFrame, result: Ev
     findings = []
     for row in leads.head(3).iter_rows(named=True):
         pair, lead = (row["name"], row["baseline"]), with_interval(row["difference"], row["low"], row["high"])
-        findings.append(
-            "The log cannot tell {!r} from {!r}: the first leads by {}.".format(*pair, lead)
-            if row["clear"] is False or row["difference"] == 0
-            else "{!r} has a higher start value than {!r}, by {}.".format(*pair, lead)
-        )
+        if guessed.intersection(pair) and not row["clear"]:
+            findings.append("The log cannot tell {!r} from {!r}.".format(*pair))
+        elif row["clear"] is False or row["difference"] == 0:
+            findings.append("The log cannot tell {!r} from {!r}: the first leads by {}.".format(*pair, lead))
+        else:
+            findings.append("{!r} has a higher start value than {!r}, by {}.".format(*pair, lead))
     if differences.height > 3 and result.options.intervals:
         findings.append(
             f"{differences['clear'].sum():,} of the {differences.height:,} differences are clear. Between "
@@ -228,7 +241,7 @@ def _describe_states(states: pl.DataFrame, baseline: str, result: Evaluation) ->
 class Margins:
     """How far below and above its estimate the difference `one` − `base` may lie.
 
-    Results of one model share their errors, and others are independent.
+    Results of one model share their errors. Others are independent, as is a value that the log cannot tell.
     """
 
     one: Evaluation
@@ -236,7 +249,11 @@ class Margins:
 
     def at_start(self) -> tuple[float, float]:
         one, base = self.one.uncertainty, self.base.uncertainty
-        if self.one.model is not self.base.model:
+        if (
+            self.one.model is not self.base.model
+            or one.support.start_unsupported
+            or base.support.start_unsupported
+        ):
             below, above = _independent(
                 self.one.start_value, one.start_interval, self.base.start_value, base.start_interval
             )
@@ -248,12 +265,14 @@ class Margins:
 
     def by_state(self) -> tuple[Floats, Floats]:
         one, base = self.one.uncertainty, self.base.uncertainty
-        if self.one.model is not self.base.model:
-            return _independent(
+        apart = one.support.unsupported | base.support.unsupported | (self.one.model is not self.base.model)
+        below = above = np.zeros(len(apart))
+        if apart.any():
+            below, above = _independent(
                 one.estimate.chain.values, one.intervals, base.estimate.chain.values, base.intervals
             )
-        half = one.difference_half_widths(base) + self._rounding
-        return half, half
+        half = 0.0 if apart.all() else one.difference_half_widths(base) + self._rounding
+        return np.where(apart, below, half), np.where(apart, above, half)
 
     @property
     def _rounding(self) -> float:
@@ -263,7 +282,7 @@ class Margins:
 def _independent(value: Any, interval: Any, base: Any, base_interval: Any) -> tuple[Any, Any]:
     """The margins of a difference of independent values: below = √(below₁² + above₂²), and the reverse.
 
-    Each side of an interval is added on its own, since --value-range may have clipped one.
+    Each side of an interval is added on its own, since a bound may have clipped one.
     """
     (low, high), (base_low, base_high) = interval, base_interval
     return np.hypot(value - low, base_high - base), np.hypot(high - value, base - base_low)

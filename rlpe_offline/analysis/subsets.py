@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -31,14 +32,19 @@ def scale_rows(table: pl.DataFrame, share: Floats) -> pl.DataFrame:
     )
 
 
-def try_solve(
-    counts: Counts, options: ModelOptions, model_type: type[FittedModel] = FittedModel
-) -> Evaluation | None:
-    """Solves a subset. Gives None if it lacks steps, the --start state, or values that can be certified."""
+def try_solve(counts: Counts, options: ModelOptions, whole: Evaluation | None = None) -> Evaluation | None:
+    """Solves a subset. Gives None if it lacks steps, the --start state, or values that can be certified.
+
+    A segment takes from the `whole` log's result what can happen.
+    """
+    part = Evaluation(FittedModel(counts, options), options)
+    if whole:
+        part = replace(whole, model=replace(whole.model, counts=counts), options=options, whole=whole)
     try:
-        return model_type(counts, options).solve()
+        _ = part.estimate
     except (DataError, SolverError):
         return None
+    return part
 
 
 def headline(counts: Counts, result: Evaluation | None) -> dict[str, Any]:

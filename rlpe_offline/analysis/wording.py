@@ -36,9 +36,13 @@ def number(value: float | None, low: float | None = None, high: float | None = N
 
 
 def interval(low: float | None, high: float | None) -> str:
-    """Such as '0.09 to 0.30', with the digits that `number` gives the value. Empty if there is none."""
+    """Such as '0.09 to 0.30' or '0 or more', with the digits of `number`. Empty if there is none."""
     if low is None or high is None:
         return ""
+    if math.isinf(low) or math.isinf(high):
+        if math.isfinite(low):
+            return f"{number(low)} or more"
+        return f"{number(high)} or less" if math.isfinite(high) else "unbounded"
     return f"{number(low, low, high)} to {number(high, low, high)}"
 
 

@@ -13,9 +13,11 @@ from functools import cached_property
 
 import numpy as np
 
-from rlpe_offline.model.empirical import EmpiricalModel, Floats, Transitions, ratio
+from rlpe_offline.model.bounds import Bounds, find_bounds
+from rlpe_offline.model.empirical import EmpiricalModel, Flags, Floats, Transitions, ratio
 from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.model.loops import pool_shares
+from rlpe_offline.model.support import Support
 
 _PROBES = 16
 _EXACT_UP_TO = 256  # states; beyond it the inverse is probed
@@ -45,6 +47,14 @@ class ErrorTerms:
         return empirical.by_state(of_pairs + self.pairs * other.pairs) + self.states * other.states
 
 
+@dataclass(frozen=True)
+class Variety:
+    """How differently a log's steps come out: the two squares of `_surprises`."""
+
+    usual: float = 0.0
+    jump: float = 0.0
+
+
 @dataclass(frozen=True, eq=False)
 class EquationErrors:
     """How far each state's Bellman equation may be off."""
@@ -55,24 +65,27 @@ class EquationErrors:
     missing: Floats  # not random: how far the actions that a state lacks may shift it
     unseen: Floats  # not random: how far an unseen state may lie from the prior
     widening: float  # Student's t / z, already applied: on a log of few steps even the variance is a guess
+    variety: Variety  # what the imagined steps were sized by
 
 
 @dataclass(frozen=True, eq=False)
 class Surprises:
     """How far a step's return could lie from what is expected, had it come out differently."""
 
+    variety: Variety
     prior: float  # the hub's imagined step
     usual: Floats  # for each state, √u_s
     states: Floats  # each state's imagined step, under the logged policy
     pairs: Floats  # each pair's imagined step, under another policy
 
 
-def equation_errors(estimate: Estimate) -> EquationErrors:
+def equation_errors(estimate: Estimate, least: Variety) -> EquationErrors:
     """Size the errors by the delta method, plus one imagined step. Under the logged policy that makes
 
         var ε_s = (Σ e² + max((1 + β) u_s, J)) / (n_s + β)²
 
     where e = y − ȳ_s for each step's y = r + γV(s'), and u_s and J are those of `_surprises`.
+    The steps are taken to vary at least as much as `least` says.
     """
     empirical, chain, policy = estimate.empirical, estimate.chain, estimate.policy
     transitions, prior, confidence = empirical.transitions, chain.prior, estimate.options.confidence
@@ -83,7 +96,7 @@ def equation_errors(estimate: Estimate) -> EquationErrors:
     # Under the logged policy the choice of action is part of the noise.
     state_mean = empirical.by_state(empirical.frequency * estimate.raw_q)[empirical.pair_state]
     residual = y - empirical.per_transition(np.where(given, estimate.raw_q, state_mean))
-    surprises = _surprises(estimate, returns, residual**2 + variance, widening)
+    surprises = _surprises(estimate, returns, residual**2 + variance, widening, least)
     del returns
     y -= prior.pool @ estimate.raw_q
     deviation = np.sqrt(variance, out=variance)
@@ -110,6 +123,7 @@ def equation_errors(estimate: Estimate) -> EquationErrors:
         missing=live * policy.missing * usual,
         unseen=empirical.unseen * usual,
         widening=widening,
+        variety=surprises.variety,
     )
 
 
@@ -121,7 +135,9 @@ def _error_from_beta(estimate: Estimate) -> Floats:
     return doubt * (chain.values - estimate.unsmoothed.x)
 
 
-def _surprises(estimate: Estimate, returns: Floats, squares: Floats, widening: float) -> Surprises:
+def _surprises(
+    estimate: Estimate, returns: Floats, squares: Floats, widening: float, least: Variety
+) -> Surprises:
     """Size the imagined steps. `returns` and `squares` are each transition's mean of y and of e².
 
         u_s = the log's mean of (y − V_hub)² + (V_hub − V(s))²       a usual surprise, squared
@@ -134,9 +150,10 @@ def _surprises(estimate: Estimate, returns: Floats, squares: Floats, widening: f
     # Whatever the policy, every logged action tells of what can happen.
     pool = pool_shares(empirical, empirical.frequency, estimate.loops, ratio(1.0, empirical.n + beta))
     shares = empirical.per_transition(pool) * empirical.probability
-    usual = shares @ ((returns - hub_value) ** 2 + empirical.transitions.reward_variance)
-    usual = usual + (hub_value - chain.values) ** 2
-    jump = _rare_jump(empirical.transitions, shares, squares)
+    variance = float(shares @ ((returns - hub_value) ** 2 + empirical.transitions.reward_variance))
+    jump = max(_rare_jump(empirical.transitions, shares, squares), least.jump)
+    variety = Variety(max(variance, least.usual), jump)
+    usual = variety.usual + (hub_value - chain.values) ** 2
     possible = np.zeros(empirical.size)
     if estimate.options.value_range:
         low, high = estimate.options.value_range
@@ -150,7 +167,7 @@ def _surprises(estimate: Estimate, returns: Floats, squares: Floats, widening: f
     of_pairs = (usual + possible)[state] + beyond * ratio(share, empirical.by_state(share)[state])
     of_prior = max(usual[-1], jump) + possible[-1]
     sizes = (widening * np.sqrt(square) for square in (usual + possible, of_states, of_pairs))
-    return Surprises(widening * math.sqrt(of_prior), *sizes)
+    return Surprises(variety, widening * math.sqrt(of_prior), *sizes)
 
 
 def _rare_jump(transitions: Transitions, shares: Floats, squares: Floats) -> float:
@@ -213,13 +230,22 @@ class Influence:
 
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
-    """The intervals of an estimate."""
+    """The intervals of an estimate. A segment's take from the `whole` log what can happen."""
 
     estimate: Estimate
+    whole: Uncertainty | None = None
 
     @cached_property
     def errors(self) -> EquationErrors:
-        return equation_errors(self.estimate)
+        return equation_errors(self.estimate, self.whole.errors.variety if self.whole else Variety())
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        return self.whole.bounds if self.whole else find_bounds(self.estimate)
+
+    @cached_property
+    def support(self) -> Support:
+        return Support(self.estimate)
 
     @cached_property
     def influence(self) -> Influence:
@@ -249,14 +275,18 @@ class Uncertainty:
         if estimate.start is None or not estimate.has_start:
             return None
         half = self.influence.half_width(estimate.options.confidence) + abs(estimate.start @ self.bias)
-        low, high = self._around(np.array([estimate.start_value]), np.array([half]))
+        low, high = self.around(
+            np.array([estimate.start_value]), np.array([half]), self.support.start_unsupported
+        )
         return float(low[0]), float(high[0])
 
     @cached_property
     def intervals(self) -> tuple[Floats, Floats]:
         """The low and high ends for each state."""
         slack = self.propagate(self.errors.missing + self.errors.unseen) + np.abs(self.bias)
-        return self._around(self.estimate.chain.values, _random_half_widths([self]) + slack)
+        return self.around(
+            self.estimate.chain.values, _random_half_widths([self]) + slack, self.support.unsupported
+        )
 
     def difference_half_widths(self, other: Uncertainty) -> Floats:
         """Half-widths for each state's value under this policy less that under another, on one log."""
@@ -282,12 +312,12 @@ class Uncertainty:
         """(I − T)⁻¹ errors: what these errors in the equations do to the values."""
         return self.estimate.chain.system.solve(errors, tolerance=_ROUGH).x
 
-    def _around(self, values: Floats, half: Floats) -> tuple[Floats, Floats]:
-        low, high = self.estimate.options.value_range or (-math.inf, math.inf)
-        half = np.abs(half)
-        return (values - half).clip(np.minimum(low, values)), (values + half).clip(
-            max=np.maximum(high, values)
-        )
+    def around(self, values: Floats, half: Floats, unsupported: Flags | bool) -> tuple[Floats, Floats]:
+        """Make intervals within the bounds. Where the log cannot tell a value, it may be anything in them."""
+        (least, most), (low, high) = self.bounds.proven, self.bounds.logged
+        lows = np.where(unsupported, least, np.maximum(values - np.abs(half), low))
+        highs = np.where(unsupported, most, np.minimum(values + np.abs(half), high))
+        return np.minimum(lows, values), np.maximum(highs, values)
 
 
 def _random_half_widths(sides: Sequence[Uncertainty]) -> Floats:

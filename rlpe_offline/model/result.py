@@ -52,6 +52,7 @@ class Evaluation:
 
     model: FittedModel
     options: ModelOptions
+    whole: Evaluation | None = None  # of the whole log, if this is of a segment
 
     @cached_property
     def values(self) -> pl.DataFrame:
@@ -113,7 +114,7 @@ class Evaluation:
     @cached_property
     def uncertainty(self) -> Uncertainty:
         """The errors behind the intervals, for analyses to build on."""
-        return Uncertainty(self.estimate)
+        return Uncertainty(self.estimate, self.whole.uncertainty if self.whole else None)
 
     @cached_property
     def _transition_tables(self) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -116,8 +116,9 @@ def read_saved(folder: Path) -> SavedResult:
         sentences = [*summary.get("assumptions", ()), *summary["notes"]]
         summary.setdefault("findings", [{"kind": "note", "text": text} for text in sentences])
         counts, options = _counts(frames, summary, saved), _options(summary, frames[POLICY_FILE])
-        if isinstance(summary["start_value"], str):
-            summary["start_value"] = float(summary["start_value"])
+        for name in ("start_value", "start_low", "start_high"):
+            if isinstance(summary[name], str):  # JSON has no infinity
+                summary[name] = float(summary[name])
     except (KeyError, TypeError, ValueError, UsageError) as error:
         raise DataError(f"{folder / SUMMARY_FILE} is damaged ({error}). {_REMEDY}") from None
     return SavedResult(counts, options, {name: frames[f"{name}.parquet"] for name in TABLES}, summary)

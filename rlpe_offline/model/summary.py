@@ -12,6 +12,7 @@ from rlpe_offline.model.coverage import MOST_UNSEEN_PAIRS, pair_statuses, traffi
 from rlpe_offline.model.empirical import Flags
 from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.model.intervals import Uncertainty
+from rlpe_offline.model.support import Support
 from rlpe_offline.model.tables import STATUSES, state_statuses
 from rlpe_offline.parsing.labels import as_typed
 from rlpe_offline.sources.secrets import masked
@@ -26,11 +27,13 @@ def summarise(estimate: Estimate, uncertainty: Uncertainty | None) -> dict[str, 
     statuses = np.bincount(state_statuses(estimate)[:-1], minlength=len(STATUSES))
     provenance = empirical.counts.provenance
     account = provenance.to_json() | {"edges": empirical.counts.encoder.edges}
-    notes = [*provenance.notes, *estimate.policy.notes, *_notes(estimate, uncertainty)]
+    support = uncertainty.support if uncertainty else Support(estimate)
+    notes = [*provenance.notes, *estimate.policy.notes, *_notes(estimate, uncertainty, support)]
     summary = {
         "start_value": estimate.start_value,
         "start_low": low,
         "start_high": high,
+        "start_supported": not support.start_unsupported,
         "confidence": options.confidence,
         "gamma": options.gamma,
         "horizon": options.horizon,
@@ -81,6 +84,8 @@ def _growth(estimate: Estimate, uncertainty: Uncertainty | None) -> float | None
     low, high = uncertainty.start_interval
     if high - low <= target:
         return 0.0
+    if uncertainty.support.start_unsupported:
+        return None
     # The width shrinks with the root of the log's size, except for actions that the log never takes.
     lasting = float(uncertainty.influence.missing.sum())
     half = uncertainty.influence.half_width(estimate.options.confidence)
@@ -91,7 +96,7 @@ def _growth(estimate: Estimate, uncertainty: Uncertainty | None) -> float | None
     )
 
 
-def _notes(estimate: Estimate, uncertainty: Uncertainty | None) -> list[Finding]:
+def _notes(estimate: Estimate, uncertainty: Uncertainty | None, support: Support) -> list[Finding]:
     """Say what the reader should know about these values and intervals."""
     empirical, options, loops = estimate.empirical, estimate.options, estimate.loops
 
@@ -145,6 +150,13 @@ def _notes(estimate: Estimate, uncertainty: Uncertainty | None) -> list[Finding]
                 else "The logged returns from each state never vary, so the intervals may be too narrow."
             )
             note("intervals", f"{said} Name what else could happen with --value-range, such as 0:1.")
+    if (beyond := support.unsupported & shown).any():
+        note(
+            "coverage",
+            f"The log cannot tell this policy's value from {named(beyond)}: more likely than not, it comes "
+            "to an action that the log lacks. Such a value is a guess. `rlpe coverage` lists the actions to "
+            "log, and --value-range names what a value can be.",
+        )
     if estimate.policy.uniform and unseen_pair_count(estimate) > MOST_UNSEEN_PAIRS:
         note(
             "coverage",

@@ -11,9 +11,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rlpe_offline.model.empirical import Flags, Floats, Matrix
-from rlpe_offline.model.estimate import Estimate, make_system, scale_rows
+from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.model.intervals import Uncertainty
-from rlpe_offline.solver.graph import reaching
+from rlpe_offline.model.support import exposure, starved_states
 
 STATUSES = ("ok", "starved", "unseen", "terminal", "endless")
 Statuses: TypeAlias = NDArray[np.uint8]  # positions in STATUSES
@@ -27,8 +27,9 @@ def status_codes(starved: Flags, unseen: Flags, terminal: Flags, endless: Flags)
 
 def state_statuses(estimate: Estimate) -> Statuses:
     empirical = estimate.empirical
-    starved = empirical.starved(estimate.options.min_count)
-    return status_codes(starved, empirical.unseen, empirical.terminal, estimate.loops.endless)
+    return status_codes(
+        starved_states(estimate), empirical.unseen, empirical.terminal, estimate.loops.endless
+    )
 
 
 def status_column(codes: Statuses) -> pl.Series:
@@ -153,22 +154,3 @@ def matrices(estimate: Estimate) -> Matrices:
         hub=prior.next_states[:size].copy(),
         start=None if estimate.start is None else estimate.start[:size],
     )
-
-
-def exposure(estimate: Estimate) -> Floats:
-    """The discounted chance of meeting a starved or unseen state, or an action that the log lacks:
-
-    x = 1 in such a state, and elsewhere the chance of a missing action + γ P x
-    """
-    empirical, policy = estimate.empirical, estimate.policy
-    thin = empirical.starved(estimate.options.min_count) | empirical.unseen
-    at_once = np.where(thin, 1.0, policy.missing)
-    P = estimate.discounted.between_states(policy.chance) if policy.missing.any() else estimate.matrix
-    P = scale_rows(P, (~thin).astype(float))
-    if not (P @ at_once).any():  # no firm state leads to such ground
-        return at_once
-    # Only states that can get there are solved for, so a loop on firm ground does no harm at γ = 1.
-    undecided = reaching(P, at_once > 0) & ~thin
-    P, nothing = scale_rows(P, undecided.astype(float)), np.zeros(empirical.size)
-    system = make_system(P, nothing, nothing, estimate.options.horizon, estimate.discounted.largest_discount)
-    return np.where(undecided, system.solve(at_once).x.clip(0, 1), at_once)

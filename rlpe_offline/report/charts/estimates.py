@@ -41,6 +41,8 @@ def values_chart(result: Evaluation, top: int) -> alt.LayerChart:
         "A dot is the estimate, and n is the number of steps logged from the state.",
         f"A line is the {words.level(summary['confidence'])} interval: the longer, the less sure."
         * result.options.intervals,
+        "A dotted line runs off the chart: the log cannot tell that value."
+        * bool((shown["high"] - shown["low"]).is_infinite().any()),
         f"A hollow triangle marks a starved state, one with under {result.options.min_count:,} steps."
         * ("starved" in shown["status"]),
         f"Shown are {top:,} of {known.height:,} states: the most visited{also}." * (known.height > top),
@@ -227,9 +229,10 @@ def learning_chart(check: Check) -> alt.LayerChart:
             f"{field}:Q", scale=alt.Scale(zero=False), axis=alt.Axis(tickCount=5), title="Start value"
         )
 
-    band = base.mark_area(color=BLUE, opacity=0.14).encode(y=height("low"), y2="high:Q")
+    closed = base.transform_filter(marks.HAS_BOTH_ENDS)
+    band = closed.mark_area(color=BLUE, opacity=0.14).encode(y=height("low"), y2="high:Q")
     layers = [
-        *[band] * bool(curve["low"].count()),
+        *[band] * bool((curve["high"] - curve["low"]).is_finite().any()),
         base.mark_line(color=BLUE).encode(y=height("value")),
         base.mark_point(color=BLUE, filled=True, size=70, opacity=1, tooltip=TIP).encode(y=height("value")),
     ]

@@ -25,6 +25,7 @@ FONT = "Helvetica, Arial, Liberation Sans, sans-serif"
 WIDTH = 480
 DASHES, SOLID = [4, 3], [1, 0]
 TIP = alt.ExprRef("datum.tip")  # a row's `tip` is a dict, shown as a table
+HAS_BOTH_ENDS = "isValid(datum.low) && isValid(datum.high)"
 
 OUTLINED: Row = {
     "filled": False,
@@ -200,7 +201,8 @@ def interval_dots(rows: Sequence[Row], title: str) -> list[alt.Chart]:
     axis = alt.Axis(title=title, tickCount=alt.ExprRef("max(3, width / 70)"), labelOverlap=True)
     scale = alt.Scale(zero=False, padding=8, nice=False)
     base = chart_of(rows).encode(y=ROW)
-    lines = base.mark_rule(strokeWidth=2, tooltip=TIP).encode(
+    closed = base.transform_filter(HAS_BOTH_ENDS)
+    lines = closed.mark_rule(strokeWidth=2, tooltip=TIP).encode(
         x=alt.X("low:Q", axis=axis, scale=scale),
         x2="high:Q",
         **as_given(stroke="colour", strokeDash="dashes"),
@@ -210,7 +212,20 @@ def interval_dots(rows: Sequence[Row], title: str) -> list[alt.Chart]:
         **as_given(stroke="colour", fill="fill", shape="shape"),
     )
     layers = {"low": lines, "value": points}
-    return [layer for name, layer in layers.items() if any(finite(row[name]) is not None for row in rows)]
+    shown = [layer for name, layer in layers.items() if any(finite(row[name]) is not None for row in rows)]
+    return [*_open_ends(rows, alt.X("value:Q", axis=axis, scale=scale)), *shown]
+
+
+def _open_ends(rows: Sequence[Row], start: alt.X) -> list[alt.Chart]:
+    """Draws each half of an interval that has an infinite end. That half runs to the edge of the chart."""
+    open_rows = [row for row in rows if row["low"] == -math.inf or row["high"] == math.inf]
+    layers = []
+    for end, edge in (("low", alt.value(0)), ("high", alt.value("width"))):
+        for is_infinite, stop in ((True, edge), (False, f"{end}:Q")):
+            if own := [row for row in open_rows if math.isinf(row[end]) == is_infinite]:
+                line = chart_of(own).mark_rule(strokeWidth=2, strokeDash=[1, 3], tooltip=TIP)
+                layers.append(line.encode(x=start, x2=stop, y=ROW, **as_given(stroke="colour")))
+    return layers
 
 
 def row_labels(rows: Sequence[Row]) -> list[alt.Chart]:

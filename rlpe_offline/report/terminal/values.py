@@ -59,8 +59,13 @@ def _draw_start(page: Page, summary: Mapping[str, Any]) -> None:
         page.say(f"A state's value is the {_meaning(summary, 'it')}.")
         return
     span = f" ({words.level(summary['confidence'])} interval {words.interval(low, high)})"
-    page.heading(f"Start value {words.number(value, low, high)}{span * (low is not None)}")
     origin = "an episode's start" if start is None else label(start)
+    if not summary.get("start_supported", True):
+        page.heading(f"The log cannot tell the start value{span * (low is not None)}")
+        page.say(f"That is the {_meaning(summary, origin)}.")
+        page.say(f"If the actions that the log lacks did as the logged ones, it would be {number(value)}.")
+        return
+    page.heading(f"Start value {words.number(value, low, high)}{span * (low is not None)}")
     page.say(f"The {_meaning(summary, origin)}.")
 
 
@@ -94,7 +99,7 @@ def _draw_states(page: Page, shown: pl.DataFrame, confidence: float) -> None:
     )
     page.legend(
         "n: steps logged.",
-        "exposure: chance of meeting a starved state or anything unseen." * has_exposure,
+        "exposure: chance of meeting anything starved or unseen." * has_exposure,
         "!: well logged, but its value leans on states or actions that are not." * exposed.any(),
     )
 
@@ -102,6 +107,7 @@ def _draw_states(page: Page, shown: pl.DataFrame, confidence: float) -> None:
 def _draw_thin_states(page: Page, values: pl.DataFrame, summary: Mapping[str, Any]) -> None:
     """The starved, the unseen and those that lean on them, the busiest first."""
     least = count(summary["model_options"]["min_count"], "step")
+    least += " that speak for this policy" * (summary["model_options"]["policy"] is not None)
     for status, lack in (("starved", f"under {least}"), ("unseen", "no step, so no value")):
         if total := summary[status]:
             thin = values.select("state", "status", "visits").filter(status=status)

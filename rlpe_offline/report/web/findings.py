@@ -11,7 +11,7 @@ import polars as pl
 from rlpe_offline.analysis.check.outcome import LEVEL
 from rlpe_offline.findings import Finding, of_kind
 from rlpe_offline.report.states import busiest, plain_values
-from rlpe_offline.report.words import count, interval, label, level, listed, number, percent
+from rlpe_offline.report.words import count, interval, label, level, listed, number, percent, with_interval
 
 if TYPE_CHECKING:
     from rlpe_offline.analysis.records import Check
@@ -29,6 +29,8 @@ def headline(summary: Mapping[str, Any]) -> str:
         return "This log gives each state a value, but has no start value"
     if not math.isfinite(value):
         return f"There is no finite total for {origin}"
+    if not summary.get("start_supported", True):
+        return f"The log cannot tell what {origin} is worth under this policy"
     figure = number(value, summary["start_low"], summary["start_high"])
     return f"{origin[0].upper()}{origin[1:]} is worth {figure} on average"
 
@@ -39,6 +41,12 @@ def meaning(result: Evaluation) -> list[str]:
     value, low, high = summary["start_value"], summary["start_low"], summary["start_high"]
     if value is None or not math.isfinite(value):
         return [f"A state's value is the {_total(summary, 'that state')}.", *_extremes(result)]
+    if not summary.get("start_supported", True):
+        return [
+            f"That would be the start value: the {_total(summary, 'the start')}.",
+            f"If the actions that the log lacks did as the logged ones, it would be "
+            f"{with_interval(value, low, high)}.",
+        ]
     spread = (
         f"Allowing for chance, it lies from {interval(low, high)} ({level(summary['confidence'])} interval)."
         if low is not None
@@ -135,11 +143,12 @@ def _from_coverage(result: Evaluation) -> Iterator[Finding]:
     summary = result.summary
     least = count(result.options.min_count, "step")
     if (thin := summary["starved_traffic"] + summary["unseen_traffic"]) > _NOTABLE:
+        whose = " for this policy" * (result.options.policy is not None)
         states = plain_values(result).filter(pl.col("status").is_in(["starved", "unseen"]))
         names = listed([*map(quoted, busiest(states, 3)["state"])], states.height)
         yield Finding(
             "coverage",
-            f"{percent(thin)} of all steps are taken in states with under {least} logged: {names}.",
+            f"{percent(thin)} of all steps are taken in states with under {least} logged{whose}: {names}.",
         )
     elif (share := summary["starved_pair_traffic"]) > _NOTABLE and result.options.policy is not None:
         yield Finding(
