@@ -151,7 +151,7 @@ def test_episodes_that_start_in_a_terminal_are_pointed_out():
     assert not said(from_a, "start in a terminal")
 
 
-@pytest.mark.parametrize(("second", "interval"), [("aw", (1, 1)), ("w", (-1, 2))])
+@pytest.mark.parametrize(("second", "interval"), [("aw", (1, 1)), ("w", (0, 1))])
 def test_intervals_are_said_to_have_no_width_only_if_they_have_none(second, interval):
     """`a` always pays 1, but it may be chance that an episode starts there."""
     log = frame([path("aw"), path(second)]).drop("reward")

@@ -16,7 +16,7 @@ from rlpe_offline.report import words
         (1e9 + 0.123, 1e9, 1e9 + 0.25, "1,000,000,000.12 (1,000,000,000.00 to 1,000,000,000.25)"),
         (-0.0001, -0.5, 0.5, "0.00 (-0.50 to 0.50)"),
         (2.5e-10, 1e-10, 4e-10, "2.5e-10 (1e-10 to 4e-10)"),
-        (3.0, -math.inf, math.inf, "3.000 (-inf to inf)"),
+        (3.0, -math.inf, math.inf, "3.000 (unbounded)"),
         (1 / 3, None, None, "0.3333"),
         (100.0, None, None, "100"),
         (1e20, None, None, "1e+20"),
