@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial, reduce
 from itertools import pairwise
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import polars as pl
@@ -84,8 +85,8 @@ def _survey_share(path: str, shape: RowShape, span: tuple[int, int]) -> Survey:
     found, rest, last_cells = Survey(), b"", width
     with Path(path).open("rb") as file:
         file.seek(span[0])
-        while block := file.read(min(max(_BLOCK, len(rest)), max(0, span[1] - file.tell()))):
-            block = rest + block + (b"" if block.endswith(b"\n") else file.readline(LONGEST_ROW))
+        while block := _read_lines(file, max(_BLOCK, len(rest)), span[1]):
+            block = rest + block
             ended = block.endswith(b"\n")
             cells = _cells_in_rows(block if ended else block + b"\n", shape, found)
             rest = block if cells is None else b""
@@ -101,6 +102,14 @@ def _survey_share(path: str, shape: RowShape, span: tuple[int, int]) -> Survey:
     if rest:
         raise open_quote()
     return found
+
+
+def _read_lines(file: BinaryIO, size: int, stop: int) -> bytes:
+    """Read about `size` bytes, up to the end of a line. Finding that first spares a copy of them."""
+    start = file.tell()
+    end = min(stop, file.seek(start + size) + len(file.readline(LONGEST_ROW)))
+    file.seek(start)
+    return file.read(max(0, end - start))
 
 
 def _cells_in_rows(block: bytes, shape: RowShape, found: Survey) -> NDArray[np.int64] | None:
@@ -120,7 +129,10 @@ def _cells_in_rows(block: bytes, shape: RowShape, found: Survey) -> NDArray[np.i
     found.commas = found.commas or (separator != "," and b"," in block)
     ends = _find_marks(is_end)
     found.odd_starts |= _starts_in(block, ends, shape.odd_starts - found.odd_starts)
-    return np.diff(_count_before(is_separator, ends), prepend=0) + 1
+    separators = _count_before(is_separator, ends)
+    cells = separators + 1
+    cells[1:] -= separators[:-1]
+    return cells
 
 
 def _starts_in(block: bytes, ends: NDArray[np.intp], starts: frozenset[bytes]) -> set[bytes]:
@@ -129,9 +141,9 @@ def _starts_in(block: bytes, ends: NDArray[np.intp], starts: frozenset[bytes]) -
     first_bytes = text[1:].take(ends[:-1]).tobytes()
 
     def begins_later_row(start: bytes) -> bool:
-        rows = ends[:-1]
-        for offset, byte in reversed(list(enumerate(start, start=1))):
-            rows = rows[text.take(rows + offset, mode="clip") == byte]
+        rows = ends[: np.searchsorted(ends, len(text) - len(start))]
+        for offset in range(len(start), 0, -1):
+            rows = rows[text[offset:].take(rows) == start[offset - 1]]
         return bool(len(rows))
 
     return {s for s in starts if block.startswith(s) or (s[:1] in first_bytes and begins_later_row(s))}
