@@ -26,7 +26,7 @@ from rlpe_offline_formats.shared.episodes import (
     Episode,
     cut_at_limit,
     episode_tables,
-    flagged_rows,
+    find_flagged_rows,
     flat_tables,
     parse_limit,
     step_count,
@@ -97,9 +97,9 @@ def _flat_dump(file: "Group") -> Iterator[pl.DataFrame]:
     paths = {"state": "observations", "action": "actions", "reward": "rewards"}
     arrays = {column: file.array(path).narrow() for column, path in paths.items()}
     rows = step_count("rewards", arrays["reward"])
-    ended = stopped = flagged_rows("terminals", file.array("terminals"), rows)
+    ended = stopped = find_flagged_rows("terminals", file.array("terminals"), rows)
     if "episode_terminals" in file:
-        stopped = flagged_rows("episode_terminals", file.array("episode_terminals"), rows)
+        stopped = find_flagged_rows("episode_terminals", file.array("episode_terminals"), rows)
     return flat_tables(arrays, rows, Boundaries.at(rows, ended, stopped))
 
 

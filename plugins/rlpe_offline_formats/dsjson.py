@@ -29,7 +29,7 @@ from rlpe_offline_formats.shared.batches import concat_arrays
 from rlpe_offline_formats.shared.cells import MAX_DEPTH
 from rlpe_offline_formats.shared.choice import add_note
 from rlpe_offline_formats.shared.files import ensure_utf8, read_head
-from rlpe_offline_formats.shared.records import BadLine, numbered_lines, one_array
+from rlpe_offline_formats.shared.records import BadLine, one_array_error, read_lines
 
 name = "dsjson"
 extensions = (".dsjson", ".json", ".jsonl")
@@ -87,16 +87,16 @@ _decode_list = msgspec.json.Decoder(list[Raw]).decode
 def _event_tables(path: str, left_out: set[str]) -> Iterator[pl.DataFrame]:
     """Yield tables of decisions, and add to `left_out` a note for each other kind of line."""
     features: set[str] = set()
-    for lines in group_by_size((line, len(line[1])) for line in numbered_lines(path, MAX_LINE_BYTES)):
+    for lines in group_by_size((line, len(line[1])) for line in read_lines(path, MAX_LINE_BYTES)):
         try:
-            table = _table(lines, features, left_out)
+            table = _parse_events(lines, features, left_out)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, DataError) as error:
             cause = error if isinstance(error, DataError) else f"A context is not valid JSON ({error})."
             raise DataError(f"Lines {lines[0][0]:,} to {lines[-1][0]:,}: {cause}") from None
         yield table
 
 
-def _table(lines: Iterable[tuple[int, bytes]], features: set[str], left_out: set[str]) -> pl.DataFrame:
+def _parse_events(lines: Iterable[tuple[int, bytes]], features: set[str], left_out: set[str]) -> pl.DataFrame:
     numbers, events, chosen, faults = [], [], [], []
     for number, line in lines:
         try:
@@ -108,12 +108,12 @@ def _table(lines: Iterable[tuple[int, bytes]], features: set[str], left_out: set
                 continue
             action, fault = _chosen_action(event), None
         except (BadLine, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            event, action, fault = _Event(), None, _cause(error)
+            event, action, fault = _Event(), None, _describe_fault(error)
         numbers.append(number)
         events.append(event)
         chosen.append(action)
         faults.append(fault)
-    names = {action: _name(action) for action in set(chosen)}
+    names = {action: _action_name(action) for action in set(chosen)}
     contexts = msgspec.json.decode(msgspec.json.encode([event.c for event in events]))
     columns = {
         "action": pl.Series([names[action] for action in chosen], dtype=pl.String),
@@ -136,7 +136,7 @@ def _is_checkpoint(number: int, line: bytes) -> bool:
         return False
     holds_decisions = b'"_label_' in line
     if number == 1 and (holds_decisions or line.strip() == b"["):
-        raise one_array()
+        raise one_array_error()
     return not holds_decisions and all(bytes(item).startswith(b"{") for item in _decode_list(line))
 
 
@@ -163,7 +163,7 @@ def _chosen_action(event: _Event) -> bytes | int:
     return index + 1 if action == b"{}" else action
 
 
-def _name(action: bytes | int | None) -> str | None:
+def _action_name(action: bytes | int | None) -> str | None:
     """An action's place in `_multi` changes from line to line, so it goes by what it says of itself."""
     if not isinstance(action, bytes):
         return None if action is None else str(action)
@@ -180,7 +180,7 @@ def _name(action: bytes | int | None) -> str | None:
     return json.dumps(described, ensure_ascii=False, sort_keys=True)
 
 
-def _cause(error: Exception) -> str:
+def _describe_fault(error: Exception) -> str:
     if isinstance(error, BadLine):
         return str(error)
     if isinstance(error, msgspec.ValidationError):
@@ -191,7 +191,7 @@ def _cause(error: Exception) -> str:
 def _flatten_contexts(contexts: list[Any], seen: set[str]) -> dict[str, _Texts]:
     """Each feature's values under its dotted path. `seen` gathers the paths of the whole log."""
     columns: dict[str, _Texts] = {}
-    for path, texts in _columns((), contexts):
+    for path, texts in _feature_columns((), contexts):
         name = ".".join(path)
         seen.add(name)
         _check_count(len(seen))
@@ -201,7 +201,7 @@ def _flatten_contexts(contexts: list[Any], seen: set[str]) -> dict[str, _Texts]:
     return columns
 
 
-def _columns(path: tuple[str, ...], values: list[Any]) -> Iterator[tuple[tuple[str, ...], _Texts]]:
+def _feature_columns(path: tuple[str, ...], values: list[Any]) -> Iterator[tuple[tuple[str, ...], _Texts]]:
     if len(path) > MAX_DEPTH:
         raise DataError(f"A context nests over {MAX_DEPTH} deep. Keep the few features that matter.")
     kinds = set(map(type, values)) - {type(None)}
@@ -215,7 +215,7 @@ def _columns(path: tuple[str, ...], values: list[Any]) -> Iterator[tuple[tuple[s
         keys = sorted(key for key in set().union(*objects) if key == "_text" or not key.startswith("_"))
         _check_count(len(keys))
         for key in keys:
-            yield from _columns((*path, key), [inner.get(key) for inner in objects])
+            yield from _feature_columns((*path, key), [inner.get(key) for inner in objects])
 
 
 def _as_object(value: Any) -> dict[str, Any]:

@@ -70,21 +70,23 @@ def scan(
 
     @cache
     def rows_of(title: str) -> Rows:
-        formulas = _uncalculated(source, title) if zipped else []
+        formulas = _find_uncalculated(source, title) if zipped else []
         tells_merges = not (zipped and _is_ods(source))
         cells = book.get_sheet_by_name(title, load_merged_cells=tells_merges)
         merges = cells.merged_cell_ranges if tells_merges else None
-        return _as_shown(cells.to_python(skip_empty_area=False, preserve_errors=True), formulas, merges or [])
+        return _cells_as_shown(
+            cells.to_python(skip_empty_area=False, preserve_errors=True), formulas, merges or []
+        )
 
     def merit(title: str) -> int:
-        return max((wanted(_names(row)) for row in rows_of(title)[:HEADER_WITHIN_ROWS]), default=-1)
+        return max((wanted(_header_names(row)) for row in rows_of(title)[:HEADER_WITHIN_ROWS]), default=-1)
 
     titles = [about.name for about in book.sheets_metadata if about.typ == SheetTypeEnum.WorkSheet]
     title = choose_part(titles, sheet, "sheet", merit, hints)
     if not rows_of(title):
         raise DataError(f"Sheet {title!r} is empty.")
     given = header.split(",") if isinstance(header, str) else header
-    return _table(rows_of(title), wanted, given).lazy()
+    return _make_table(rows_of(title), wanted, given).lazy()
 
 
 def _is_ods(source: str) -> bool:
@@ -92,7 +94,7 @@ def _is_ods(source: str) -> bool:
         return "content.xml" in archive.namelist()
 
 
-def _as_shown(rows: Rows, formulas: list[tuple[int, int]], merges: list[Any]) -> Rows:
+def _cells_as_shown(rows: Rows, formulas: list[tuple[int, int]], merges: list[Any]) -> Rows:
     """The cells from A1 on. One merged down over several rows, such as an id, counts in each."""
     for row, column in formulas:
         rows.extend([] for _ in range(row + 1 - len(rows)))
@@ -107,16 +109,16 @@ def _as_shown(rows: Rows, formulas: list[tuple[int, int]], merges: list[Any]) ->
     return rows
 
 
-def _names(row: Sequence[Any]) -> list[str]:
+def _header_names(row: Sequence[Any]) -> list[str]:
     return [str(cell).removesuffix(".0") if type(cell) is float else str(cell).strip() for cell in row]
 
 
-def _table(rows: Rows, wanted: Wanted, given: Sequence[str] | None) -> pl.DataFrame:
+def _make_table(rows: Rows, wanted: Wanted, given: Sequence[str] | None) -> pl.DataFrame:
     if given:
         blank = next(i for i in range(len(rows[0])) if any(row[i] != "" for row in rows))
-        start, written = 0, [*[""] * blank, *_names(given), *[""] * len(rows[0])][: len(rows[0])]
+        start, written = 0, [*[""] * blank, *_header_names(given), *[""] * len(rows[0])][: len(rows[0])]
     else:
-        candidates = [_names(row) for row in rows[:HEADER_WITHIN_ROWS]]
+        candidates = [_header_names(row) for row in rows[:HEADER_WITHIN_ROWS]]
         _, index = find_header(candidates, wanted)
         written, start = candidates[index], index + 1
         while rows[start : start + 1] == [rows[start - 1]]:  # a header merged over two rows
@@ -131,7 +133,7 @@ def _table(rows: Rows, wanted: Wanted, given: Sequence[str] | None) -> pl.DataFr
                 f"Row {list(body)[cells.index(_UNCALCULATED)]}, column {name!r}: the formula has never "
                 "been calculated. Open the workbook in a spreadsheet program, recalculate and save it."
             )
-        series = _whole(to_series(_unmistakable(cells)))
+        series = _cast_whole_numbers(to_series(_mark_true_decimals(cells)))
         if written[position] or series.null_count() < len(series):
             columns[name] = series
     return pl.DataFrame({**columns, "__line__": pl.Series(list(body), dtype=pl.Int64)}).cast(
@@ -139,14 +141,14 @@ def _table(rows: Rows, wanted: Wanted, given: Sequence[str] | None) -> pl.DataFr
     )
 
 
-def _unmistakable(cells: list[Any]) -> list[Any]:
+def _mark_true_decimals(cells: list[Any]) -> list[Any]:
     """In a column with text, the true number 1.234 becomes 1.2340, which no one reads as a thousand."""
     if set(map(type, cells)) <= {float, int, type(None)}:
         return cells
     return [f"{cell}0" if type(cell) is float and _THOUSANDS.fullmatch(str(cell)) else cell for cell in cells]
 
 
-def _whole(series: pl.Series) -> pl.Series:
+def _cast_whole_numbers(series: pl.Series) -> pl.Series:
     """A spreadsheet has only floats, and shows 4.0 as 4."""
     if series.dtype.is_float() and ((series == series.floor()) & (series.abs() <= EXACT_IN_FLOAT)).all():
         return series.cast(pl.Int64)
@@ -159,20 +161,20 @@ def _check_size(source: str) -> None:
             raise DataError(f"It unpacks to more than {MAX_UNPACKED_BYTES >> 30} GB. Save the log as CSV.")
 
 
-def _uncalculated(source: str, sheet: str) -> list[tuple[int, int]]:
+def _find_uncalculated(source: str, sheet: str) -> list[tuple[int, int]]:
     """The row and column, from 0, of each formula that would be read as a blank or a false 0."""
     with zipfile.ZipFile(source) as archive:
         if "xl/workbook.xml" not in archive.namelist():
             return []
         workbook = archive.read("xl/workbook.xml")
-        xml = archive.read(_part_of(sheet, workbook, archive.read("xl/_rels/workbook.xml.rels")))
+        xml = archive.read(_sheet_path(sheet, workbook, archive.read("xl/_rels/workbook.xml.rels")))
     _check_extent(xml, sheet)
     # XlsxWriter stores 0 for each formula, and asks Excel to work them out on opening.
     placeholder = b"0?" if b'fullCalcOnLoad="1"' in workbook else b""
     return list(_cells_at(re.compile(_FORMULA % placeholder), xml))
 
 
-def _part_of(sheet: str, workbook: bytes, relations: bytes) -> str:
+def _sheet_path(sheet: str, workbook: bytes, relations: bytes) -> str:
     entry = next(
         e for e in ElementTree.fromstring(workbook).iterfind(".//{*}sheet") if e.get("name") == sheet
     )

@@ -54,15 +54,15 @@ def scan(
     text = Path(ensure_utf8(source, encoding, scratch)).read_bytes().removeprefix(BOM_UTF8)
     try:
         try:
-            frame = concat_cells(_batches(text, wanted, records, hints), scratch)
+            frame = concat_cells(_read_batches(text, wanted, records, hints), scratch)
         except ValueError:
-            frame = concat_cells(_batches(_standard(text), wanted, records, hints), scratch)
+            frame = concat_cells(_read_batches(_standardise(text), wanted, records, hints), scratch)
     except RecursionError:
         raise DataError(f"Values are nested more than {MAX_DEPTH} deep. Export flatter records.") from None
     return flatten_records(frame, source, wanted, steps, {} if hints is None else hints)
 
 
-def _standard(text: bytes) -> bytes:
+def _standardise(text: bytes) -> bytes:
     """The document without Python's NaN and Infinity. If it is broken, this says where."""
     if not text.strip():
         raise DataError("The file is empty.")
@@ -78,7 +78,7 @@ def _standard(text: bytes) -> bytes:
     return json.dumps(document, ensure_ascii=False).encode(errors="replace")
 
 
-def _batches(
+def _read_batches(
     text: bytes, wanted: Wanted, path: str | None, hints: dict[str, Any] | None
 ) -> Iterator[pl.DataFrame]:
     """The records stay text until their batch is due: as Python objects they take ten times the room."""
@@ -86,11 +86,11 @@ def _batches(
     values = Decoder(Raw).decode_lines(text)  # jq prints one value after another
     if not values:
         raise DataError("The file is empty.")
-    records = values if len(values) > 1 else _opened(values[0])
+    records = values if len(values) > 1 else _decode_one_level(values[0])
     if isinstance(records, dict) and path is None and _holds_arrays(records):
         records = values
     if isinstance(records, dict):
-        arrays = dict(_arrays(records, ""))
+        arrays = dict(_find_arrays(records, ""))
         if not arrays and path is None:
             yield _from_pandas(decode(text))
             return
@@ -99,10 +99,10 @@ def _batches(
         records = values if path is None and key == "steps" else arrays[key]
     if not isinstance(records, list):
         raise DataError("It holds a single value. A log is an array of objects.")
-    yield from _tables(records, size=max(1, len(records) * _BATCH_BYTES // len(text)))
+    yield from _parse_records(records, size=max(1, len(records) * _BATCH_BYTES // len(text)))
 
 
-def _tables(records: list[Any], size: int) -> Iterator[pl.DataFrame]:
+def _parse_records(records: list[Any], size: int) -> Iterator[pl.DataFrame]:
 
     schema = None
     for start in range(0, len(records), size):
@@ -117,7 +117,7 @@ def _tables(records: list[Any], size: int) -> Iterator[pl.DataFrame]:
         yield batch
 
 
-def _opened(value: Any) -> Any:
+def _decode_one_level(value: Any) -> Any:
     """An array or object with its members still text; None for anything else."""
 
     nested = re.match(rb"\s*[\[{]", memoryview(value))
@@ -128,16 +128,16 @@ def _holds_arrays(members: dict[str, Any]) -> bool:
     return is_dict_of_arrays([key for key, text in members.items() if re.match(rb"\s*\[", memoryview(text))])
 
 
-def _arrays(members: dict[str, Any], prefix: str, depth: int = 0) -> Iterator[tuple[str, list[Any]]]:
+def _find_arrays(members: dict[str, Any], prefix: str, depth: int = 0) -> Iterator[tuple[str, list[Any]]]:
     """The arrays of records, by dotted path."""
     for key, text in members.items():
-        value = _opened(text)
+        value = _decode_one_level(text)
         if isinstance(value, list) and value and re.match(rb"\s*(\[\s*)?\{", memoryview(value[0])):
             yield prefix + key, value
         elif isinstance(value, dict) and _holds_arrays(value):
             yield prefix + key, [text]
         elif isinstance(value, dict) and depth < _SEARCH_DEPTH:
-            yield from _arrays(value, f"{prefix}{key}.", depth + 1)
+            yield from _find_arrays(value, f"{prefix}{key}.", depth + 1)
 
 
 def _keys_in(records: list[Any]) -> list[str]:

@@ -55,20 +55,20 @@ def scan(
     steps: str | None = None,
     encoding: str | None = None,
 ) -> pl.LazyFrame:
-    records = concat_cells(_batches(ensure_utf8(source, encoding, scratch)), scratch)
+    records = concat_cells(_read_batches(ensure_utf8(source, encoding, scratch)), scratch)
     if set(records.collect_schema()) == {FAULT, "__line__"}:
         cause, line = records.select(FAULT, "__line__").drop_nulls().head(1).collect().row(0)
         raise DataError(f"Line {line} is {cause}, and no line is a record. Is this JSON Lines?")
     return flatten_records(records, source, wanted, steps, {} if hints is None else hints)
 
 
-def _batches(path: str) -> Iterator[pl.DataFrame]:
+def _read_batches(path: str) -> Iterator[pl.DataFrame]:
     first_line, schema = 1, None
-    for block in _blocks(path):
+    for block in _read_blocks(path):
         lines = block.count(b"\n") + (not block.endswith(b"\n"))
         batch = parse_with_schema(block, lines, schema)
         if batch is None:
-            batch = _line_by_line(block, first_line)
+            batch = _parse_lines(block, first_line)
             schema = batch.drop("__line__", FAULT, strict=False).schema
         else:
             batch = batch.with_columns(__line__=pl.int_range(first_line, first_line + lines))
@@ -77,7 +77,7 @@ def _batches(path: str) -> Iterator[pl.DataFrame]:
             yield batch
 
 
-def _blocks(path: str) -> Iterator[bytes]:
+def _read_blocks(path: str) -> Iterator[bytes]:
     with Path(path).open("rb") as file:
         block = file.read(_FIRST_BLOCK).removeprefix(BOM_UTF8)
         while block:
@@ -90,7 +90,7 @@ def _blocks(path: str) -> Iterator[bytes]:
             block = file.read(_BLOCK)
 
 
-def _line_by_line(block: bytes, first_line: int) -> pl.DataFrame:
+def _parse_lines(block: bytes, first_line: int) -> pl.DataFrame:
 
     decode = Decoder().decode
     numbers, records = [], []
@@ -100,13 +100,13 @@ def _line_by_line(block: bytes, first_line: int) -> pl.DataFrame:
         except (ValueError, RecursionError):
             if not line.strip():
                 continue
-            record = _doubtful(line)
+            record = _decode_or_fault(line)
         numbers.append(number)
         records.append(record if type(record) is dict else to_record(record))
     return to_frame(records).with_columns(__line__=pl.Series(numbers, dtype=pl.Int64))
 
 
-def _doubtful(line: bytes) -> Any:
+def _decode_or_fault(line: bytes) -> Any:
     try:
         return decode_leniently(line.removeprefix(BOM_UTF8))  # files joined by cat keep their BOMs
     except UnicodeDecodeError:

@@ -38,7 +38,7 @@ def hints(source: str) -> dict[str, Any]:
 
 
 def scan(source: str, *, scratch: Path, hints: dict[str, Any] | None = None) -> pl.LazyFrame:
-    events = concat_cells(_batches(source), scratch)
+    events = concat_cells(_read_batches(source), scratch)
     if not events.collect_schema():
         raise DataError("It holds no events.")
     if hints is not None and _TIME in events.collect_schema():
@@ -46,7 +46,7 @@ def scan(source: str, *, scratch: Path, hints: dict[str, Any] | None = None) -> 
     return events
 
 
-def _batches(source: str) -> Iterator[pl.DataFrame]:
+def _read_batches(source: str) -> Iterator[pl.DataFrame]:
     reader = _Reader()
     with Path(source).open("rb") as file:
         while block := file.read(_BLOCK):
@@ -102,8 +102,8 @@ class _Reader:
 
     def close_batch(self) -> None:
         if self._events:
-            events = _typed(to_frame(self._events), self._event_keys)
-            traces = _typed(to_frame(self._traces), self._trace_keys)
+            events = _cast_declared_types(to_frame(self._events), self._event_keys)
+            traces = _cast_declared_types(to_frame(self._traces), self._trace_keys)
             own = traces[events[_TRACE] - self._traces[0][_TRACE]].drop(_TRACE)
             columns = events.to_dict()
             # Some exporters copy the trace's attributes to its events, under these same names. Its own win.
@@ -168,7 +168,7 @@ class _Reader:
         )
 
 
-def _typed(batch: pl.DataFrame, keys: dict[str, set[str]]) -> pl.DataFrame:
+def _cast_declared_types(batch: pl.DataFrame, keys: dict[str, set[str]]) -> pl.DataFrame:
     """Columns in the type that their tags declare, if every value is of it. The rest stay text."""
     columns = batch.to_dict()
     for key, text in columns.items():

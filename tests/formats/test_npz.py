@@ -36,7 +36,6 @@ def saved(folder, arrays, **options):
 @pytest.mark.parametrize("batch_bytes", [1, 700, 1 << 20])
 def test_imitation_steps_are_those_written(tmp_path, monkeypatch, save, batch_bytes):
     monkeypatch.setattr("rlpe_offline_formats.shared.arrays.BATCH_BYTES", batch_bytes)
-    monkeypatch.setattr("rlpe_offline_formats.npz.members._KEPT_BYTES", batch_bytes)
     path = write_npz(tmp_path / "a.npz", imitation_arrays(EPISODES[:12]), save)
     steps = read(npz, path, step_limit=LIMIT)
     assert steps_of(steps) == expected_steps(EPISODES[:12])

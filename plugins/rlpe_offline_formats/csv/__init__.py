@@ -16,7 +16,7 @@ import polars as pl
 
 from rlpe_offline import UsageError
 from rlpe_offline_formats.csv.header import ALIGNED, SEPARATORS, Layout, dialect, find_layout
-from rlpe_offline_formats.csv.rows import LooseQuotes, RowShape, Survey, open_quote, survey_rows
+from rlpe_offline_formats.csv.rows import LooseQuotes, RowShape, Survey, open_quote_error, survey_rows
 from rlpe_offline_formats.shared.choice import Wanted, add_note, anything
 from rlpe_offline_formats.shared.files import ensure_utf8, file_contains, read_head
 
@@ -144,7 +144,7 @@ def _write_plain_copy(path: Path, copy: Path, layout: Layout, shape: RowShape, c
         try:
             writer.writerows(csv.reader(lines, **style, strict=True))
         except csv.Error as error:
-            raise open_quote() from error
+            raise open_quote_error() from error
 
 
 def _add_hints(hints: dict[str, Any], path: str, layout: Layout, survey: Survey) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rlpe_offline import DataError
-from rlpe_offline_formats.csv.rows import LONGEST_ROW, too_long
+from rlpe_offline_formats.csv.rows import LONGEST_ROW, long_row_error
 from rlpe_offline_formats.shared.choice import HEADER_WITHIN_ROWS, Wanted, find_header
 
 SEPARATORS = ",;\t|"
@@ -78,7 +78,7 @@ def _first_lines(path: str, comment: str | None) -> list[str]:
         lines = []
         for line in islice(iter(lambda: text.readline(LONGEST_ROW), ""), HEADER_WITHIN_ROWS):
             if len(line) == LONGEST_ROW:
-                raise too_long()
+                raise long_row_error()
             lines.append("" if comment and line.startswith(comment) else line[: csv.field_size_limit()])
     if not any(line.strip() for line in lines):
         raise DataError("The file is empty.")

@@ -91,7 +91,7 @@ def _survey_share(path: str, shape: RowShape, span: tuple[int, int]) -> Survey:
             cells = _cells_in_rows(block if ended else block + b"\n", shape, found)
             rest = block if cells is None else b""
             if len(block) >= LONGEST_ROW and (cells is None or not ended):
-                raise too_long()
+                raise long_row_error()
             if cells is not None:
                 if shape.is_exact:
                     found.too_short += (np.flatnonzero(cells < width) + found.rows + 1).tolist()
@@ -100,7 +100,7 @@ def _survey_share(path: str, shape: RowShape, span: tuple[int, int]) -> Survey:
                 found.cut = not ended and cells[-1] < width <= (cells[-2] if len(cells) > 1 else last_cells)
                 last_cells = cells[-1]
     if rest:
-        raise open_quote()
+        raise open_quote_error()
     return found
 
 
@@ -173,11 +173,11 @@ def _count_before(marks: NDArray[np.bool_], places: NDArray[np.intp]) -> NDArray
     return before
 
 
-def too_long() -> DataError:
+def long_row_error() -> DataError:
     return DataError(f"A row is longer than {LONGEST_ROW >> 20} MB. Is a quotation mark left open?")
 
 
-def open_quote() -> DataError:
+def open_quote_error() -> DataError:
     return DataError(
         "A quotation mark is left open. If the file is cut, get a fresh copy; "
         "if its quotation marks are plain text, pass -O quote=."

@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from rlpe_offline import DataError
-from rlpe_offline_formats.shared.arrays import MAX_WIDTH, too_wide
+from rlpe_offline_formats.shared.arrays import MAX_WIDTH, too_wide_error
 
 MAX_STATES = 100_000
 MAX_DEPTH = 16
@@ -20,7 +20,7 @@ OTHER_STATE = "Choose what to take as the state with -O state=observations/NAME 
 T = TypeVar("T")
 
 
-def named_parts(leaves: Mapping[str, T], paths: Sequence[str]) -> dict[str, T]:
+def name_parts(leaves: Mapping[str, T], paths: Sequence[str]) -> dict[str, T]:
     """Leaves, given by their full paths, under the same names and in the same order in every storage."""
     if len(leaves) == 1 and list(leaves) == list(paths):
         return {"": leaves[paths[0]]}
@@ -67,14 +67,14 @@ class Declaration:
         """Minari saves images as JPEG, and a small one could pass for a vector of bytes."""
         for leaf, space in self.spaces.items():
             if is_under(leaf, paths) and (space.is_image or prod(space.shape) > MAX_WIDTH):
-                raise too_wide(leaf, space.shape, OTHER_STATE)
+                raise too_wide_error(leaf, space.shape, OTHER_STATE)
 
     def states(self, paths: Sequence[str]) -> list[int] | list[str] | None:
         """Every label of a small, discrete space."""
         chosen = {leaf: space for leaf, space in self.spaces.items() if is_under(leaf, paths)}
         if not all(any(is_under(leaf, [path]) for leaf in chosen) for path in paths):
             return None
-        each = [space.ranges for space in named_parts(chosen, paths).values()]
+        each = [space.ranges for space in name_parts(chosen, paths).values()]
         ranges = [values for part in each for values in part]
         if not all(each) or not 0 < prod(map(len, ranges)) <= MAX_STATES:
             return None

@@ -41,14 +41,14 @@ def recognises(source: str) -> bool:
 
 def hints(source: str, *, step_limit: object = None) -> dict[str, Any]:
     from rlpe_offline_formats.npz.members import open_arrays
-    from rlpe_offline_formats.npz.named import roles_of
+    from rlpe_offline_formats.npz.named import find_roles
     from rlpe_offline_formats.shared.episodes import parse_limit
 
     limit = parse_limit(step_limit)
     hinted: dict[str, Any] = {"step_limit": limit} if limit else {}
     if Path(source).is_file():
         with open_arrays(source) as members:
-            if "episode" in roles_of(members):  # the user's own ids may go on in another file
+            if "episode" in find_roles(members):  # the user's own ids may go on in another file
                 return hinted
     return hinted | {"episode_scope": "file"}
 

@@ -33,7 +33,7 @@ def npz_tables(arrays: Mapping[str, Stored], limit: int | None) -> Iterator[pl.D
     ends = Boundaries(stops, to_flags("terminal", arrays["terminal"][:]))
     if (ends.lengths <= 0).any():
         raise DataError(f"`indices` must rise from 1 to under {count:,}, the number of steps. Save it again.")
-    ends, observations = ends.limited(limit, "terminal"), arrays["obs"]
+    ends, observations = ends.cut_at(limit, "terminal"), arrays["obs"]
     check_rows("obs", observations.shape, count + len(stops))
     check_width("obs", observations.shape[1:])
     per_step = {
@@ -61,7 +61,9 @@ def folder_tables(folder: Path, shards: list[str]) -> Iterator[pl.DataFrame]:
         with (folder / Path(shard).name).open("rb") as file:
             for batch in ipc.open_stream(file):
                 rows = pl.DataFrame(batch.drop_columns(["infos"] if "infos" in batch.schema.names else []))
-                arrays = {name: _end_to_end(rows[name]) for name in ("obs", "acts", "rews") if name in rows}
+                arrays = {
+                    name: _flatten_lists(rows[name]) for name in ("obs", "acts", "rews") if name in rows
+                }
                 arrays["indices"] = rows["acts"].list.len().to_numpy().cumsum()[:-1]
                 arrays["terminal"] = rows["terminal"].to_numpy()
                 yield from (
@@ -70,7 +72,7 @@ def folder_tables(folder: Path, shards: list[str]) -> Iterator[pl.DataFrame]:
                 episodes += len(rows)
 
 
-def _end_to_end(lists: pl.Series) -> Values:
+def _flatten_lists(lists: pl.Series) -> Values:
     values = lists.explode()
     rows = len(values)
     while values.dtype == pl.List:

@@ -14,7 +14,6 @@ from rlpe_offline_formats.shared.arrays import Values, check_whole
 
 MAX_ARRAYS = 2048
 _DEFLATE_LIMIT = 1032
-_KEPT_BYTES = 2**18  # a small array is read once, however often it is looked at
 
 
 class Member:
@@ -38,7 +37,7 @@ class Member:
         return self.dtype.hasobject
 
     def __getitem__(self, rows: slice) -> Values:
-        if self._by_columns or self._size <= _KEPT_BYTES or self._whole is not None:
+        if self._by_columns or self._whole is not None:
             return self.read()[rows]
         start, stop, _ = rows.indices(self.shape[0])
         row_size = self._size // self.shape[0]

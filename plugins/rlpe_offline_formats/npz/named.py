@@ -15,7 +15,7 @@ from rlpe_offline_formats.shared.arrays import MAX_WIDTH, Stored, Values, check_
 from rlpe_offline_formats.shared.episodes import (
     Boundaries,
     d4rl_tables,
-    flagged_rows,
+    find_flagged_rows,
     flat_tables,
     parse_limit,
     refuse_pile_up,
@@ -43,7 +43,7 @@ _ROLE_OF = {
 }
 
 
-def roles_of(members: Mapping[str, Member]) -> dict[str, str]:
+def find_roles(members: Mapping[str, Member]) -> dict[str, str]:
     """For each role, the first array that has one of its usual names."""
     found = {_ROLE_OF.get(name.lower()): name for name in reversed(list(members))}
     return {role: found[role] for role in _USUAL_NAMES if role in found}
@@ -60,7 +60,7 @@ class StepArrays:
     @classmethod
     def among(cls, members: Mapping[str, Member]) -> Self:
         """Arrays of other lengths are metadata, unless their names say otherwise."""
-        roles = roles_of(members)
+        roles = find_roles(members)
         lengths = Counter(member.shape[0] for member in members.values() if member.shape and member.shape[0])
         if not lengths:
             raise DataError("It holds no steps. Save them as numpy.savez(file, state=..., reward=...).")
@@ -78,7 +78,7 @@ class StepArrays:
 
     def flagged(self, role: str) -> Values:
         name = self.roles.get(role)
-        return flagged_rows(name, self.named[name], self.count) if name else np.zeros(0, np.int64)
+        return find_flagged_rows(name, self.named[name], self.count) if name else np.zeros(0, np.int64)
 
     def without_flags(self) -> dict[str, Stored]:
         replaced = [self.roles.get(role) for role in _FLAGS]
@@ -90,7 +90,7 @@ def _is_column(member: Member, count: int) -> bool:
     return is_plain and member.shape[:1] == (count,) and 0 < prod(member.shape[1:]) <= MAX_WIDTH
 
 
-def position(members: Mapping[str, Member], arrays: StepArrays, pos: object) -> int | None:
+def find_position(members: Mapping[str, Member], arrays: StepArrays, pos: object) -> int | None:
     """The row that a buffer would have written next, if that is known."""
     if pos is not None:
         if not (str(pos).isdecimal() and int(str(pos)) <= arrays.count):
@@ -136,8 +136,8 @@ def named_tables(members: Mapping[str, Member], step_limit: object, pos: object)
     With same-step autoreset, Gymnasium returns the next episode's first observation from an episode's last
     step, and the episode's own last one in `final_obs`.
     """
-    roles = roles_of(members)
-    for steps in _steps(members, step_limit, pos):
+    roles = find_roles(members)
+    for steps in _read_steps(members, step_limit, pos):
         flags = [name for name in steps.columns if _ROLE_OF.get(name.lower()) in _FLAGS]
         final = next((name for name in _FINAL_STATES if name in steps.columns), None)
         if flags and final and "next_state" in roles:
@@ -147,12 +147,12 @@ def named_tables(members: Mapping[str, Member], step_limit: object, pos: object)
         yield steps
 
 
-def _steps(members: Mapping[str, Member], step_limit: object, pos: object) -> Iterator[pl.DataFrame]:
+def _read_steps(members: Mapping[str, Member], step_limit: object, pos: object) -> Iterator[pl.DataFrame]:
     arrays = StepArrays.among(members)
     is_full = "full" in members and members["full"].read().size == 1 and bool(members["full"].read().item())
-    envs = _environments(arrays, has_position=pos is not None or "pos" in members)
+    envs = _count_environments(arrays, has_position=pos is not None or "pos" in members)
     arrays.check_widths(axes=2 if envs else 1)
-    next_row = position(members, arrays, pos)
+    next_row = find_position(members, arrays, pos)
     if next_row == 0 and not is_full:
         raise DataError("Its buffer is empty. Save it once it holds steps.")
     if envs:
@@ -166,7 +166,7 @@ def _steps(members: Mapping[str, Member], step_limit: object, pos: object) -> It
     return _plain_tables(arrays, step_limit)
 
 
-def _environments(arrays: StepArrays, has_position: bool) -> int | None:
+def _count_environments(arrays: StepArrays, has_position: bool) -> int | None:
     """`n_envs`, if the arrays are shaped as a buffer's."""
     shape = arrays.named[arrays.roles["reward"]].shape if "reward" in arrays.roles else ()
     if len(shape) != 2:
@@ -191,7 +191,7 @@ def _plain_tables(arrays: StepArrays, step_limit: object) -> Iterator[pl.DataFra
     roles = arrays.roles
     flag = roles.get("terminated", roles.get("done", "done"))
     if "truncated" in roles and "episode" not in roles and not flag.lower().startswith("done"):
-        at_goal = flagged_rows(flag, arrays.named[flag], arrays.count)
+        at_goal = find_flagged_rows(flag, arrays.named[flag], arrays.count)
         if stays_on(at_goal, arrays.flagged("truncated"), arrays.count):
             timeouts = arrays.named[roles["truncated"]]
             return d4rl_tables(arrays.without_flags(), arrays.named[flag], timeouts, step_limit)
@@ -245,7 +245,7 @@ def _buffer_tables(
     ended = steps.flagged("terminated") if "terminated" in roles else np.setdiff1d(steps.flagged("done"), cut)
     ends = Boundaries.at(steps.count, ended, np.append(cut, firsts + len(rows) - 1))
     if limit or not (len(cut) or "terminated" in roles):
-        ends = ends.limited(limit, roles.get("done", "terminated"))
+        ends = ends.cut_at(limit, roles.get("done", "terminated"))
     starts = np.ones(steps.count, bool)
     starts[firsts] = pos is not None and not is_full
     return flat_tables({**steps.without_flags(), "__start__": starts}, steps.count, ends)

@@ -63,7 +63,7 @@ def scan(
     step_limit: object = None,
     encoding: str | None = None,
 ) -> pl.LazyFrame:
-    from rlpe_offline_formats.rllib.batches import as_steps, batch_tables, json_batches
+    from rlpe_offline_formats.rllib.batches import batch_tables, json_batches, rename_to_steps
     from rlpe_offline_formats.shared.batches import concat_arrays
     from rlpe_offline_formats.shared.episodes import parse_limit
     from rlpe_offline_formats.shared.files import ensure_utf8
@@ -74,7 +74,7 @@ def scan(
 
         return parquet_steps(recorded_files(path) if path.is_dir() else [path], scratch, limit, policy)
     batches = json_batches(ensure_utf8(source, encoding, scratch))
-    return as_steps(concat_arrays(batch_tables(batches, policy), scratch), limit)
+    return rename_to_steps(concat_arrays(batch_tables(batches, policy), scratch), limit)
 
 
 def _first_lines(source: str) -> bytes:

@@ -20,7 +20,7 @@ from rlpe_offline_formats.shared.arrays import (
     to_flags,
 )
 from rlpe_offline_formats.shared.episodes import cut_at_limit
-from rlpe_offline_formats.shared.records import BadLine, decode_line, numbered_lines, one_array
+from rlpe_offline_formats.shared.records import BadLine, decode_line, one_array_error, read_lines
 
 MAX_LINE_BYTES = 256 << 20
 MAX_DEPTH = 16
@@ -40,9 +40,9 @@ class _Batch(_Columns, total=False):
 
 def json_batches(path: str) -> Iterator[tuple[int, Any]]:
     decoder = msgspec.json.Decoder(_Batch)
-    for number, line in numbered_lines(path, MAX_LINE_BYTES):
+    for number, line in read_lines(path, MAX_LINE_BYTES):
         if number == 1 and line.lstrip().startswith(b"["):
-            raise one_array()
+            raise one_array_error()
         try:
             yield number, decode_line(line, None if _TIME_LIMIT.encode() in line else decoder)
         except BadLine as fault:
@@ -74,7 +74,9 @@ def _sized_columns(
             if policy is None and len(policies) > 1:
                 break
             chosen = [columns for name, columns in by_policy.items() if policy in (None, name)]
-            found = [_columns(columns, unpacker, number, "policy_batches" in batch) for columns in chosen]
+            found = [
+                _read_columns(columns, unpacker, number, "policy_batches" in batch) for columns in chosen
+            ]
         except BadLine as fault:
             found = [{"__fault__": {"": np.array([str(fault)])}, "__line__": {"": np.array([number])}}]
         except DataError as error:
@@ -87,13 +89,15 @@ def _sized_columns(
         )
 
 
-def _columns(batch: Mapping[str, Any], unpacker: Unpacker, line: int, multi_agent: bool) -> dict[str, Parts]:
+def _read_columns(
+    batch: Mapping[str, Any], unpacker: Unpacker, line: int, multi_agent: bool
+) -> dict[str, Parts]:
     if not isinstance(batch, dict) or batch.get("obs") is None or batch.get("rewards") is None:
         raise BadLine("a batch without obs or rewards")
     if batch["rewards"] == []:
         return {}
     columns: dict[str, Parts] = {
-        name: {"": unpacker.batch(name, values)} if isinstance(values, str) else parts_of(name, values)
+        name: {"": unpacker.batch(name, values)} if isinstance(values, str) else to_parts(name, values)
         for name in NAMES
         if (values := batch.get(name)) is not None
     }
@@ -115,13 +119,13 @@ def _columns(batch: Mapping[str, Any], unpacker: Unpacker, line: int, multi_agen
     return columns | {"__line__": {"": np.full(count, line)}}
 
 
-def parts_of(name: str, values: Any, depth: int = 0) -> dict[str, Values]:
+def to_parts(name: str, values: Any, depth: int = 0) -> dict[str, Values]:
     """Arrays from a JSON column: lists of numbers, or a dict of them."""
     if isinstance(values, dict) and values and depth < MAX_DEPTH:
-        inner = {key: parts_of(name, values[key], depth + 1) for key in sorted(values)}
+        inner = {key: to_parts(name, values[key], depth + 1) for key in sorted(values)}
         return {f"{key}_{rest}" if rest else key: part for key in inner for rest, part in inner[key].items()}
     try:
-        array = _array(values)
+        array = _to_array(values)
     except (ValueError, TypeError, OverflowError):
         array = np.array(None)
     if array.dtype.kind == "O" or not array.ndim:
@@ -129,7 +133,7 @@ def parts_of(name: str, values: Any, depth: int = 0) -> dict[str, Values]:
     return {"": array}
 
 
-def _array(values: Any) -> Values:
+def _to_array(values: Any) -> Values:
     """numpy would pad every item to the length of the longest text, so text is kept from it."""
     if isinstance(values, list) and values and all(isinstance(value, str) for value in values):
         return np.array(values, np.dtypes.StringDType())
@@ -142,7 +146,7 @@ def _array(values: Any) -> Values:
     return np.array(values)
 
 
-def as_steps(rows: pl.LazyFrame, limit: int | None) -> pl.LazyFrame:
+def rename_to_steps(rows: pl.LazyFrame, limit: int | None) -> pl.LazyFrame:
     names = rows.collect_schema().names()
     if "obs" not in names:  # every line is at fault
         return rows.with_columns(

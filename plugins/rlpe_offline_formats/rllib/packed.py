@@ -13,7 +13,7 @@ import lz4.frame
 import numpy as np
 
 from rlpe_offline import DataError
-from rlpe_offline_formats.shared.arrays import Values, changes_shape, check_width
+from rlpe_offline_formats.shared.arrays import Values, check_width, shape_error
 
 MAX_UNPACKED_BYTES = 256 << 20
 PACKED_START = "BCJNG"  # lz4's signature in base64
@@ -99,21 +99,21 @@ class Unpacker:
         for text in texts:
             layout, data = self._split(text)
             if layout is not first and (layout.shape != first.shape or layout.dtype != first.dtype):
-                raise changes_shape(name)
+                raise shape_error(name)
             if layout.by_columns:
                 data = np.frombuffer(data, layout.dtype).reshape(layout.shape, order="F").tobytes()
             numbers.append(data)
         return np.frombuffer(b"".join(numbers), first.dtype).reshape(len(texts), *first.shape)
 
     def _split(self, text: str) -> tuple[_Layout, bytes]:
-        blob = _decompressed(text)
+        blob = _decompress(text)
         layout = self._layouts.get(len(blob))
         if not (layout and blob.startswith(layout.before) and blob.endswith(layout.after)):
-            layout = self._layouts[len(blob)] = _parsed(blob)
+            layout = self._layouts[len(blob)] = _parse_layout(blob)
         return layout, blob[len(layout.before) : -len(layout.after)]
 
 
-def _decompressed(text: str) -> bytes:
+def _decompress(text: str) -> bytes:
     try:
         packed = a2b_base64(text)
         limit = min(_LZ4_LIMIT * len(packed), MAX_UNPACKED_BYTES)
@@ -131,7 +131,7 @@ def _decompressed(text: str) -> bytes:
     return bytes(blob)
 
 
-def _parsed(blob: bytes) -> _Layout:
+def _parse_layout(blob: bytes) -> _Layout:
     try:
         operations = list(islice(pickletools.genops(blob), _MAX_OPERATIONS))
         if operations[-1][0].name != "STOP" or any(

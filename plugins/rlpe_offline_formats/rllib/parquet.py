@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline import DataError
-from rlpe_offline_formats.rllib.batches import MAX_DEPTH, as_steps, batch_tables, parts_of
+from rlpe_offline_formats.rllib.batches import MAX_DEPTH, batch_tables, rename_to_steps, to_parts
 from rlpe_offline_formats.rllib.packed import PACKED_START, Unpacker, numeric_type
-from rlpe_offline_formats.shared.arrays import Values, array_to_series, changes_shape, check_width
+from rlpe_offline_formats.shared.arrays import Values, array_to_series, check_width, shape_error
 from rlpe_offline_formats.shared.batches import concat_arrays
 from rlpe_offline_formats.shared.episodes import Episode, cut_at_limit, episode_tables
 
@@ -25,17 +25,19 @@ def parquet_steps(files: list[Path], scratch: Path, limit: int | None, policy: s
     rows = _scan(files)
     names = rows.collect_schema().names()
     if "item" in names:
-        items = (item for part in _parts(rows, _EPISODES_AT_ONCE) for item in part["item"])
+        items = (item for part in _read_batches(rows, _EPISODES_AT_ONCE) for item in part["item"])
         steps = concat_arrays(
-            episode_tables(filter(None, map(episode_of, items)), final_observation=True), scratch
+            episode_tables(filter(None, map(decode_episode, items)), final_observation=True), scratch
         )
         logs = pl.col("log_propensity") if "log_propensity" in steps.collect_schema() else pl.lit(None)
         steps = steps.with_columns(__start__=pl.col("step") == 0, propensity=logs.cast(pl.Float64).exp())
         steps = steps.drop("log_propensity", strict=False)
         return cut_at_limit(steps, limit, "is_terminated") if limit else steps
     if "type" in names:
-        batches = (batch for part in _parts(rows, _EPISODES_AT_ONCE) for batch in part.iter_rows(named=True))
-        return as_steps(concat_arrays(batch_tables(enumerate(batches, 1), policy), scratch), limit)
+        batches = (
+            batch for part in _read_batches(rows, _EPISODES_AT_ONCE) for batch in part.iter_rows(named=True)
+        )
+        return rename_to_steps(concat_arrays(batch_tables(enumerate(batches, 1), policy), scratch), limit)
     rows = rows.drop("action_dist_inputs", "infos", strict=False).with_columns(
         pl.col(name).ext.storage() for name, dtype in rows.collect_schema().items() if _is_tensor(name, dtype)
     )
@@ -48,11 +50,11 @@ def parquet_steps(files: list[Path], scratch: Path, limit: int | None, policy: s
     if packed:
         unpacker = Unpacker()
         rows = concat_arrays(
-            (_unpacked(part, packed, unpacker) for part in _parts(rows, _STEPS_AT_ONCE)), scratch
+            (_unpack_columns(part, packed, unpacker) for part in _read_batches(rows, _STEPS_AT_ONCE)), scratch
         )
     elif len(first) and isinstance(first["obs"].dtype, pl.List | pl.Array):
         check_width("obs", [len(first["obs"][0])])
-    return as_steps(rows, limit)
+    return rename_to_steps(rows, limit)
 
 
 def recorded_files(folder: Path) -> list[Path]:
@@ -84,7 +86,7 @@ def _scan(files: list[Path]) -> pl.LazyFrame:
     return pl.scan_parquet(files, glob=False, hive_partitioning=False)
 
 
-def _parts(rows: pl.LazyFrame, size: int) -> Iterator[pl.DataFrame]:
+def _read_batches(rows: pl.LazyFrame, size: int) -> Iterator[pl.DataFrame]:
     return (part for part in rows.collect_batches(chunk_size=size) if len(part))
 
 
@@ -99,7 +101,7 @@ def _is_tensor(name: str, dtype: pl.DataType) -> bool:
     return True
 
 
-def _unpacked(rows: pl.DataFrame, names: list[str], unpacker: Unpacker) -> pl.DataFrame:
+def _unpack_columns(rows: pl.DataFrame, names: list[str], unpacker: Unpacker) -> pl.DataFrame:
     # An observation is packed twice, as one step's `new_obs` and the next one's `obs`.
     observations = [name for name in names if name in ("obs", "new_obs")]
     for alike in filter(None, [observations, *([name] for name in names if name not in observations)]):
@@ -134,29 +136,29 @@ class _State(msgspec.Struct):
 _DECODER = msgspec.msgpack.Decoder(_State)
 
 
-def episode_of(item: bytes) -> Episode | None:
+def decode_episode(item: bytes) -> Episode | None:
     """None for a piece that holds no step."""
     try:
         state = _DECODER.decode(item)
-        rewards = _read("rewards", state.rewards)[""] if state.rewards.data != [] else np.zeros(0)
+        rewards = _read_buffer("rewards", state.rewards)[""] if state.rewards.data != [] else np.zeros(0)
         if not len(rewards):
             return None
         episode = Episode(
             label=str(state.id_),
-            observations=_read("observations", state.observations),
-            actions=_read("actions", state.actions),
+            observations=_read_buffer("observations", state.observations),
+            actions=_read_buffer("actions", state.actions),
             rewards=rewards,
             terminated=state.is_terminated,
             first_step=state.t_started,
             whole=state.is_truncated,
         )
         logp = state.extra_model_outputs and state.extra_model_outputs.action_logp
-        return replace(episode, log_propensities=_read("action_logp", logp)[""]) if logp else episode
+        return replace(episode, log_propensities=_read_buffer("action_logp", logp)[""]) if logp else episode
     except (msgspec.DecodeError, ValueError, TypeError, LookupError, RecursionError) as error:
         raise DataError(f"An item is no RLlib episode ({str(error)[:200]}). Get a fresh copy.") from None
 
 
-def _read(name: str, buffer: _Buffer) -> dict[str, Values]:
+def _read_buffer(name: str, buffer: _Buffer) -> dict[str, Values]:
     if buffer.lookback < 0:
         raise ValueError("negative lookback")
     parts = _by_step(name, buffer.data) if isinstance(buffer.data, list) else _by_part(name, buffer.data)
@@ -174,22 +176,22 @@ def _by_step(name: str, items: list[Any], depth: int = 0) -> dict[str, Values]:
             return {"": numbers.reshape(len(items), *shape)}
     elif isinstance(first, dict | list) and first and depth < MAX_DEPTH:
         if any(len(item) != len(first) for item in items):
-            raise changes_shape(name)
+            raise shape_error(name)
         keys = sorted(first) if isinstance(first, dict) else range(len(first))
-        return _joined({key: _by_step(name, [item[key] for item in items], depth + 1) for key in keys})
-    return parts_of(name, [_array(item).tolist() if isinstance(item, dict) else item for item in items])
+        return _join_parts({key: _by_step(name, [item[key] for item in items], depth + 1) for key in keys})
+    return to_parts(name, [_array(item).tolist() if isinstance(item, dict) else item for item in items])
 
 
 def _by_part(name: str, data: dict[Any, Any], depth: int = 0) -> dict[str, Values]:
     """Arrays over all steps, as `to_numpy()` leaves them."""
     if b"nd" in data or depth >= MAX_DEPTH:
         return {"": _array(data)}
-    return _joined({key: _by_part(name, data[key], depth + 1) for key in sorted(data)})
+    return _join_parts({key: _by_part(name, data[key], depth + 1) for key in sorted(data)})
 
 
 def _array(packed: dict[bytes, Any]) -> Values:
     return np.frombuffer(packed[b"data"], numeric_type(packed[b"type"])).reshape(packed.get(b"shape", ()))
 
 
-def _joined(inner: dict[Any, dict[str, Values]]) -> dict[str, Values]:
+def _join_parts(inner: dict[Any, dict[str, Values]]) -> dict[str, Values]:
     return {f"{key}_{rest}" if rest else str(key): part for key in inner for rest, part in inner[key].items()}

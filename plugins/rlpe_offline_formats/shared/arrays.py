@@ -1,4 +1,4 @@
-"""From numpy arrays, whose first axis counts steps, to columns."""
+"""Checks numpy arrays, whose first axis counts steps, and turns them into columns."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import prod
@@ -34,10 +34,10 @@ class Stored(Protocol):
 
 def check_width(name: str, step_shape: Sequence[int], remedy: str = "") -> None:
     if prod(step_shape) > MAX_WIDTH:
-        raise too_wide(name, step_shape, remedy)
+        raise too_wide_error(name, step_shape, remedy)
 
 
-def too_wide(name: str, step_shape: Sequence[int], remedy: str = "") -> DataError:
+def too_wide_error(name: str, step_shape: Sequence[int], remedy: str = "") -> DataError:
     return DataError(
         f"{name} holds {' × '.join(map(str, step_shape))} numbers a step. Images, and anything over "
         f"{MAX_WIDTH:,} numbers, never repeat often enough to be counted. "
@@ -114,11 +114,11 @@ def stack_parts(name: str, pieces: Sequence[Parts]) -> dict[str, Values]:
     """The same parts of many episodes or batches, end to end."""
     forms = {tuple((k, v.shape[1:], v.dtype.kind in "biuf") for k, v in piece.items()) for piece in pieces}
     if len(forms) > 1:
-        raise changes_shape(name)
+        raise shape_error(name)
     return {key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}
 
 
-def changes_shape(name: str) -> DataError:
+def shape_error(name: str) -> DataError:
     return DataError(
         f"The {name} changes its shape or type within the log. Keep each environment in its own log."
     )

@@ -9,7 +9,7 @@ import polars as pl
 
 from rlpe_offline import DataError
 from rlpe_offline_formats.shared import cells
-from rlpe_offline_formats.shared.arrays import changes_shape
+from rlpe_offline_formats.shared.arrays import shape_error
 
 IN_MEMORY_BYTES = 64 << 20
 """For all the logs that are open at one time, so that many files cost no more than one."""
@@ -23,7 +23,7 @@ def concat_cells(batches: Iterable[pl.DataFrame], scratch: Path) -> pl.LazyFrame
     for batch in batches:
         kinds = cells.common_fields(kinds, {series.name: cells.kind_of(series) for series in batch})
         if len(kinds) > cells.MAX_COLUMNS:
-            raise cells.too_many_columns()
+            raise cells.too_many_columns_error()
         parts.append(_keep(batch, scratch))
     schema = pl.Schema({name: cells.storage_type(kind) for name, kind in kinds.items()})
     for number, part in enumerate(parts):
@@ -39,7 +39,7 @@ def concat_arrays(batches: Iterable[pl.DataFrame], scratch: Path) -> pl.LazyFram
     for batch in batches:
         for name, shape in zip(batch.columns, map(_shape, batch.dtypes), strict=True):
             if shapes.setdefault(name, shape) != shape:
-                raise changes_shape(name)
+                raise shape_error(name)
         parts.append(_keep(batch, scratch))
     if not parts:
         raise DataError("It holds no steps. Check what wrote it.")

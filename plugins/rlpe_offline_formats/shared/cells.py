@@ -1,4 +1,4 @@
-"""Columns from cells of any type, as JSON, spreadsheets and databases have them. No value is altered.
+"""Makes columns from cells of any type, as in JSON, spreadsheets and databases. No value is altered.
 
 Cells that no one type holds become text, which the core parses like a CSV file's.
 """
@@ -38,7 +38,7 @@ def to_frame(records: Sequence[dict[str, Any]], depth: int = 0) -> pl.DataFrame:
     """One column for each key that any record has."""
     keys = dict.fromkeys(chain.from_iterable(records))
     if len(keys) > MAX_COLUMNS:
-        raise too_many_columns()
+        raise too_many_columns_error()
     columns = {key: to_series([record.get(key) for record in records], depth) for key in keys}
     return pl.DataFrame(columns, height=len(records))
 
@@ -48,10 +48,16 @@ def to_series(cells: Sequence[Any], depth: int = 0) -> pl.Series:
         raise DataError(f"Values are nested more than {MAX_DEPTH} deep. Export flatter records.")
     types = set(map(type, cells)) - {NoneType}
     if len(types) <= 1:
-        return _of_one_type(cells, types.pop(), depth) if types else pl.repeat(None, len(cells), eager=True)
+        return (
+            _series_of_one_type(cells, types.pop(), depth)
+            if types
+            else pl.repeat(None, len(cells), eager=True)
+        )
     if types == {int, float} and all(abs(cell) < EXACT_IN_FLOAT for cell in cells if type(cell) is int):
         return pl.Series([cell if cell is None else float(cell) for cell in cells], dtype=pl.Float64)
-    return _merged([_of_one_type([c if type(c) is t else None for c in cells], t, depth) for t in types])
+    return _merge_series(
+        [_series_of_one_type([c if type(c) is t else None for c in cells], t, depth) for t in types]
+    )
 
 
 def unique_names(names: Iterable[str], wanted: Callable[[Sequence[str]], int] | None = None) -> list[str]:
@@ -68,7 +74,7 @@ def unique_names(names: Iterable[str], wanted: Callable[[Sequence[str]], int] | 
     return list(result)
 
 
-def too_many_columns() -> DataError:
+def too_many_columns_error() -> DataError:
     return DataError(f"The records have more than {MAX_COLUMNS:,} different keys. Make each step a record.")
 
 
@@ -120,8 +126,8 @@ def convert_series(series: pl.Series, dtype: Any) -> pl.Series:
         return _null_unless(series.is_not_null(), fields.to_struct()).alias(series.name)
     if isinstance(dtype, pl.List):
         items = convert_series(series.filter(series.list.len() > 0).explode(), dtype.inner)
-        return _lists(items, series.list.len().to_list()).alias(series.name)
-    return _as_text(series) if dtype == pl.String else series.cast(dtype)
+        return _to_lists(items, series.list.len().to_list()).alias(series.name)
+    return _series_to_text(series) if dtype == pl.String else series.cast(dtype)
 
 
 def conform_frame(frame: pl.DataFrame, schema: Any) -> pl.DataFrame:
@@ -131,35 +137,35 @@ def conform_frame(frame: pl.DataFrame, schema: Any) -> pl.DataFrame:
     )
 
 
-def _of_one_type(cells: Sequence[Any], kind: type, depth: int) -> pl.Series:
+def _series_of_one_type(cells: Sequence[Any], kind: type, depth: int) -> pl.Series:
     if kind is dict:
-        return _objects(cells, depth + 1)
+        return _to_structs(cells, depth + 1)
     if kind in (list, tuple):
         items = to_series(list(chain.from_iterable(filter(None, cells))), depth + 1)
-        return _lists(items, [None if cell is None else len(cell) for cell in cells])
+        return _to_lists(items, [None if cell is None else len(cell) for cell in cells])
     if kind is dt.datetime:
-        return _times(cells)
+        return _to_datetimes(cells)
     if kind is Decimal:
-        return to_series([cell if cell is None else _number(cell) for cell in cells])
+        return to_series([cell if cell is None else _to_number(cell) for cell in cells])
     if kind in _PLAIN:
         try:
             return pl.Series(cells, dtype=_PLAIN[kind])
         except (OverflowError, TypeError, UnicodeError):
             pass  # an integer past 64 bits, or half of an emoji
-    return pl.Series([cell if cell is None else _text(cell) for cell in cells], dtype=pl.String)
+    return pl.Series([cell if cell is None else _to_text(cell) for cell in cells], dtype=pl.String)
 
 
-def _objects(cells: Sequence[dict[str, Any] | None], depth: int) -> pl.Series:
+def _to_structs(cells: Sequence[dict[str, Any] | None], depth: int) -> pl.Series:
     keys = set(chain.from_iterable(filter(None, cells)))
     if not keys:
         return to_series([None] * len(cells))
     if len(keys) > MAX_COLUMNS:  # these keys are data, such as product ids
-        return to_series(list(map(_json, cells)))
+        return to_series(list(map(_to_json, cells)))
     fields = to_frame([cell or {} for cell in cells], depth).to_struct()
     return _null_unless(pl.Series(list(map(bool, cells))), fields)
 
 
-def _lists(items: pl.Series, lengths: list[int | None]) -> pl.Series:
+def _to_lists(items: pl.Series, lengths: list[int | None]) -> pl.Series:
     import pyarrow as pa
 
     offsets = pl.Series(list(accumulate((length or 0 for length in lengths), initial=0)), dtype=pl.Int64)
@@ -169,7 +175,7 @@ def _lists(items: pl.Series, lengths: list[int | None]) -> pl.Series:
     )
 
 
-def _times(cells: Sequence[dt.datetime | None]) -> pl.Series:
+def _to_datetimes(cells: Sequence[dt.datetime | None]) -> pl.Series:
     naive = {cell.tzinfo is None for cell in cells if cell}
     if len(naive) > 1:
         return to_series([cell and cell.isoformat() for cell in cells])
@@ -180,7 +186,7 @@ def _times(cells: Sequence[dt.datetime | None]) -> pl.Series:
     return ticks.cast(pl.Datetime("us", zone))
 
 
-def _number(cell: Decimal) -> int | float | str:
+def _to_number(cell: Decimal) -> int | float | str:
     if cell.is_finite() and cell == cell.to_integral_value():
         return int(cell)
     return (
@@ -188,13 +194,13 @@ def _number(cell: Decimal) -> int | float | str:
     )
 
 
-def _text(cell: Any) -> str:
+def _to_text(cell: Any) -> str:
     if isinstance(cell, bytes | bytearray | memoryview):
         return f"0x{cell.hex()}"
     return str(cell).encode(errors="backslashreplace").decode()
 
 
-def _merged(parts: list[pl.Series]) -> pl.Series:
+def _merge_series(parts: list[pl.Series]) -> pl.Series:
     dtype = storage_type(reduce(common_kind, map(kind_of, parts)))
     return pl.select(pl.coalesce(pl.lit(convert_series(part, dtype)) for part in parts)).to_series()
 
@@ -203,15 +209,15 @@ def _null_unless(present: pl.Series, series: pl.Series) -> pl.Series:
     return series if present.all() else pl.select(pl.when(present).then(series)).to_series()
 
 
-def _as_text(series: pl.Series) -> pl.Series:
+def _series_to_text(series: pl.Series) -> pl.Series:
     if series.dtype.is_nested():
-        return pl.Series(series.name, list(map(_json, series.to_list())), dtype=pl.String)
+        return pl.Series(series.name, list(map(_to_json, series.to_list())), dtype=pl.String)
     if series.dtype.is_float():  # 1.0 and 1 are one number, whichever batch they came in
         return (series.fill_nan(None).cast(pl.String)).str.strip_suffix(".0")
     return series.dt.to_string() if series.dtype == pl.Duration else series.cast(pl.String)
 
 
-def _json(value: Any) -> str | None:
+def _to_json(value: Any) -> str | None:
     """One text for one value, whatever the order of its keys and the types of its neighbours."""
 
     def plain(part: Any) -> Any:

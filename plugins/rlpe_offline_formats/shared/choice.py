@@ -57,32 +57,32 @@ def choose_part(
     if not names:
         raise DataError("It holds no table. Check what wrote it.")
     if asked is not None:
-        return _named(str(asked), names, option)
+        return _find_part(str(asked), names, option)
     if len(names) == 1:
         return next(iter(names))
     merits = {name: merit(name) for name in names}
     bar = min(2, max(merits.values()))
     rivals = [name for name in names if merits[name] >= bar]
     if len(rivals) > 1:
-        raise DataError(f"The log could be {_listed(rivals, 'or')}. Choose with -O {option}=NAME.")
-    others = _listed([name for name in names if name != rivals[0]], "or")
+        raise DataError(f"The log could be {_list_names(rivals, 'or')}. Choose with -O {option}=NAME.")
+    others = _list_names([name for name in names if name != rivals[0]], "or")
     add_note(
         hints, f"The {option} {rivals[0]!r} was read, not {others}. Choose another with -O {option}=NAME."
     )
     return rivals[0]
 
 
-def _named(asked: str, names: Collection[str], option: str) -> str:
+def _find_part(asked: str, names: Collection[str], option: str) -> str:
     if asked in names:
         return asked
     alike = [name for name in names if name.strip().casefold() == asked.strip().casefold()]
     if len(alike) == 1:
         return alike[0]
     guess = "".join(f" Did you mean {name!r}?" for name in get_close_matches(asked, names, n=1))
-    raise DataError(f"-O {option}: there is no {asked!r}.{guess} It has {_listed(list(names), 'and')}.")
+    raise DataError(f"-O {option}: there is no {asked!r}.{guess} It has {_list_names(list(names), 'and')}.")
 
 
-def _listed(names: Sequence[str], conjunction: str) -> str:
+def _list_names(names: Sequence[str], conjunction: str) -> str:
     shown = [repr(name) for name in names[:_SHOWN]]
     if len(names) > _SHOWN:
         shown.append(f"{len(names) - _SHOWN} more")

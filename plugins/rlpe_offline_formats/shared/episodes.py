@@ -4,10 +4,7 @@ A dataset keeps each episode's arrays apart (`Episode`), or lays them end to end
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from dataclasses import dataclass
-from operator import itemgetter
 from typing import Self
 
 import numpy as np
@@ -26,7 +23,6 @@ from rlpe_offline_formats.shared.arrays import (
     to_flags,
 )
 
-_ROWS_WORTH_THREADS = 20_000
 NO_LIMIT = 0
 ASK_FOR_LIMIT = (
     "Pass --step-limit {} if the environment cut episodes there, or -O step_limit=none if it has no limit."
@@ -51,7 +47,7 @@ def episode_tables(episodes: Iterable[Episode], *, final_observation: bool) -> I
     """Tables of steps. With `final_observation`, T steps come with T + 1 observations."""
     sized = ((episode, _checked_size(episode, final_observation)) for episode in episodes)
     for group in group_by_size((episode, size) for episode, size in sized if len(episode.rewards)):
-        yield _steps(group, final_observation)
+        yield _make_steps(group, final_observation)
 
 
 def _checked_size(episode: Episode, final_observation: bool) -> int:
@@ -70,7 +66,7 @@ def _checked_size(episode: Episode, final_observation: bool) -> int:
     return size + 32 * steps
 
 
-def _steps(episodes: Sequence[Episode], final_observation: bool) -> pl.DataFrame:
+def _make_steps(episodes: Sequence[Episode], final_observation: bool) -> pl.DataFrame:
     lengths = np.array([len(episode.rewards) for episode in episodes])
     stops = np.cumsum(lengths)
     number = np.repeat(np.arange(len(episodes)), lengths)
@@ -117,7 +113,7 @@ class Boundaries:
     def lengths(self) -> Values:
         return np.diff(self.stops, prepend=0)
 
-    def limited(self, limit: int | None, flag: str) -> "Boundaries":
+    def cut_at(self, limit: int | None, flag: str) -> "Boundaries":
         """For a flag that is also set at a time limit: episodes of that length were cut."""
         if limit is None:
             refuse_pile_up(self.lengths[self.ended], flag)
@@ -155,7 +151,7 @@ class Boundaries:
         }
 
 
-def flagged_rows(name: str, array: Stored, count: int) -> Values:
+def find_flagged_rows(name: str, array: Stored, count: int) -> Values:
     check_rows(name, array.shape, count)
     found = [np.flatnonzero(to_flags(name, array[rows])) + rows.start for rows in row_slices(count, [array])]
     return np.concatenate([np.zeros(0, np.int64), *found])
@@ -171,11 +167,9 @@ def flat_tables(arrays: Mapping[str, Stored], count: int, ends: Boundaries | Non
     """Tables of these arrays' rows, with episodes and flags if `ends` is given."""
     for name, array in arrays.items():
         check_rows(f"The {name} array", array.shape, count)
-    with ThreadPoolExecutor(4) if count > _ROWS_WORTH_THREADS else nullcontext() as pool:
-        each = pool.map if pool else map  # inflating lets other threads run
-        for rows in row_slices(count, arrays.values()):
-            columns = dict(zip(arrays, each(itemgetter(rows), arrays.values()), strict=True))
-            yield arrays_to_frame({**columns, **ends.columns(rows)} if ends else columns)
+    for rows in row_slices(count, arrays.values()):
+        columns = {name: array[rows] for name, array in arrays.items()}
+        yield arrays_to_frame({**columns, **ends.columns(rows)} if ends else columns)
 
 
 def d4rl_tables(
@@ -183,8 +177,8 @@ def d4rl_tables(
 ) -> Iterator[pl.DataFrame]:
     """By D4RL's convention, under which a time limit may leave no mark at all."""
     count, limit = step_count("terminals", terminals), parse_limit(step_limit)
-    ended = flagged_rows("terminals", terminals, count)
-    cut = ended[:0] if timeouts is None else flagged_rows("timeouts", timeouts, count)
+    ended = find_flagged_rows("terminals", terminals, count)
+    cut = ended[:0] if timeouts is None else find_flagged_rows("timeouts", timeouts, count)
     resets = np.arange(limit - 1, count, limit) if limit and timeouts is None else cut
     if stays_on(ended, resets, count, logged=timeouts is not None):
         return _tables_past_the_goal(arrays, count, ended, resets)
@@ -192,7 +186,7 @@ def d4rl_tables(
     if limit and timeouts is None:
         ends = ends.split(limit)
     if limit or not len(cut):
-        ends = ends.limited(limit, "terminals")
+        ends = ends.cut_at(limit, "terminals")
     if timeouts is not None or limit is not None:
         return flat_tables(arrays, count, ends)
     if "next_state" not in arrays:

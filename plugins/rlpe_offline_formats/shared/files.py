@@ -47,7 +47,7 @@ def ensure_utf8(source: str, encoding: str | None, scratch: Path) -> str:
     """The file itself if it is fit to scan, else a converted copy in `scratch`."""
     with Path(source).open("rb") as file:
         head = file.read(SAMPLED_BYTES)
-    codec = _codec(encoding or _detected(head))
+    codec = _codec_name(encoding or _detect_encoding(head))
     if codec in ("ascii", "utf-8", "utf-8-sig") and (b"\n" in head[:-1] or b"\r" not in head[:-2]):
         return source
     copy = Path(mkdtemp(dir=scratch), Path(source).name)
@@ -59,7 +59,7 @@ def ensure_utf8(source: str, encoding: str | None, scratch: Path) -> str:
     return str(copy)
 
 
-def _detected(head: bytes) -> str:
+def _detect_encoding(head: bytes) -> str:
     if head.isascii() and b"\0" not in head:  # spares the usual file the detector's import
         return "ascii"
     import chardet
@@ -70,7 +70,7 @@ def _detected(head: bytes) -> str:
     return encoding
 
 
-def _codec(encoding: str) -> str:
+def _codec_name(encoding: str) -> str:
     try:
         "".encode(encoding)
         return codecs.lookup(encoding).name

@@ -1,4 +1,4 @@
-"""Reads HDF5 arrays that lie wholly inside the file, through h5py's low-level API, which is twice as fast."""
+"""Reads HDF5 arrays, but only those that lie wholly inside the file."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5d, h5g, h5l, h5o, h5s, h5t
+from h5py import h5d, h5g, h5l, h5o, h5s
 
 from rlpe_offline import DataError
 from rlpe_offline_formats.shared.arrays import MAX_WIDTH, Values, check_whole, check_width
@@ -43,7 +43,7 @@ class Group:
             some = ", ".join(self.names()[:12]) or "nothing"
             raise DataError(f"It has no {full!r}. {self._path or 'The file'} holds: {some}.")
         if self._handle.links.get_info(key).type != h5l.TYPE_HARD:
-            raise _elsewhere(full)
+            raise _link_error(full)
         handle = h5o.open(self._handle, key)
         if isinstance(handle, h5g.GroupID):
             group = Group(handle, f"{full}/")
@@ -89,7 +89,7 @@ class Array:
         settings = handle.get_create_plist()
         # Asked first: even the shape of a virtual dataset can open its sources.
         if settings.get_layout() == h5d.VIRTUAL or settings.get_external_count():
-            raise _elsewhere(path)
+            raise _link_error(path)
         self._handle, self.path = handle, path
         self.shape: tuple[int, ...] = handle.shape or ()
         self.dtype: np.dtype[Any] = handle.dtype
@@ -130,20 +130,8 @@ class Array:
             self._check_written()
             check_whole(self.path, self._size)
         values = np.zeros(self.shape, self.dtype)
-        self._handle.read(h5s.ALL, h5s.ALL, values, _memory_type(self.dtype))
+        self._handle.read(h5s.ALL, h5s.ALL, values)
         return values
-
-
-_MEMORY_TYPES: dict[np.dtype[Any], Any] = {}
-
-
-def _memory_type(dtype: np.dtype[Any]) -> Any:
-    """Making one costs as much as reading a short array. Types of text differ only in their metadata."""
-    if dtype.metadata:
-        return None
-    if dtype not in _MEMORY_TYPES:
-        _MEMORY_TYPES[dtype] = h5t.py_create(dtype)
-    return _MEMORY_TYPES[dtype]
 
 
 @contextmanager
@@ -157,7 +145,7 @@ def open_hdf5(source: str) -> Iterator[Group]:
         yield Group(h5g.open(file.id, b"/"))
 
 
-def _elsewhere(path: str) -> DataError:
+def _link_error(path: str) -> DataError:
     return DataError(
         f"{path} is a link, or keeps its data in other files, and only this file's own data is read. "
         "Copy the arrays into one file, as h5repack --merge does."

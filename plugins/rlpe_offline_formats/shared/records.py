@@ -33,7 +33,7 @@ _NOT_FINITE = {"NaN": None, "Infinity": float("inf"), "-Infinity": float("-inf")
 
 
 def decode_leniently(text: bytes) -> Any:
-    """JSON as Python writes it, which may have NaN and Infinity."""
+    """Decode JSON as Python writes it, which may have NaN and Infinity."""
     return json.loads(text.decode(), parse_constant=_NOT_FINITE.__getitem__)
 
 
@@ -57,7 +57,7 @@ def flatten_records(
     """Make the table of steps. `steps` is the user's word on which array holds them."""
     if not records.collect_schema():
         raise DataError("It holds no records.")
-    frame = _dotted(records)
+    frame = _unnest_objects(records)
     if steps == "none":
         return frame
     schema = frame.collect_schema()
@@ -74,14 +74,14 @@ def _column(name: str) -> pl.Expr:
     return pl.selectors.by_name(name).as_expr()
 
 
-def _dotted(frame: pl.LazyFrame) -> pl.LazyFrame:
+def _unnest_objects(frame: pl.LazyFrame) -> pl.LazyFrame:
     """Turn nested objects into dotted columns."""
     schema = enumerate(frame.collect_schema().items())
     leaves = [leaf for i, (name, dtype) in schema for leaf in _leaves(name, pl.nth(i), dtype)]
-    return _selected(frame, leaves)
+    return _select_columns(frame, leaves)
 
 
-def _selected(frame: pl.LazyFrame, columns: list[tuple[str, pl.Expr]]) -> pl.LazyFrame:
+def _select_columns(frame: pl.LazyFrame, columns: list[tuple[str, pl.Expr]]) -> pl.LazyFrame:
     names = unique_names(name for name, _ in columns)
     named = (value.alias(name) for name, (_, value) in zip(names, columns, strict=True))
     return frame.select(named).cast({pl.Null: pl.String})
@@ -204,7 +204,7 @@ def _explode(
         .filter((length > 0) | (pl.col(FAULT).is_not_null() if FAULT in schema else False))
         .explode(*lists, _STEPS_LEFT)
     )
-    return _selected(rows, columns)
+    return _select_columns(rows, columns)
 
 
 def _checksum(source: str) -> str:
@@ -245,11 +245,11 @@ class BadLine(Exception):
     """One line is at fault, and `--on-error skip` may go on past it."""
 
 
-def one_array() -> DataError:
+def one_array_error() -> DataError:
     return DataError("It is one JSON array. Save one object a line, as jq -c '.[]' does.")
 
 
-def numbered_lines(path: str, limit: int) -> Iterator[tuple[int, bytes]]:
+def read_lines(path: str, limit: int) -> Iterator[tuple[int, bytes]]:
     """The lines that are not blank."""
     with Path(path).open("rb", buffering=1 << 20) as file:
         file.seek(3 if file.read(3) == codecs.BOM_UTF8 else 0)
