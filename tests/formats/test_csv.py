@@ -46,6 +46,7 @@ SAVED = {
     "aligned, with a title and decimal commas": "Log of March\n\n"
     + CLEAN.replace(",", "  ").replace(".", ",")
     + "\n",
+    "aligned, with a rule": CLEAN.replace(",", "  ").replace("done\n", "done\n-------  ----  -----\n"),
     "files joined by cat": "\n".join([HEADER, *ROWS[:2], HEADER, ROWS[2]]),
 }
 
@@ -274,3 +275,8 @@ def test_a_file_without_a_header_loses_no_row(separator, write):
 
 def test_years_are_a_header(write):
     assert cells(write("name,2019,2020\nann,1,2\nbob,2,2\n"))["2020"] == ["2", "2"]
+
+
+@pytest.mark.parametrize("first", ["1,home,5", "1,s,7"])
+def test_a_first_row_that_is_like_the_others_names_no_columns(first, write):
+    assert cells(write(f"{first}\n2,cart,0\n"))["column_1"] == ["1", "2"]

@@ -133,3 +133,9 @@ def test_rows_in_no_fixed_order_need_an_order_column(database, change, options):
     with pytest.raises(DataError, match="--order"):
         values_of(path, format_options=options)
     assert values_of(path, format_options=options, order="at") == {"home": 2, "buy": 2}
+
+
+def test_an_empty_table_is_in_order(database):
+    assert (
+        "__unordered__" not in read(database(f"CREATE TABLE log (id INTEGER PRIMARY KEY, {COLUMNS})")).columns
+    )

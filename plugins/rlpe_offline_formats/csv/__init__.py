@@ -86,8 +86,8 @@ def scan(
 
 
 def _row_shape(layout: Layout, quote: str) -> RowShape:
-    """What rows should look like to polars, which reads aligned text from a copy with commas."""
-    separator = "," if layout.separator == ALIGNED else layout.separator
+    """What rows should look like to polars, which reads aligned text from a copy with tabs."""
+    separator = "\t" if layout.separator == ALIGNED else layout.separator
     odd_starts = _blank_starts(separator, quote) | _header_starts(layout, separator, quote)
     return RowShape(separator, quote, layout.width, layout.separator == ALIGNED, odd_starts)
 

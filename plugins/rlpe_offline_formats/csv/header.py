@@ -16,6 +16,7 @@ from rlpe_offline_formats.shared.choice import HEADER_WITHIN_ROWS, Wanted, find_
 SEPARATORS = ",;\t|"
 ALIGNED = "spaces"  # the separator of text whose cells are parted by any number of spaces
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*")
+_RULE = re.compile(r"[-=]{2}[-=+| ]+")
 _SAMPLED_ROWS = 10
 
 Rows = list[list[str]]
@@ -60,6 +61,8 @@ def find_layout(
     else:
         _, number = find_header(rows, wanted)
         header, skipped = ([], 0) if _lacks_header(rows, rows[number], wanted) else (rows[number], number + 1)
+    if skipped and len(header) > 1 and _RULE.fullmatch("".join(lines[skipped : skipped + 1]).strip()):
+        skipped += 1  # a rule under the header
     body = [row for row in rows[skipped:] if any(row)][:_SAMPLED_ROWS]
     if not (any(header) or (body and not header)):
         raise DataError("The file has no header. Name its columns with -O header=a,b,c.")
@@ -121,9 +124,10 @@ def _lacks_header(rows: Rows, best: list[str], wanted: Wanted) -> bool:
         return False
     if wanted(_column_names([""] * len(first))) > wanted(_column_names(best)):
         return True
-    gaps = {b - a for a, b in pairwise(int(cell) for cell in first if cell.isdecimal() and len(cell) < 9)}
+    counts = [int(cell) if cell.isdecimal() and len(cell) < 9 else None for cell in first]
+    gaps = {b - a for a, b in pairwise(counts) if a is not None and b is not None}
     counts_up = len(gaps) == 1 and gaps.pop() > 0  # as the years or weeks of a wide table do
-    return not (wanted(best) or counts_up)
+    return not (counts_up or wanted([name for name in best if len(name) > 1 or name.isdecimal()]))
 
 
 def _quotes_labels(lines: list[str]) -> bool:

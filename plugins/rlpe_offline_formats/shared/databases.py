@@ -62,11 +62,9 @@ def read_query(execute: Execute, query: str, wanted: Wanted, scratch: Path) -> p
 
 def is_counter(rows: pl.LazyFrame, key: str) -> bool:
     """Whether a key holds whole numbers that lie close together, as those of a counter do."""
-    if not rows.collect_schema()[key].is_integer():
-        return False
     keys = pl.selectors.by_name(key).as_expr()
     low, high, count = rows.select(low=keys.min(), high=keys.max(), count=pl.len()).collect().row(0)
-    return bool(high - low < _SPARSEST_COUNTER * count)
+    return not count or (isinstance(low, int) and high - low < _SPARSEST_COUNTER * count)
 
 
 def mark_unordered(rows: pl.LazyFrame) -> pl.LazyFrame:
