@@ -13,8 +13,9 @@ import polars as pl
 import rlpe_offline as rlpe
 from accuracy_worlds import END, WORLDS, simulate
 from rlpe_offline.analysis.check import drift, markov, monte_carlo, off_policy
-from rlpe_offline.analysis.check.episodes import Returns, StepArrays, divide_log
+from rlpe_offline.analysis.check.episodes import divide_log
 from rlpe_offline.analysis.check.outcome import LEVEL, CannotCheck
+from rlpe_offline.model.episodes import Returns, StepArrays
 
 EPISODES = 300
 SMALL = {name: WORLDS[name]() for name in ("FrozenLake 4×4", "Random walk", "Garnet")}
@@ -162,7 +163,9 @@ def cut_logs(runs):
             for _ in range(runs):
                 log = sampled(world, rng, limit=rng.integers(1, 2 * CUT_AFTER[name], EPISODES))
                 sample, result = opened(log)
-                averages = monte_carlo.monte_carlo_check(sample, Returns(sample, result), result).table
+                averages = monte_carlo.monte_carlo_check(
+                    sample, Returns(sample, result.estimate), result
+                ).table
                 estimates = {
                     "Monte Carlo": averages.filter(state=start).select("monte_carlo", "standard_error").row(0)
                 }

@@ -12,6 +12,7 @@ Kind = Literal[
     # Any result
     "policy",  # how a policy table was applied
     "loops",  # states from which no episode ends
+    "correction",  # whether the values were corrected by the logged returns
     "intervals",  # what the intervals leave out
     "coverage",  # starved or unseen states and actions
     "sample",  # a figure rests on part of the log

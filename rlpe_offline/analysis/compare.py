@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.analysis.records import Comparison
-from rlpe_offline.analysis.subsets import HEADLINE, headline, try_solve
+from rlpe_offline.analysis.subsets import HEADLINE, headline, segments_with_samples, try_solve
 from rlpe_offline.analysis.wording import count, named, percent, with_interval
 from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.findings import Finding, of_kind
@@ -86,7 +86,7 @@ def compare_policies(model: FittedModel, policies: Sequence[Any] | Mapping[str, 
 
 def compare_segments(result: Evaluation) -> Comparison:
     """Solves each segment on its own. The log was counted with `by`; its largest segment is the baseline."""
-    segments = result.model.counts.segments
+    segments = segments_with_samples(result.model.counts)
     if (found := len(segments)) < 2:
         raise DataError(
             f"--by gives {count(found, 'segment')}, and from 2 to {MOST_SIDES} can be compared. "
@@ -168,13 +168,14 @@ def _start_difference(one: Evaluation, base: Evaluation) -> tuple[float | None, 
 def _state_differences(name: str, base: str, results: dict[str, Evaluation]) -> pl.DataFrame:
     """Each state's difference in value, for the states from which both sides have a step."""
     one, other = results[name].estimate, results[base].estimate
+    values, base_values = results[name].corrected.values, results[base].corrected.values
     unknown = np.full(one.empirical.size, np.nan)
     below, above = (
         Margins(results[name], results[base]).by_state() if one.options.intervals else (unknown, unknown)
     )
-    difference = (pl.Series(one.values) - pl.Series(other.values)).fill_nan(None)
+    difference = (pl.Series(values) - pl.Series(base_values)).fill_nan(None)
     known = pl.when(pl.lit(difference).is_finite()).then(difference)
-    table = pl.DataFrame({"value": one.values, "baseline_value": other.values, "difference": difference})
+    table = pl.DataFrame({"value": values, "baseline_value": base_values, "difference": difference})
     table = table.with_columns(
         low=(known - pl.Series(below)).fill_nan(None), high=(known + pl.Series(above)).fill_nan(None)
     )
@@ -255,24 +256,28 @@ class Margins:
             or base.support.start_unsupported
         ):
             below, above = _independent(
-                self.one.start_value, one.start_interval, self.base.start_value, base.start_interval
+                self.one.start_value,
+                self.one.corrected.start_interval,
+                self.base.start_value,
+                self.base.corrected.start_interval,
             )
             return float(below), float(above)
         assert one.estimate.start is not None
         half = (one.influence - base.influence).half_width(self.one.options.confidence)
         half += float(abs(one.estimate.start @ (one.bias - base.bias))) + self._rounding
-        return half, half
+        return self.one.corrected.start_margins(self.base.corrected, half)
 
     def by_state(self) -> tuple[Floats, Floats]:
         one, base = self.one.uncertainty, self.base.uncertainty
+        mine, theirs = self.one.corrected, self.base.corrected
         apart = one.support.unsupported | base.support.unsupported | (self.one.model is not self.base.model)
-        below = above = np.zeros(len(apart))
-        if apart.any():
-            below, above = _independent(
-                one.estimate.chain.values, one.intervals, base.estimate.chain.values, base.intervals
-            )
-        half = 0.0 if apart.all() else one.difference_half_widths(base) + self._rounding
-        return np.where(apart, below, half), np.where(apart, above, half)
+        independent = _independent(mine.finite_values, mine.intervals, theirs.finite_values, theirs.intervals)
+        if apart.all():
+            return independent
+        below, above = np.where(
+            apart, independent, mine.margins(theirs, one.difference_half_widths(base) + self._rounding)
+        )
+        return below, above
 
     @property
     def _rounding(self) -> float:

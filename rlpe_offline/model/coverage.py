@@ -38,7 +38,7 @@ def unseen_pair_count(estimate: Estimate) -> int:
     return 0 if policy.absent is None else len(policy.absent)
 
 
-def coverage_table(estimate: Estimate, influence: Influence | None) -> pl.DataFrame:
+def coverage_table(estimate: Estimate, q: Floats, influence: Influence | None) -> pl.DataFrame:
     """Make the table with a row for each pair, those that matter most first. See docs/method.md."""
     empirical = estimate.empirical
     absent = _unseen_pairs(estimate)
@@ -70,7 +70,7 @@ def coverage_table(estimate: Estimate, influence: Influence | None) -> pl.DataFr
             actions.alias("action").gather(action[order]),
             empirical.n_column(n),
             status_column(statuses[order]),
-            column("q", _append(estimate.q, np.zeros(holes))[order], n == 0),
+            column("q", _append(q, np.zeros(holes))[order], n == 0),
             pl.Series("p_other", _append(estimate.chain.prior.unlogged_chance(), np.ones(holes))[order]),
             pl.Series("probability", chance[order]),
             pl.Series("traffic", share),

@@ -5,7 +5,7 @@ Analyses and reports work on these two records. `api.results` adds saving, chart
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Unpack
 
@@ -14,6 +14,7 @@ import polars as pl
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.findings import Finding
 from rlpe_offline.model import tables
+from rlpe_offline.model.correction import Corrected, find_correction, find_obstacle
 from rlpe_offline.model.coverage import coverage_table
 from rlpe_offline.model.empirical import EmpiricalModel
 from rlpe_offline.model.estimate import Estimate, estimate
@@ -56,8 +57,8 @@ class Evaluation:
 
     @cached_property
     def values(self) -> pl.DataFrame:
-        """One row per state: value, value_raw, low, high, n, status, exposure and visits."""
-        return tables.values_table(self.estimate, self.uncertainty if self.options.intervals else None)
+        """One row per state: value, value_model, value_raw, low, high, n, status, exposure and visits."""
+        return tables.values_table(self.corrected)
 
     @cached_property
     def transitions(self) -> pl.DataFrame:
@@ -73,12 +74,12 @@ class Evaluation:
     def coverage(self) -> pl.DataFrame:
         """One row per (state, action) that was logged or that the policy needs, the weightiest first."""
         influence = self.uncertainty.influence if self.options.intervals else None
-        return coverage_table(self.estimate, influence)
+        return coverage_table(self.estimate, self.corrected.q, influence)
 
     @cached_property
     def summary(self) -> dict[str, Any]:
         """The headline numbers, the notes and the options, as plain JSON."""
-        return summarise(self.estimate, self.uncertainty if self.options.intervals else None)
+        return summarise(self.corrected)
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -94,7 +95,7 @@ class Evaluation:
     @cached_property
     def start_value(self) -> float | None:
         """The value where episodes start, or at `start`. None for loose steps."""
-        return self.estimate.start_value
+        return self.corrected.start_value
 
     @property
     def start_low(self) -> float | None:
@@ -108,13 +109,26 @@ class Evaluation:
 
     @cached_property
     def estimate(self) -> Estimate:
-        """The arrays behind the tables, for analyses to build on."""
+        """The model's arrays, before the correction, for analyses to build on."""
         return estimate(self.model.successors, self.options, self.options.gamma)
 
     @cached_property
     def uncertainty(self) -> Uncertainty:
         """The errors behind the intervals, for analyses to build on."""
         return Uncertainty(self.estimate, self.whole.uncertainty if self.whole else None)
+
+    @cached_property
+    def corrected(self) -> Corrected:
+        """The values and intervals of the tables as arrays, after the correction."""
+        if self.options.policy is None:
+            return Corrected(self.uncertainty, find_correction(self.estimate))
+        correction = find_obstacle(self.model.empirical, self.options) or self.as_logged.corrected.correction
+        return Corrected(self.uncertainty, correction.for_another_policy())
+
+    @cached_property
+    def as_logged(self) -> Evaluation:
+        """The same model and options under the logged policy."""
+        return replace(self, options=self.options.updated(policy=None))
 
     @cached_property
     def _transition_tables(self) -> tuple[pl.DataFrame, pl.DataFrame]:

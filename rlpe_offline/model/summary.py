@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rlpe_offline.findings import Finding, Kind
+from rlpe_offline.model.correction import Corrected
 from rlpe_offline.model.coverage import MOST_UNSEEN_PAIRS, pair_statuses, traffic, unseen_pair_count
 from rlpe_offline.model.empirical import Flags
 from rlpe_offline.model.estimate import Estimate
@@ -20,17 +21,19 @@ from rlpe_offline.sources.tables import is_path
 from rlpe_offline.store.result_folder import POLICY_FILE
 
 
-def summarise(estimate: Estimate, uncertainty: Uncertainty | None) -> dict[str, Any]:
+def summarise(corrected: Corrected) -> dict[str, Any]:
     """Make the summary that users see, as plain JSON."""
+    estimate = corrected.estimate
     empirical, options = estimate.empirical, estimate.options
-    low, high = (uncertainty and uncertainty.start_interval) or (None, None)
+    uncertainty = corrected.uncertainty if options.intervals else None
+    low, high = (uncertainty and corrected.start_interval) or (None, None)
     statuses = np.bincount(state_statuses(estimate)[:-1], minlength=len(STATUSES))
     provenance = empirical.counts.provenance
     account = provenance.to_json() | {"edges": empirical.counts.encoder.edges}
     support = uncertainty.support if uncertainty else Support(estimate)
     notes = [*provenance.notes, *estimate.policy.notes, *_notes(estimate, uncertainty, support)]
     summary = {
-        "start_value": estimate.start_value,
+        "start_value": corrected.start_value,
         "start_low": low,
         "start_high": high,
         "start_supported": not support.start_unsupported,
@@ -43,6 +46,7 @@ def summarise(estimate: Estimate, uncertainty: Uncertainty | None) -> dict[str, 
         "actions": empirical.counts.actions.count(),
         **dict(zip(STATUSES, statuses.tolist(), strict=True)),
         **_coverage(estimate),
+        "correction": _correction(corrected),
         "beta": estimate.chain.prior.beta,
         "error_bound": max(estimate.chain.error_bound, estimate.unsmoothed.error_bound),
         **_still_needed(estimate, uncertainty),
@@ -51,6 +55,20 @@ def summarise(estimate: Estimate, uncertainty: Uncertainty | None) -> dict[str, 
         "model_options": _model_options(estimate),
     }
     return summary | {name: value for name, value in account.items() if name not in summary}
+
+
+def _correction(corrected: Corrected) -> dict[str, Any]:
+    """Whether the values were corrected, and the gaps between them and the logged returns."""
+    correction, empirical = corrected.correction, corrected.estimate.empirical
+    sizes = np.abs(correction.shift) * (empirical.n > 0)
+    steps, largest = empirical.weight_sum * ~empirical.terminal, int(sizes.argmax())
+    return {
+        "status": correction.status,
+        "obstacle": correction.obstacle,
+        "mean_gap": float(steps @ sizes / (steps.sum() or 1)),
+        "largest_gap": float(sizes[largest]),
+        "largest_gap_state": empirical.counts.states["state"][largest] if sizes[largest] else None,
+    }
 
 
 def _coverage(estimate: Estimate) -> dict[str, Any]:

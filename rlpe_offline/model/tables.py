@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from rlpe_offline.model.correction import Corrected
 from rlpe_offline.model.empirical import Flags, Floats, Matrix
 from rlpe_offline.model.estimate import Estimate
-from rlpe_offline.model.intervals import Uncertainty
 from rlpe_offline.model.support import exposure, starved_states
 
 STATUSES = ("ok", "starved", "unseen", "terminal", "endless")
@@ -44,17 +44,19 @@ def column(name: str, numbers: Floats, unknown: Flags | None = None) -> pl.Serie
     return pl.select(pl.when(pl.Series(~unknown)).then(series)).to_series()
 
 
-def values_table(estimate: Estimate, uncertainty: Uncertainty | None) -> pl.DataFrame:
+def values_table(corrected: Corrected) -> pl.DataFrame:
     """Make the table with a row for each state."""
+    estimate, intervals = corrected.estimate, corrected.estimate.options.intervals
     empirical, states = estimate.empirical, estimate.empirical.counts.states
     with ThreadPoolExecutor(1) as beside:  # exposure has a system of its own, and scipy releases the GIL
         exposed = beside.submit(exposure, estimate)
-        low, high = uncertainty.intervals if uncertainty else (estimate.values, estimate.values)
+        low, high = corrected.intervals if intervals else (estimate.values, estimate.values)
         visits = estimate.visits
-    no_interval = empirical.unseen | estimate.loops.endless | (uncertainty is None)
+    no_interval = empirical.unseen | estimate.loops.endless | (not intervals)
     results = pl.DataFrame(
         [
-            column("value", estimate.values, empirical.unseen),
+            column("value", corrected.values, empirical.unseen),
+            column("value_model", estimate.values, empirical.unseen),
             column("value_raw", estimate.raw_values, empirical.unseen),
             column("low", low, no_interval),
             column("high", high, no_interval),

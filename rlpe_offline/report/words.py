@@ -25,6 +25,7 @@ __all__ = [
     "EMPTY_LABEL",
     "MISSING",
     "command_for",
+    "correction",
     "count",
     "decimals",
     "fixed",
@@ -76,6 +77,21 @@ def label(value: Any, width: int = 40) -> str:
 
 def level(confidence: float) -> str:
     return f"{100 * confidence:g}%"
+
+
+def correction(summary: Mapping[str, Any]) -> str:
+    """Whether the values were corrected, and by how much. Empty if there was no need."""
+    found = summary.get("correction")
+    if found is None:
+        return "Not corrected by what episodes really earned: this result was saved without them."
+    mean, largest = (number(float(f"{found[name]:.2g}")) for name in ("mean_gap", "largest_gap"))
+    gaps = f"{mean} on average, at most {largest} ({label(found['largest_gap_state'], 30)})"
+    if found["status"] == "applied":
+        return f"Corrected by what episodes really earned: by {gaps}."
+    if found["status"] != "not possible":
+        return ""
+    widened = f" The intervals allow for the logged policy's gaps of {gaps}." * (found["largest_gap"] > 0)
+    return f"Not corrected by what episodes really earned: {found['obstacle']}.{widened}"
 
 
 def command_for(summary: Mapping[str, Any], command: str = "evaluate") -> str:

@@ -7,7 +7,7 @@ import pytest
 import rlpe_offline as rlpe
 from analysis.episodes import CUT, by_state, frame, path, said, sample, two_kinds
 from rlpe_offline.analysis.check import markov
-from rlpe_offline.analysis.check.episodes import StepArrays
+from rlpe_offline.model.episodes import StepArrays
 
 
 def markov_p(log, **options):

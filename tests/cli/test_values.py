@@ -6,6 +6,7 @@ import pytest
 from rich.cells import cell_len
 
 import rlpe_offline as rlpe
+from rlpe_offline.model.intervals import Uncertainty
 from rlpe_offline.report.words import command_for
 
 # a pays 1 and leads to b, which pays 2 or 4 and ends.
@@ -182,7 +183,8 @@ def test_the_gate_fails_for_anything_starved_or_unseen(cli, write, args, code, l
 
 
 def test_csv_of_plain_values_builds_no_other_table(cli, monkeypatch):
-    for name in ("coverage", "transitions", "rewards", "uncertainty"):
+    for name in ("coverage", "transitions", "rewards"):
         monkeypatch.setattr(rlpe.Result, name, property(lambda _, name=name: pytest.fail(f"built {name}")))
+    monkeypatch.setattr(Uncertainty, "errors", property(lambda _: pytest.fail("built the intervals")))
     ran = cli("evaluate", "sample:lecture", "--smoothing", "none", "--no-intervals", "--csv")
     assert ran.table.filter(state="A1")["value"].item() == pytest.approx(-7)

@@ -6,12 +6,13 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from rlpe_offline.analysis.check.episodes import FEW_EPISODES, StepArrays, Units
+from rlpe_offline.analysis.check.episodes import Units
 from rlpe_offline.analysis.check.outcome import LEVEL, CannotCheck, CheckOutcome, permutation_p, seeded_rng
 from rlpe_offline.analysis.subsets import HEADLINE, headline
 from rlpe_offline.analysis.wording import p_value, with_interval
 from rlpe_offline.findings import Finding
 from rlpe_offline.model.empirical import Flags, Floats, totals
+from rlpe_offline.model.episodes import FEW_EPISODES, StepArrays
 from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.model.result import Evaluation
 from rlpe_offline.steps.codes import Codes

@@ -8,13 +8,14 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from rlpe_offline.analysis.check.episodes import FEW_EPISODES, Returns, StepArrays, Units
+from rlpe_offline.analysis.check.episodes import Units, need_episodes
 from rlpe_offline.analysis.check.outcome import CannotCheck, CheckOutcome, seeded_rng
 from rlpe_offline.analysis.subsets import try_solve
 from rlpe_offline.analysis.wording import number, percent
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.findings import Finding
 from rlpe_offline.model.empirical import Floats, totals
+from rlpe_offline.model.episodes import FEW_EPISODES, Returns, StepArrays
 from rlpe_offline.model.result import Evaluation
 from rlpe_offline.steps.codes import Codes
 from rlpe_offline.steps.states import with_history
@@ -29,7 +30,7 @@ def history_gain(sample: StepArrays, units: Units, returns: Returns, result: Eva
 
     The figure is the gain, 1 − RMSE with it / RMSE without it, on held-out returns.
     """
-    sample.need_episodes()
+    need_episodes(sample)
     if sample.n.sum() < _FEWEST_STEPS or not sample.linked.any():
         raise CannotCheck("too few steps follow another")
     rng, units = seeded_rng(), units if units.are_episodes else _longer_blocks(units, returns.reach)

@@ -10,11 +10,12 @@ from itertools import islice
 import numpy as np
 import polars as pl
 
-from rlpe_offline.analysis.check.episodes import StepArrays
+from rlpe_offline.analysis.check.episodes import need_episodes
 from rlpe_offline.analysis.check.outcome import LEVEL, CannotCheck, CheckOutcome, permutation_p, seeded_rng
 from rlpe_offline.analysis.wording import count, named, p_value
 from rlpe_offline.findings import Finding
 from rlpe_offline.model.empirical import Floats
+from rlpe_offline.model.episodes import StepArrays
 from rlpe_offline.steps.codes import Codes, changes
 
 COLUMNS = pl.Schema({"steps": pl.Int64, "information": pl.Float64, "p": pl.Float64, "fails": pl.Boolean})
@@ -39,7 +40,7 @@ class _Questions:
 
 def markov_test(sample: StepArrays) -> CheckOutcome:
     """Tests each state, and all together. The figure is the smallest p, allowing for their number."""
-    sample.need_episodes()
+    need_episodes(sample)
     at, thinned = _choose_steps(sample)
     questions = _questions(sample, at)
     if len(questions.step) < _FEWEST_STEPS:

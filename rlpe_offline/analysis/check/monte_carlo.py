@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
 
-from rlpe_offline.analysis.check.episodes import FEW_EPISODES, Returns, StepArrays
+from rlpe_offline.analysis.check.episodes import model_errors, need_episodes
 from rlpe_offline.analysis.check.outcome import LEVEL, CannotCheck, CheckOutcome
 from rlpe_offline.analysis.wording import count, listed, number, percent
 from rlpe_offline.findings import Finding
 from rlpe_offline.model.empirical import Flags, Floats, ratio, too_few, totals
+from rlpe_offline.model.episodes import Returns, StepArrays
 from rlpe_offline.model.intervals import critical_value
 from rlpe_offline.model.result import Evaluation
-from rlpe_offline.steps.codes import Codes, changes
+from rlpe_offline.steps.codes import Codes
 
 COLUMNS = pl.Schema(
     dict.fromkeys(("value", "monte_carlo", "standard_error", "gap"), pl.Float64)
@@ -24,7 +24,6 @@ COLUMNS = pl.Schema(
 _NEGLIGIBLE = 0.002  # a share of cut episodes that the model may as well complete
 _HEAVIEST = 10  # the most episodes that one may stand for
 _FEWEST_STANDING_IN = 5
-_REACHES_A_PIECE = 10
 
 
 def monte_carlo_check(sample: StepArrays, returns: Returns, result: Evaluation) -> CheckOutcome:
@@ -32,9 +31,10 @@ def monte_carlo_check(sample: StepArrays, returns: Returns, result: Evaluation) 
 
     The figure is the number of gaps beyond chance, or None if no state has enough episodes.
     """
-    sample.need_episodes()
-    piece, piece_length = _pieces(sample, returns)
-    table = _with_gaps(_averages(sample, returns, sample.first_visits(piece)), returns, result)
+    need_episodes(sample)
+    piece, piece_length = returns.pieces()
+    errors = model_errors(result)
+    table = _with_gaps(_averages(sample, returns, sample.first_visits(piece), errors), errors, result)
     if table.is_empty():
         raise CannotCheck("no state has a finite value. Pass --gamma or --horizon")
     sentences = _describe(table, result.options.min_count)
@@ -47,32 +47,17 @@ def monte_carlo_check(sample: StepArrays, returns: Returns, result: Evaluation) 
     return CheckOutcome(table.select("state", *COLUMNS), findings, clear if judged else None, clear > 0)
 
 
-def _pieces(sample: StepArrays, returns: Returns) -> tuple[Codes, int | None]:
-    """Numbers the pieces in which first visits count, and gives their length if they are not episodes.
-
-    A few long episodes have few first visits. But visits far enough apart are as good as independent.
-    """
-    length = _REACHES_A_PIECE * returns.reach
-    if (sample.empirical.counts.episodes or 0) >= FEW_EPISODES or sample.size < FEW_EPISODES * length:
-        return sample.episode, None
-    length = max(math.ceil(length - 1e-6), 1)
-    begins = changes(sample.episode)
-    begins[::length] = True
-    return np.cumsum(begins, dtype=np.int32), length
-
-
-def _averages(sample: StepArrays, returns: Returns, at: Codes) -> pl.DataFrame:
+def _averages(sample: StepArrays, returns: Returns, at: Codes, errors: Floats) -> pl.DataFrame:
     """Each state's weighted mean return over the first visits `at`, with its standard error."""
     size, state, mass, n = sample.empirical.size, sample.state[at], sample.weight_sum[at], sample.n[at]
     found, unshown = returns.following(at), returns.unshown(at)
     cut = totals(state, n * (unshown > 0), size)
-    doubt = ratio(
-        totals(state, mass * unshown * returns.doubt(at), size), totals(state, mass * unshown, size)
-    )
+    beyond = mass * unshown
+    doubt = ratio(totals(state, beyond * errors[returns.cut_states(at)], size), totals(state, beyond, size))
     own, own_unshown, episodes = found.copy(), unshown.copy(), totals(state, n, size)
     for lag, visits, extra in _censoring_weights(sample, returns, at, cut > _NEGLIGIBLE * episodes):
         found[visits] += extra * (own[visits] - returns.up_to(at[visits], lag))
-        unshown[visits] += extra * (own_unshown[visits] - returns.discount(lag))
+        unshown[visits] += extra * (own_unshown[visits] - returns.discount(at[visits], at[visits] + lag))
     weight, squares = totals(state, mass, size), sample.weight_sq_sum[at]
     mean, effective = (
         ratio(totals(state, mass * found, size), weight),
@@ -114,7 +99,7 @@ def _censoring_weights(
     )
     was_cut = returns.was_cut[sample.stretch[shown]]
     weight, lag, width = np.ones(size), 1, 1
-    while len(visits) and lag < returns.horizon and returns.discount(lag) > 1e-6:
+    while len(visits) and lag < returns.horizon and returns.usual_factor**lag > 1e-6:
         over = np.flatnonzero(length <= lag)
         cut = totals(state[over], mass[over] * was_cut[over], size)
         ended = totals(state[over], mass[over], size) - cut
@@ -132,12 +117,12 @@ def _censoring_weights(
         lag += width
 
 
-def _with_gaps(averages: pl.DataFrame, returns: Returns, result: Evaluation) -> pl.DataFrame:
+def _with_gaps(averages: pl.DataFrame, errors: Floats, result: Evaluation) -> pl.DataFrame:
     """Adds the model's values. A gap is clear if |gap| > z √(own_error² + the model's error²)."""
     estimate, options = result.estimate, result.options
     table = averages.with_columns(
         value=estimate.values,
-        deviation=returns.deviation + estimate.chain.error_bound + 1e-9 * np.abs(estimate.chain.values).max(),
+        deviation=errors + estimate.chain.error_bound + 1e-9 * np.abs(estimate.chain.values).max(),
         judged=~too_few(averages["effective"].to_numpy(), max(options.min_count, 2)),
         terminal=estimate.empirical.terminal,
     )

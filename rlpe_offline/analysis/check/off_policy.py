@@ -8,11 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from rlpe_offline.analysis.check.episodes import FEW_EPISODES, Returns, StepArrays, linear_recurrence
+from rlpe_offline.analysis.check.episodes import model_errors, need_episodes
 from rlpe_offline.analysis.check.outcome import CannotCheck, CheckOutcome
 from rlpe_offline.analysis.wording import count, percent, with_interval
 from rlpe_offline.findings import Finding
 from rlpe_offline.model.empirical import Floats, ratio, totals
+from rlpe_offline.model.episodes import FEW_EPISODES, Returns, StepArrays, linear_recurrence
 from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.model.intervals import critical_value
 from rlpe_offline.model.result import Evaluation
@@ -56,11 +57,11 @@ class _Episodes:
 
 def off_policy_check(sample: StepArrays, result: Evaluation) -> CheckOutcome:
     """Estimates the start value by importance sampling and by the doubly robust method."""
-    sample.need_episodes()
+    need_episodes(sample)
     estimate = result.estimate
     if not estimate.has_start:
         raise CannotCheck("the policy has no finite start value")
-    returns = Returns(sample, result)
+    returns = Returns(sample, estimate)
     episodes = _episodes(sample, returns, estimate)
     ratios, source = _ratios(sample, estimate, episodes.at)
     with np.errstate(all="ignore"):
@@ -157,8 +158,8 @@ def _doubly_robust(
     q = np.nan_to_num(
         estimate.q, posinf=0, neginf=0
     )  # the policy never takes a pair that has no finite value
-    surprise = returns.discount(lag) * (
-        sample.reward[at] + returns.gamma * ahead - q[sample.empirical.pair[sample.row[at]]]
+    surprise = returns.discount(at - lag, at) * (
+        sample.reward[at] + returns.factors[at] * ahead - q[sample.empirical.pair[sample.row[at]]]
     )
 
     # An episode that is over keeps its last weight, and surprises no more.
@@ -175,11 +176,11 @@ def _doubly_robust(
     mean_start = episodes.weight_sum @ start / episodes.weight_sum.sum()
     influence = totals(owner, share * (surprise - means[lag]), count) - final * later[episodes.length]
     # Each lag counts by how much of the policy's time is spent there.
-    busy = totals(lag, mass * share, longest) * returns.discount(np.arange(longest))
+    busy = totals(lag, mass * share, longest) * returns.usual_factor ** np.arange(longest)
     after = np.append(np.cumsum(ratio(busy, np.where(whole > 1e-250, whole, 0))[::-1])[::-1], 0)
     overall = (totals(owner, share * busy[lag], count) + final * after[episodes.length]) / (busy.sum() or 1)
     if (
-        returns.discount(np.arange(longest)) * (whole == 0) > 0.01
+        returns.usual_factor ** np.arange(longest) * (whole == 0) > 0.01
     ).any():  # no episode follows the policy so far
         overall[:] = 0
     return (
@@ -200,7 +201,8 @@ def _row(
     if effective < FEW_EPISODES:  # the spread of so few says little about that of all
         return value, None, None, None, effective, borrowed
     error = episodes.deviation(influence) * math.sqrt(effective / (effective - 1))
-    error += float(unshown @ returns.doubt(episodes.origin))  # the model errs with the same episodes
+    # The model errs with the same episodes.
+    error += float(unshown @ model_errors(result)[returns.cut_states(episodes.origin)])
     half = critical_value(result.options.confidence, effective - 1) * error
     return value, value - half, value + half, error, effective, borrowed
 

@@ -9,11 +9,12 @@ from typing import Any
 import polars as pl
 
 from rlpe_offline.analysis.check import drift, history, markov, monte_carlo, off_policy
-from rlpe_offline.analysis.check.episodes import Returns, StepArrays, divide_log
+from rlpe_offline.analysis.check.episodes import divide_log
 from rlpe_offline.analysis.check.outcome import CannotCheck, CheckOutcome
 from rlpe_offline.analysis.records import Check, Verdict
 from rlpe_offline.errors import UsageError
 from rlpe_offline.findings import Finding
+from rlpe_offline.model.episodes import Returns, StepArrays
 from rlpe_offline.model.result import Evaluation, FittedModel
 
 _VERDICTS = {
@@ -39,9 +40,9 @@ def check(whole: Evaluation) -> Check:
         )
         notes.append(Finding("sample", said))
     other_policy = result.options.policy is not None
-    as_logged = replace(result, options=result.options.updated(policy=None)) if other_policy else result
+    as_logged = result.as_logged if other_policy else result
     sample = StepArrays(counts.sample, result.model.empirical)
-    units, returns = divide_log(sample), Returns(sample, as_logged)
+    units, returns = divide_log(sample), Returns(sample, as_logged.estimate)
     state = {"state": counts.states["state"].dtype}
     skipped: dict[str, list[str]] = {}  # the titles of checks, by what stood in their way
 

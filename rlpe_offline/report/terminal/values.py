@@ -39,6 +39,7 @@ def draw_result(page: Page, result: Evaluation, top: int, sort: str) -> None:
         values_shown = pl.Series([_denoised(value, summary) for value in shown["value"]], dtype=pl.Float64)
         _draw_states(page, shown.with_columns(value=values_shown), summary["confidence"])
     page.gap()
+    page.fact("Values", words.correction(summary))
     _draw_thin_states(page, values, summary)
     if summary["actions"] and (summary["starved_pairs"] or summary["unseen_pairs"]):
         page.fact("Actions", _thin_pairs(summary))
