@@ -11,6 +11,7 @@ from rlpe_offline.counting.group_by import KEY, count_starts, merge_groups, with
 from rlpe_offline.counting.labels import sort_labels
 from rlpe_offline.counting.partial import PartialCounts, merge_counts
 from rlpe_offline.counting.provenance import Provenance
+from rlpe_offline.counting.ratios import RATIO_MEANS, with_ratios
 from rlpe_offline.counting.sample import EpisodeSample, SampledRows
 from rlpe_offline.errors import DataError
 from rlpe_offline.parsing.labels import find_labels
@@ -36,6 +37,7 @@ class Counts:
         weight_sum, weight_sq_sum   Σ weight and Σ weight² of their survey weights; both equal n without any
         reward          their weighted mean reward
         reward_m2       Σ weight × (reward − mean)²
+        rated, ratio, … only if the log has propensities: see `ratios`
     """
 
     states: pl.DataFrame
@@ -53,7 +55,8 @@ class Counts:
         cls, states: pl.DataFrame, actions: pl.Series, groups: pl.DataFrame, starts: pl.DataFrame | None
     ) -> Self:
         """Pool groups of steps, and of episodes by their start. Loose steps have no `starts`."""
-        steps = with_weights(merge_groups(groups)).select(*KEY, *WEIGHTS, "reward", "reward_m2")
+        ratios = pl.selectors.by_name(RATIO_MEANS, require_all=False)
+        steps = with_weights(merge_groups(groups)).select(*KEY, *WEIGHTS, "reward", "reward_m2", ratios)
         if starts is None:
             return cls(states.with_columns(starts=0.0), actions, steps, None, None)
         starts = with_weights(starts)
@@ -76,13 +79,17 @@ class Counts:
     def recount(self, steps: pl.DataFrame, episodes: pl.DataFrame) -> "Counts":
         """Count some single steps and episodes, such as part of the sample, under the same codes."""
         starts = None if self.episodes is None else count_starts(episodes)
-        counts = Counts.from_groups(self.states, self.actions, steps, starts)
+        counts = Counts.from_groups(self.states, self.actions, with_ratios(steps), starts)
         return replace(counts, provenance=self.provenance, encoder=self.encoder)
 
     def __add__(self, other: "Counts") -> "Counts":
         """The counts of both logs together. No episode may have rows in both."""
         if self.parts != other.parts or self.encoder.edges != other.encoder.edges:
             raise DataError("These counts have different states: their parts or their bin edges differ.")
+        if ("ratio" in self.steps) != ("ratio" in other.steps):
+            raise DataError(
+                "Only one of these logs has propensities. Read both with --propensity, or neither."
+            )
         sampled = self.sample is not None and other.sample is not None
         both = merge_counts([_as_partial(self, sampled), _as_partial(other, sampled)])
         names = both.states.columns

@@ -6,6 +6,7 @@ A table of groups has the key's columns and:
     reward_m2                   Σ weight × (reward − mean)²
     weight_sum, weight_sq_sum   Σ weight and Σ weight², under survey weights; otherwise both equal n
     arrival                     the mean of the part of the reward that depends on the next state, if any
+    rated, ratio, …             more means, if the steps have propensities: see `ratios`
 """
 
 from itertools import pairwise
@@ -14,12 +15,14 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.counting.batches import map_in_threads
+from rlpe_offline.counting.ratios import RATIO_MEANS, with_ratios
 from rlpe_offline.steps.codes import Codes, changes, encode, pack, stable_order
 from rlpe_offline.steps.transitions import WEIGHTS
 
 KEY = ("state", "action", "next_state", "ends")
 SEGMENTS = ("segment", "own_segment")  # further keys, where segments are compared
-MEASURES = (*WEIGHTS, "reward", "reward_m2", "arrival")
+MEANS = ("arrival", *RATIO_MEANS)
+MEASURES = (*WEIGHTS, "reward", "reward_m2", *MEANS)
 
 n, reward = pl.col("n"), pl.col("reward")
 
@@ -29,6 +32,7 @@ LONG_TABLE = 1_000_000
 
 def count_transitions(steps: pl.DataFrame) -> pl.DataFrame:
     """Group single steps. A weighted step is a group already, of equal steps."""
+    steps = with_ratios(steps)
     key, size = _pack_key(steps)
     is_weighted = any(name in steps for name in WEIGHTS)
     if is_weighted or len(np.unique(key[:: 1 + len(key) // (5 * FEW_GROUPS)])) > FEW_GROUPS:
@@ -51,11 +55,11 @@ def merge_groups(groups: pl.DataFrame) -> pl.DataFrame:
 
 def _group_by_hashing(steps: pl.DataFrame, key: Codes) -> pl.DataFrame:
     """Group steps without weights, in no fixed order."""
-    rows = steps.select(_measures("reward", "arrival")).with_columns(key=key).with_row_index("row")
+    rows = steps.select(_measures("reward", *MEANS)).with_columns(key=key).with_row_index("row")
     groups = (
         rows.lazy()
         .group_by("key")
-        .agg(pl.col("row").first(), _measures("reward", "arrival").mean(), n=pl.len(), var=reward.var(ddof=0))
+        .agg(pl.col("row").first(), _measures("reward", *MEANS).mean(), n=pl.len(), var=reward.var(ddof=0))
         .collect()
     )
     example = steps["reward"].gather(groups["row"])  # the sum of equal rewards would round their mean
@@ -77,14 +81,14 @@ def _group_by_sorting(table: pl.DataFrame, key: Codes, size: int) -> pl.DataFram
     order, key = stable_order(key, size)
     measures = {own.name: own.to_numpy().take(order) for own in table.select(_measures(*MEASURES))}
     rows = pl.DataFrame({"key": key, "row": order, **measures})
-    first, offset, m2, arrival = pl.col("first"), pl.col("offset"), pl.col("reward_m2"), _measures("arrival")
+    first, offset, m2, means = pl.col("first"), pl.col("offset"), pl.col("reward_m2"), _measures(*MEANS)
     total = pl.col("weight_sum") if "weight_sum" in rows else n
     weight = total if total.meta.output_name() in rows else 1.0
     terms = (
         rows.with_columns(first=pl.when(pl.Series(changes(key))).then(reward).forward_fill())
         .with_columns(offset=reward - first)
         .with_columns(
-            arrival * weight,
+            means * weight,
             reward=weight * offset,
             reward_m2=weight * offset * offset + (m2 if "reward_m2" in rows else 0.0),
         )
@@ -97,7 +101,7 @@ def _group_by_sorting(table: pl.DataFrame, key: Codes, size: int) -> pl.DataFram
         .agg(pl.col("row", "first").first(), _measures(*MEASURES).sum(), *counted)
     )
     moments = sums.filter(n != 0).with_columns(
-        arrival / total, reward=first + reward / total, reward_m2=(m2 - reward * reward / total).clip(0)
+        means / total, reward=first + reward / total, reward_m2=(m2 - reward * reward / total).clip(0)
     )
     return _with_keys(moments.collect(), table)
 

@@ -132,6 +132,8 @@ def _variances(
         + empirical.by_pair(influence.rewards**2)
         + influence.pairs**2
     )
+    if np.ndim(influence.ratios):
+        variance[:pairs] += empirical.by_pair(np.square(influence.ratios).sum(axis=0))
     # What missing actions add to the half-width is counted as the variance that would add as much.
     slack = influence.missing / critical_value(estimate.options.confidence)
     holes = state[pairs:]

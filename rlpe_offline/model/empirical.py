@@ -52,6 +52,11 @@ class Transitions:
     reward_m2: Floats
 
     @property
+    def n(self) -> Floats:
+        """Kish's effective sample size."""
+        return self.weight_sum**2 / self.weight_sq_sum
+
+    @property
     def reward_variance(self) -> Floats:
         return self.reward_m2 / self.weight_sum
 
@@ -61,10 +66,16 @@ class EmpiricalModel:
     """What the log shows, and the sums over it. Each is worked out when it is first needed."""
 
     counts: Counts
+    reweighted_from: EmpiricalModel | None = None  # with the same rows, if propensities weight these steps
 
     def __post_init__(self) -> None:
         if self.steps.is_empty():
             raise DataError("The log has no steps to learn from. Run `rlpe inspect` to see how it is read.")
+
+    @property
+    def plain(self) -> EmpiricalModel:
+        """The model of the steps as they were logged."""
+        return self.reweighted_from or self
 
     def by_pair(self, of_transitions: Floats) -> Floats:
         """Sum over each pair's transitions."""

@@ -17,8 +17,9 @@ from rlpe_offline.errors import DataError, did_you_mean
 from rlpe_offline.model.empirical import EmpiricalModel, Floats, Matrix
 from rlpe_offline.model.loops import Loops, find_loops, without_bound
 from rlpe_offline.model.policy import Policy, resolve_policy
+from rlpe_offline.model.reweighting import reweigh
 from rlpe_offline.model.smoothing import Prior, choose_prior, pooled_prior
-from rlpe_offline.model.successors import Successors
+from rlpe_offline.model.successors import Successors, find_successors
 from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.parsing.labels import as_typed, find_labels
 from rlpe_offline.solver import Solution, System
@@ -93,9 +94,10 @@ class Estimate:
     @cached_property
     def raw_values(self) -> Floats:
         """The values of the plain count model."""
-        if self.loops.leak.any():
-            options = self.options.updated(smoothing="none")
-            return _solve(self.successors, self.discounted, options, self.policy, self.start).values
+        if self.loops.leak.any() or self.empirical.reweighted_from:
+            options, plain = self.options.updated(smoothing="none"), find_successors(self.empirical.plain)
+            discounted = plain.discounted_by(self.discounted.discount)
+            return _solve(plain, discounted, options, self.policy, self.start).values
         return np.where(self.loops.settled, self.loops.value, self.unsmoothed.x)
 
     @cached_property
@@ -143,6 +145,8 @@ def estimate(successors: Successors, options: ModelOptions, discount: Floats | f
     """Solve for the values. `discount` is one factor, or one for each transition."""
     empirical = successors.empirical
     policy, start = resolve_policy(empirical, options.policy), _start(empirical, options.start)
+    weighted, policy = reweigh(empirical, policy, options.smoothing)
+    successors = successors if weighted is empirical else find_successors(weighted)
     return _solve(successors, successors.discounted_by(discount), options, policy, start)
 
 

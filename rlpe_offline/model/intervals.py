@@ -38,12 +38,16 @@ class ErrorTerms:
 
     transitions: Floats  # from how often each outcome came up
     rewards: Floats  # from the variance of the rewards within each transition
+    ratios: Floats | float  # two rows: the part of those two that steps share only if they are reweighted
     pairs: Floats  # from outcomes that each pair has not shown
     states: Floats  # the same, for each state
 
     def covariance(self, other: ErrorTerms, empirical: EmpiricalModel) -> Floats:
         """Sum the products of the two sets of terms, state by state."""
-        of_pairs = empirical.by_pair(self.transitions * other.transitions + self.rewards * other.rewards)
+        products = self.transitions * other.transitions + self.rewards * other.rewards
+        if np.ndim(self.ratios) and np.ndim(other.ratios):
+            products += np.sum(self.ratios * other.ratios, axis=0)
+        of_pairs = empirical.by_pair(products)
         return empirical.by_state(of_pairs + self.pairs * other.pairs) + self.states * other.states
 
 
@@ -107,7 +111,12 @@ def equation_errors(estimate: Estimate, least: Variety) -> EquationErrors:
         scale *= np.sqrt(transitions.weight_sq_sum)
         residual *= scale
         scale *= deviation
-        return ErrorTerms(residual, scale, pairs, states)
+        if not empirical.reweighted_from:
+            return ErrorTerms(residual, scale, 0.0, pairs, states)
+        # A weighted mean and the plain one are correlated by the root of their effective sizes' ratio.
+        shared = (transitions.n / empirical.plain.transitions.n).clip(max=1)
+        ratios = np.stack([residual, scale]) * np.sqrt(1 - shared)
+        return ErrorTerms(residual * np.sqrt(shared), scale * np.sqrt(shared), ratios, pairs, states)
 
     live, kept, usual = ~estimate.loops.endless & ~empirical.unseen, 1 - chain.prior_weight, surprises.usual
     imagined = kept * np.where(policy.given, policy.missing * usual, ratio(surprises.states, empirical.n))
@@ -120,7 +129,8 @@ def equation_errors(estimate: Estimate, least: Variety) -> EquationErrors:
         own=sampled(chain.own_weight, residual, of_pairs, of_states),
         prior=sampled(prior.pool, y, np.zeros(len(given)), of_prior),
         beta=_error_from_beta(estimate),
-        missing=live * policy.missing * usual,
+        # A logger withholds an action for a reason, so such cases may lie twice as far off.
+        missing=live * (policy.missing + 2 * policy.withheld) * usual,
         unseen=empirical.unseen * usual,
         widening=widening,
         variety=surprises.variety,
@@ -203,6 +213,7 @@ class Influence:
 
     transitions: Floats
     rewards: Floats
+    ratios: Floats | float
     pairs: Floats
     states: Floats
     starts: Floats  # from where the episodes happened to start
@@ -219,8 +230,16 @@ class Influence:
 
     @property
     def variance(self) -> float:
-        random = (self.transitions, self.rewards, self.pairs, self.states, self.starts, self.beta)
-        return float(sum(terms @ terms for terms in random))
+        random = (
+            self.transitions,
+            self.rewards,
+            self.ratios,
+            self.pairs,
+            self.states,
+            self.starts,
+            self.beta,
+        )
+        return float(sum(np.vdot(terms, terms) for terms in random))
 
     def half_width(self, confidence: float) -> float:
         """z √variance, plus the errors that need not average out."""
@@ -260,6 +279,9 @@ class Uncertainty:
         return Influence(
             transitions=of_transitions * errors.own.transitions + of_prior * errors.prior.transitions,
             rewards=of_transitions * errors.own.rewards + of_prior * errors.prior.rewards,
+            ratios=of_transitions * errors.own.ratios + of_prior * errors.prior.ratios
+            if empirical.reweighted_from
+            else 0.0,
             pairs=of_pairs * errors.own.pairs,
             states=visits * errors.own.states + of_prior * errors.prior.states,
             starts=starts,

@@ -34,14 +34,23 @@ class Policy:
     table: pl.DataFrame | None = None  # state, action and probability as the user gave them
     absent: pl.DataFrame | None = None  # the table's pairs that the log lacks, with the state as a code
     notes: tuple[Finding, ...] = ()
+    # For each state, the chance of a logged action in a case in which the logger never took it.
+    withheld: Floats | float = 0.0
+
+    @property
+    def unlogged(self) -> Floats:
+        """For each state, the chance of a step that the log says nothing about."""
+        return self.missing + self.withheld
 
     @cached_property
     def lacking(self) -> Floats:
         """For each state, a number that two policies share if they need the same missing actions alike."""
+        never_alike = np.where(self.withheld, np.nan, 0.0)
         if self.absent is None:
-            return -self.missing
+            return never_alike - self.missing
         tags = (self.absent["action"].cast(pl.String).hash() % 2**40 + 1) * self.absent["probability"]
-        return totals(self.absent["state"].to_numpy().astype(np.intp), tags.to_numpy(), len(self.missing))
+        states = self.absent["state"].to_numpy().astype(np.intp)
+        return never_alike + totals(states, tags.to_numpy(), len(self.missing))
 
 
 def resolve_policy(empirical: EmpiricalModel, source: Any) -> Policy:

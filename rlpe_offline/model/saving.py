@@ -17,6 +17,7 @@ import polars as pl
 from rlpe_offline import atomic
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.provenance import Provenance
+from rlpe_offline.counting.ratios import RATIO_MEANS
 from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.json_data import strict_json
 from rlpe_offline.model.policy import SCHEMA
@@ -155,6 +156,7 @@ def _counts(frames: dict[str, pl.DataFrame], summary: dict[str, Any], saved: dic
         weight_sq_sum=weight_sq.cast(pl.Float64),
         reward="reward_raw",
         reward_m2=pl.col("reward_sd").fill_null(0) ** 2 * (weight - weight_sq / weight),
+        **{name: name for name in RATIO_MEANS if name in rows},
     )
     provenance = Provenance.from_json(summary | {"notes": summary["notes"][: saved["log_notes"]]})
     counts = Counts(states, actions, steps, summary["episodes"], saved["effective_episodes"], provenance)

@@ -31,7 +31,11 @@ class Support:
 
     @cached_property
     def _unlogged(self) -> Floats:
-        return _chance_of_meeting(self.estimate, self.estimate.policy.missing, self.estimate.policy.chance)
+        policy, empirical = self.estimate.policy, self.estimate.empirical
+        if not policy.unlogged.any():
+            return policy.unlogged
+        logged = ratio(1 - policy.unlogged, 1 - policy.missing)[empirical.pair_state]
+        return _chance_of_meeting(self.estimate, policy.unlogged, policy.chance * logged)
 
 
 def starved_states(estimate: Estimate) -> Flags:
@@ -67,7 +71,7 @@ def _chance_of_meeting(estimate: Estimate, at_once: Floats, otherwise: Floats) -
     as_usual = np.array_equal(otherwise, estimate.policy.mix)
     P = estimate.matrix if as_usual else estimate.discounted.between_states(otherwise)
     is_open = at_once < 1
-    if not (P @ at_once)[is_open].any():
+    if not np.asarray(P @ at_once)[is_open].any():
         return at_once
     # Only states that can get there are solved for, so a loop on firm ground does no harm at γ = 1.
     P = scale_rows(P, is_open.astype(float))

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from rlpe_offline.counting.ratios import RATIO_MEANS
 from rlpe_offline.model.correction import Corrected
 from rlpe_offline.model.empirical import Flags, Floats, Matrix
 from rlpe_offline.model.estimate import Estimate
@@ -81,7 +82,7 @@ def _free_name(part: str, taken: set[str]) -> str:
 
 def transition_tables(estimate: Estimate) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Make the tables of transitions and of rewards, which have the same rows."""
-    empirical, steps = estimate.empirical, estimate.empirical.steps
+    empirical, steps = estimate.empirical.plain, estimate.empirical.plain.steps
     labels, weight, weight_sq = (
         empirical.counts.states["state"],
         pl.col("weight_sum"),
@@ -103,6 +104,7 @@ def transition_tables(estimate: Estimate) -> tuple[pl.DataFrame, pl.DataFrame]:
         reward=pl.Series(reward),
         reward_sd=pl.when(pl.col("n") > 1).then(deviation),
         **(weights if empirical.weighted else {}),
+        **{name: name for name in RATIO_MEANS if name in steps},
     )
     return keys.hstack([pl.Series("p_raw", empirical.probability), pl.Series("p", probability)]), keys.hstack(
         rewards

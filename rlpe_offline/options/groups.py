@@ -80,7 +80,7 @@ class Columns(Group):
     reward: Column | None = _column("The reward.")
     weight: Column | None = _column("How many times the row happened: a whole number.")
     survey_weight: Column | None = _column("Any other weight; n goes by effective sample size.")
-    propensity: Column | None = _column("The logged chance of the action taken, for check.")
+    propensity: Column | None = _column("The logged chance of the action taken, to judge --policy by.")
     episode_scope: str | None = option(
         "Whether an id names one episode per file, or in all files.", kind.one_of("file", "all"), "file|all"
     )

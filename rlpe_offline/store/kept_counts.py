@@ -78,6 +78,8 @@ def exchange_steps(total: PartialCounts, out: PartialCounts, into: PartialCounts
         and (gross["weight_sq_sum"] > _MOST_CANCELLED * groups["weight_sq_sum"]).any()
     ):
         return None
+    if "ratio_sq" in groups and (gross["ratio_sq"] > _MOST_CANCELLED * groups["ratio_sq"]).any():
+        return None
     cancelled = gross["n"].ne_missing(groups["n"]) & (noise > _MOST_CANCELLED * groups["reward_m2"])
     sizes = groups["reward"].abs()
     usual = sizes.filter(~cancelled & (sizes > 0)).quantile(0.5, "lower") or 0.0
