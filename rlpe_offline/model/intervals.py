@@ -22,7 +22,7 @@ from rlpe_offline.model.support import Support
 _PROBES = 16
 _EXACT_UP_TO = 256  # states; beyond it the inverse is probed
 _BATCH = 2**21  # numbers solved for at a time
-_ROUGH = 1e-4  # the tolerance of solves that only set a width
+_ROUGH = 1e-2  # the tolerance of solves that only set a width
 
 
 def critical_value(confidence: float, freedom: float = math.inf) -> float:

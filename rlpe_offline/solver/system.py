@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 # Long episodes put a tight tolerance beyond floating point. The bound may then be this loose, but no looser.
 _LOOSEST = 1e-3
 _REFINEMENTS = 12
-# Columns are solved together, up to this many numbers at a time, which bounds the work space.
-_BATCH = 2**21
+# Columns are solved together, up to this many numbers at a time, which the processor's cache can hold.
+_BATCH = 2**19
 _FEWEST_TOGETHER = 5  # scipy multiplies fewer columns sooner one by one
 _REMEDY = "Discount with --gamma, such as --gamma 0.99, or count a fixed number of steps with --horizon."
 
