@@ -96,8 +96,8 @@ def sample_steps(steps: Steps, ranks: pl.Series, rules: Rules, sampler: Sampler)
 def merge_samples(samples: Sequence[SampledRows]) -> SampledRows:
     """The sample of several logs together. They must have the same codes."""
     bound = min(sample.bound for sample in samples)
-    rows = pl.concat((sample.rows for sample in samples), how="vertical_relaxed")
-    episodes = pl.concat((sample.episodes for sample in samples), how="vertical_relaxed")
+    rows = pl.concat((sample.rows for sample in samples), how="diagonal_relaxed")
+    episodes = pl.concat((sample.episodes for sample in samples), how="diagonal_relaxed")
     return Sampler(bound).draw(SampledRows(rows, episodes))
 
 

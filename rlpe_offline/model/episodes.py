@@ -16,6 +16,7 @@ from rlpe_offline.solver.horizon import HorizonSystem
 from rlpe_offline.steps.codes import Codes, changes, pack, stable_order
 
 FEW_EPISODES = 30
+TIME_BLOCKS = 1000  # that a log with few episodes is divided into
 _REACHES_A_PIECE = 10
 _MOST_VALUES = 10_000_000  # places × numbers of steps to go
 _FEWEST_KNOTS = 32

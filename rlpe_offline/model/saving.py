@@ -12,14 +12,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from rlpe_offline import atomic
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.provenance import Provenance
 from rlpe_offline.counting.ratios import RATIO_MEANS
+from rlpe_offline.counting.sample import EpisodeSample
 from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.json_data import strict_json
+from rlpe_offline.model.episodes import TIME_BLOCKS
 from rlpe_offline.model.policy import SCHEMA
 from rlpe_offline.model.result import Evaluation
 from rlpe_offline.options.groups import ModelOptions
@@ -27,10 +30,12 @@ from rlpe_offline.sources.tables import is_path
 from rlpe_offline.steps.states import StateEncoder
 from rlpe_offline.store.result_folder import (
     ACTIONS_FILE,
+    EPISODES_FILE,
     FILES,
     FORMAT,
     POLICY_FILE,
     STATES_FILE,
+    STEPS_FILE,
     SUMMARY_FILE,
     TABLES,
     VERSION,
@@ -51,7 +56,7 @@ def save_result(result: Evaluation, folder: Path) -> Path:
 
 def _files(result: Evaluation) -> Iterator[tuple[str, bytes]]:
     counts, checksums = result.model.counts, {}
-    for name, content in zip(FILES, _encoded(_frames(result)), strict=True):
+    for name, content in _encoded(_frames(result)):
         yield name, content
         checksums[name] = zlib.crc32(content)
     record = {
@@ -61,41 +66,56 @@ def _files(result: Evaluation) -> Iterator[tuple[str, bytes]]:
         "effective_episodes": counts.effective_episodes,
         "account_keys": [*counts.provenance.to_json(), "edges"],
         "log_notes": len(counts.provenance.notes),
+        "sample": counts.sample and {"timed": counts.sample.timed, "bound": counts.sample.bound},
     }
     yield SUMMARY_FILE, f"{strict_json(result.summary | {'saved': record})}\n".encode()
 
 
-def _frames(result: Evaluation) -> Iterator[pl.DataFrame]:
+def _frames(result: Evaluation) -> Iterator[tuple[str, pl.DataFrame]]:
+    """Each of `FILES` with its table."""
     counts, policy = result.model.counts, result.estimate.policy.table
+    yield from zip((STEPS_FILE, EPISODES_FILE), _anonymous(counts.sample), strict=True)
     # The two long tables are built on a copy, so that their memory is free again for the others.
     passing = copy.copy(result)
-    yield passing.transitions
-    yield passing.rewards
+    yield "transitions.parquet", passing.transitions
+    yield "rewards.parquet", passing.rewards
     del passing
-    yield result.values
-    yield result.coverage
-    yield counts.states
-    yield counts.actions.to_frame("action")
-    yield SCHEMA.to_frame() if policy is None else policy
+    yield "values.parquet", result.values
+    yield "coverage.parquet", result.coverage
+    yield STATES_FILE, counts.states
+    yield ACTIONS_FILE, counts.actions.to_frame("action")
+    yield POLICY_FILE, SCHEMA.to_frame() if policy is None else policy
     _ = result.summary  # while the last tables are being encoded
 
 
-def _encoded(frames: Iterable[pl.DataFrame]) -> Iterator[bytes]:
+def _anonymous(sample: EpisodeSample | None) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The sample's steps and episodes, without their ids, the ids' hashes, their segments or their times.
+
+    The order in time stays: in full for the episodes, and for the steps as finely as `check` divides them.
+    """
+    if sample is None:
+        return pl.DataFrame(), pl.DataFrame()
+    place = pl.col("time").rank("ordinal").cast(pl.Int64) - 1
+    steps = sample.steps.drop("episode").with_columns(place * TIME_BLOCKS // pl.len())
+    return steps, sample.episodes.drop("name", "rank", "segment", strict=False).with_columns(place)
+
+
+def _encoded(frames: Iterable[tuple[str, pl.DataFrame]]) -> Iterator[tuple[str, bytes]]:
     """Encode each table as Parquet on another thread, while the next one is built."""
     with ThreadPoolExecutor(1) as encoder:
-        waiting: deque[Future[bytes]] = deque()
-        for frame in frames:
-            waiting.append(encoder.submit(_parquet, frame))
+        waiting: deque[Future[tuple[str, bytes]]] = deque()
+        for name, frame in frames:
+            waiting.append(encoder.submit(_parquet, name, frame))
             del frame
             while waiting and waiting[0].done():
                 yield waiting.popleft().result()
-        yield from (content.result() for content in waiting)
+        yield from (file.result() for file in waiting)
 
 
-def _parquet(frame: pl.DataFrame) -> bytes:
+def _parquet(name: str, frame: pl.DataFrame) -> tuple[str, bytes]:
     buffer = io.BytesIO()
     frame.write_parquet(buffer, compression="snappy", statistics=False)
-    return buffer.getvalue()
+    return name, buffer.getvalue()
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +133,8 @@ def read_saved(folder: Path) -> SavedResult:
     summary = read_summary(folder)
     try:
         saved = summary.pop("saved")
-        frames = {name: _read_part(folder, name, saved["crc32"][name]) for name in FILES}
+        names = [name for name, since in FILES.items() if since <= saved["version"]]
+        frames = {name: _read_part(folder, name, saved["crc32"][name]) for name in names}
         sentences = [*summary.get("assumptions", ()), *summary["notes"]]
         summary.setdefault("findings", [{"kind": "note", "text": text} for text in sentences])
         counts, options = _counts(frames, summary, saved), _options(summary, frames[POLICY_FILE])
@@ -161,7 +182,18 @@ def _counts(frames: dict[str, pl.DataFrame], summary: dict[str, Any], saved: dic
     provenance = Provenance.from_json(summary | {"notes": summary["notes"][: saved["log_notes"]]})
     counts = Counts(states, actions, steps, summary["episodes"], saved["effective_episodes"], provenance)
     history = provenance.log_options.get("history", 1)
-    return replace(counts, encoder=StateEncoder.from_saved(counts.parts, summary.get("edges", {}), history))
+    encoder = StateEncoder.from_saved(counts.parts, summary.get("edges", {}), history)
+    sample = _sample(frames, **saved["sample"]) if saved.get("sample") else None
+    return replace(counts, encoder=encoder, sample=sample)
+
+
+def _sample(frames: dict[str, pl.DataFrame], *, timed: bool, bound: int) -> EpisodeSample:
+    """Rebuild the sample. Its episodes get new ranks, which they need only to be added to other counts."""
+    episodes = frames[EPISODES_FILE]
+    episode = np.repeat(np.arange(episodes.height, dtype=np.uint32), episodes["size"])
+    rank = np.random.default_rng(0).integers(bound, size=episodes.height, dtype=np.uint64, endpoint=True)
+    steps = frames[STEPS_FILE].with_columns(episode=episode).rechunk()
+    return EpisodeSample(steps, episodes.with_columns(rank=rank).rechunk(), timed, bound)
 
 
 def _codes(column: pl.Series, labels: pl.Series) -> pl.Series:

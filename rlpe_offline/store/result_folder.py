@@ -12,10 +12,15 @@ from rlpe_offline.errors import DataError
 from rlpe_offline.store.manifest import is_store
 
 POLICY_FILE = "model-policy.parquet"
-FORMAT, VERSION = "rlpe-result", 1
+FORMAT, VERSION = "rlpe-result", 2
 SUMMARY_FILE, STATES_FILE, ACTIONS_FILE = "summary.json", "model-states.parquet", "model-actions.parquet"
 TABLES = ("transitions", "rewards", "values", "coverage")
-FILES = (*(f"{table}.parquet" for table in TABLES), STATES_FILE, ACTIONS_FILE, POLICY_FILE)
+STEPS_FILE, EPISODES_FILE = "sample-steps.parquet", "sample-episodes.parquet"
+# Each Parquet file, with the version that first had it. A save writes them all, so that none is left stale.
+FILES = {
+    **dict.fromkeys((*(f"{table}.parquet" for table in TABLES), STATES_FILE, ACTIONS_FILE, POLICY_FILE), 1),
+    **dict.fromkeys((STEPS_FILE, EPISODES_FILE), 2),
+}
 
 
 def read_summary(folder: Path) -> dict[str, Any]:

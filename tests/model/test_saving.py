@@ -1,21 +1,26 @@
 import json
+import shutil
 from dataclasses import replace
+from datetime import datetime
 from math import inf
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 from pytest import approx
 
+from analysis.episodes import frame, sample, two_kinds
 from model.tiny_logs import END, by_state, counts_of, lecture, random_steps
-from rlpe_offline import DataError, fit, read_result
+from rlpe_offline import DataError, UsageError, check, evaluate, fit, read_result
 from rlpe_offline.counting.provenance import Provenance
 from rlpe_offline.findings import Finding
 from rlpe_offline.store.result_folder import check_destination
 
 TABLES = ("values", "transitions", "rewards", "coverage")
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "result-v1"
+VERSION_2 = VERSION_1.with_name("result-v2")  # make_result.py beside it wrote it
 
 
 def contents(folder):
@@ -51,6 +56,51 @@ def test_a_result_of_format_version_1_opens_whole():
     assert [len(getattr(result, table)) for table in TABLES] == [12, 11, 11, 9]
     assert (result.start_value, result.summary["episodes"]) == (approx(-7), 2)
     assert by_state(result.model.solve(smoothing="none"))["A3"] == approx(46)
+
+
+def test_a_result_of_format_version_1_says_that_it_has_no_episodes_and_can_be_saved_over(tmp_path):
+    folder = shutil.copytree(VERSION_1, tmp_path / "old")
+    again = read_result(folder).model.solve(smoothing="auto")
+    assert again.summary["correction"]["status"] == "not possible"
+    with pytest.raises(UsageError, match="saved without any"):
+        check(again)
+    assert read_result(again.save(folder)).values.equals(again.values)
+
+
+def test_a_result_of_format_version_2_opens_whole():
+    result = read_result(VERSION_2)
+    assert [len(getattr(result, table)) for table in TABLES] == [6, 7, 7, 6]
+    assert by_state(result, "value_raw")["a"] == approx(0.5)
+    assert by_state(result.model.solve(gamma=0.5))["a"] == approx(0.125, abs=0.002)
+    assert check(result).monte_carlo.filter(state="a")["monte_carlo"].item() == approx(1)
+
+
+@pytest.mark.parametrize("options", [{"gamma": 0.7}, {"horizon": 3}, {"gamma": 0.9, "policy": "uniform"}])
+@pytest.mark.parametrize("merged", [0, 1])
+def test_a_saved_result_is_corrected_and_checked_as_its_log_is(tmp_path, options, merged):
+    time = pl.int_range(pl.len()).over("episode") + pl.col("episode") * 7 % 101
+    log = frame(sample(300, limit=lambda rng: rng.randint(1, 20)))
+    log = log.with_columns(pl.col("state").replace("c", "ca"[merged]), time=time)
+    first = evaluate(log, order="time")
+    again, expected = (check(each, **options) for each in (read_result(first.save(tmp_path)), first))
+    assert_frame_equal(again.result.values, expected.result.values)
+    assert again.findings == expected.findings
+
+
+def test_a_saved_result_holds_nothing_that_names_an_episode(tmp_path):
+    def saved_with(name, ids, first_day):
+        time = pl.lit(first_day) + pl.duration(hours=pl.int_range(pl.len()))
+        log = frame(two_kinds(50)).with_columns(episode=pl.format(ids, "episode"), time=time)
+        return contents(evaluate(log).save(tmp_path / name))
+
+    assert saved_with("one", "ann{}", datetime(2020, 1, 1)) == saved_with("two", "{}bo", datetime(2024, 5, 5))
+
+
+def test_saved_counts_add_to_others_with_their_episodes(tmp_path):
+    episodes = two_kinds(200)
+    earlier = read_result(evaluate(frame(episodes[:100])).save(tmp_path)).model.counts
+    both = evaluate(earlier + fit(frame(episodes[100:])).counts)
+    assert_frame_equal(both.values, evaluate(frame(episodes)).values)
 
 
 def test_the_same_result_is_the_same_bytes(saved, tmp_path):
@@ -95,7 +145,7 @@ def test_a_file_is_no_destination(saved):
             check_destination(place)
 
 
-@pytest.mark.parametrize("name", ["summary.json", "values.parquet", "model-states.parquet"])
+@pytest.mark.parametrize("name", ["summary.json", "values.parquet", "sample-steps.parquet"])
 @pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:-20])])
 def test_a_missing_or_damaged_part_is_named(saved, name, harm):
     harm(saved / name)
@@ -105,6 +155,6 @@ def test_a_missing_or_damaged_part_is_named(saved, name, harm):
 
 def test_a_newer_format_is_refused(saved):
     path = saved / "summary.json"
-    path.write_text(path.read_text().replace('"version": 1', '"version": 2'))
-    with pytest.raises(DataError, match=r"format version 2.*Upgrade"):
+    path.write_text(path.read_text().replace('"version": 2', '"version": 3'))
+    with pytest.raises(DataError, match=r"format version 3.*Upgrade"):
         read_result(saved)

@@ -12,13 +12,11 @@ from rlpe_offline.analysis.check.outcome import CannotCheck
 from rlpe_offline.analysis.subsets import headline, part_of_sample, try_solve
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.model.empirical import Floats
-from rlpe_offline.model.episodes import FEW_EPISODES, StepArrays
+from rlpe_offline.model.episodes import FEW_EPISODES, TIME_BLOCKS, StepArrays
 from rlpe_offline.model.intervals import critical_value
 from rlpe_offline.model.result import Evaluation
 from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.steps.codes import Codes
-
-_BLOCKS = 1000
 
 
 def need_episodes(sample: StepArrays) -> None:
@@ -65,7 +63,7 @@ def divide_log(sample: StepArrays) -> Units:
         copies = np.empty(len(rank), np.int64)
         copies[rank] = episodes["n"].to_numpy()
         return Units(True, rank[sample.episode], rank, copies)
-    blocks = min(_BLOCKS, sample.size)
+    blocks = min(TIME_BLOCKS, sample.size)
     of_steps = _ranks(sample.logged.steps["time"]) * np.int64(blocks) // sample.size
     return Units(False, of_steps, np.zeros(0, np.int64), np.ones(blocks, np.int64))
 
