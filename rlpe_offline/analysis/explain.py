@@ -13,8 +13,9 @@ from rlpe_offline.analysis.records import Explanation
 from rlpe_offline.analysis.wording import count, listed, named, number, percent, with_interval
 from rlpe_offline.errors import DataError, SolverError, UsageError
 from rlpe_offline.findings import Finding, of_kind
+from rlpe_offline.model.chain import make_system
 from rlpe_offline.model.empirical import Codes, Flags, Floats, ratio, totals
-from rlpe_offline.model.estimate import Estimate, find_state, make_system
+from rlpe_offline.model.estimate import Estimate, find_state
 from rlpe_offline.model.result import Evaluation
 from rlpe_offline.model.tables import column
 from rlpe_offline.solver.graph import reaching

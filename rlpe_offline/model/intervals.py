@@ -9,10 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
+from rlpe_offline.model.borrowing import regression_errors
 from rlpe_offline.model.bounds import Bounds, find_bounds
 from rlpe_offline.model.empirical import EmpiricalModel, Flags, Floats, Transitions, ratio
 from rlpe_offline.model.estimate import Estimate
@@ -65,7 +66,7 @@ class EquationErrors:
 
     own: ErrorTerms  # of each state's equation
     prior: ErrorTerms  # of the hub's value; they all add up to one error
-    beta: Floats  # the one error in β, as it shows in the values
+    fit: Floats  # the errors in what the prior was fitted with, as they show in the values: a column each
     missing: Floats  # not random: how far the actions that a state lacks may shift it
     unseen: Floats  # not random: how far an unseen state may lie from the prior
     widening: float  # Student's t / z, already applied: on a log of few steps even the variance is a guess
@@ -128,7 +129,7 @@ def equation_errors(estimate: Estimate, least: Variety) -> EquationErrors:
     return EquationErrors(
         own=sampled(chain.own_weight, residual, of_pairs, of_states),
         prior=sampled(prior.pool, y, np.zeros(len(given)), of_prior),
-        beta=_error_from_beta(estimate),
+        fit=np.column_stack([_error_from_beta(estimate), *_errors_from_parts(estimate)]),
         # A logger withholds an action for a reason, so such cases may lie twice as far off.
         missing=live * (policy.missing + 2 * policy.withheld) * usual,
         unseen=empirical.unseen * usual,
@@ -143,6 +144,24 @@ def _error_from_beta(estimate: Estimate) -> Floats:
     states = int(np.count_nonzero(chain.prior_weight * estimate.empirical.n))
     doubt = math.sqrt(2 / max(states - 1, 2)) if chain.prior.beta else 0.0
     return doubt * (chain.values - estimate.unsmoothed.x)
+
+
+def _errors_from_parts(estimate: Estimate) -> list[Floats]:
+    """The errors of a prior from the states' parts, with Student's widening for the number of probes."""
+    chain, confidence = estimate.chain, estimate.options.confidence
+    if chain.prior.parts is None:
+        return []
+    probes, target = regression_errors(chain, estimate.policy, estimate.matrix), chain.prior.parts.target
+    probes *= critical_value(confidence, probes.shape[1]) / critical_value(confidence)
+    return [probes] if target is None else [probes, chain.values - target]
+
+
+def _less(mine: Floats, theirs: Floats) -> Floats:
+    """Subtract the columns of two `EquationErrors.fit`. Only one of the priors may go by parts."""
+    difference = np.zeros(max(mine.shape, theirs.shape))
+    difference[..., : mine.shape[-1]] += mine
+    difference[..., : theirs.shape[-1]] -= theirs
+    return difference
 
 
 def _surprises(
@@ -217,16 +236,16 @@ class Influence:
     pairs: Floats
     states: Floats
     starts: Floats  # from where the episodes happened to start
-    beta: Floats  # a single term
+    fit: Floats
     unseen: Floats
     missing: Floats
     lacking: Floats  # `Policy.lacking`
 
     def __sub__(self, other: Influence) -> Influence:
-        terms = {name: mine - vars(other)[name] for name, mine in vars(self).items()}
+        terms = {name: mine - vars(other)[name] for name, mine in vars(self).items() if name != "fit"}
         # Different missing actions may err in opposite directions.
         missing = np.where(self.lacking == other.lacking, terms["missing"], self.missing + other.missing)
-        return Influence(**terms | {"missing": missing})
+        return Influence(**terms | {"missing": missing, "fit": _less(self.fit, other.fit)})
 
     @property
     def variance(self) -> float:
@@ -237,7 +256,7 @@ class Influence:
             self.pairs,
             self.states,
             self.starts,
-            self.beta,
+            self.fit,
         )
         return float(sum(np.vdot(terms, terms) for terms in random))
 
@@ -285,7 +304,7 @@ class Uncertainty:
             pairs=of_pairs * errors.own.pairs,
             states=visits * errors.own.states + of_prior * errors.prior.states,
             starts=starts,
-            beta=np.array([(visits if estimate.start is None else estimate.start) @ errors.beta]),
+            fit=(visits if estimate.start is None else estimate.start) @ errors.fit,
             unseen=visits * errors.unseen,
             missing=visits * errors.missing,
             lacking=estimate.policy.lacking,
@@ -361,7 +380,7 @@ def _random_half_widths(sides: Sequence[Uncertainty]) -> Floats:
                 for at, weight in enumerate(weights)
             )
     shared = squares(np.outer(weight, prior) for weight, prior in zip(weights, prior_factors, strict=True))
-    shared += np.subtract.reduce([side.errors.beta for side in sides]) ** 2
+    shared += np.square(reduce(_less, [side.errors.fit for side in sides])).sum(axis=1)
     probed = critical_value(confidence, math.inf if size <= _EXACT_UP_TO else _PROBES)
     return np.sqrt(probed**2 * of_states + critical_value(confidence) ** 2 * shared)
 

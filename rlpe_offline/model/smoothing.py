@@ -1,19 +1,20 @@
 """Smoothing: the prior that each state shrinks to, and how strongly. See docs/method.md#smoothing.
 
-The prior is one *hub*, which pools the steps of the whole log. Whatever else a prior knows of a state
+The prior is one *hub*, which pools the steps of the whole log. What a composite state's parts say of it
 goes into `Prior.shift`, so the smoothed model is always a sparse Markov chain with one shared row.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from rlpe_offline.model.empirical import EmpiricalModel, Floats, ratio, totals
 from rlpe_offline.model.loops import Loops, pool_shares, smoothable
+from rlpe_offline.model.parts import PartsPrior
 from rlpe_offline.model.policy import Policy
 from rlpe_offline.model.successors import Successors
 
@@ -36,6 +37,7 @@ class Prior:
     discounted_next_states: Floats
     reward: float  # the mean of the hub's steps
     shift: Floats  # for each state, how far its prior value lies above the hub's
+    parts: PartsPrior | None = field(default=None, kw_only=True)  # where `shift` comes from, unless it is 0
 
     fitted = True  # to the log. If not, all that it moves a value is in doubt
     weighs_by_pair = False  # rather than alike in all the pairs of a state

@@ -48,6 +48,7 @@ def summarise(corrected: Corrected) -> dict[str, Any]:
         **_coverage(estimate),
         "correction": _correction(corrected),
         "beta": estimate.chain.prior.beta,
+        "prior": "hub" if estimate.chain.prior.parts is None else "parts",
         "error_bound": max(estimate.chain.error_bound, estimate.unsmoothed.error_bound),
         **_still_needed(estimate, uncertainty),
         "notes": [note.text for note in notes],

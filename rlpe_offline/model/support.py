@@ -7,8 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
+from rlpe_offline.model.chain import make_system, scale_rows
 from rlpe_offline.model.empirical import Flags, Floats, ratio, too_few
-from rlpe_offline.model.estimate import Estimate, make_system, scale_rows
+from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.solver.graph import reaching
 
 _MOST_UNLOGGED = 0.5 + 1e-9  # an even chance is no more, whatever the rounding

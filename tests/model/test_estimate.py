@@ -8,7 +8,8 @@ from pytest import approx
 
 from model.tiny_logs import CUT, END, counts_of, random_steps
 from rlpe_offline import fit
-from rlpe_offline.model.estimate import estimate, solve_chain
+from rlpe_offline.model.chain import solve_chain
+from rlpe_offline.model.estimate import estimate
 from rlpe_offline.model.intervals import Uncertainty
 
 

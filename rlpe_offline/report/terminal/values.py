@@ -40,6 +40,8 @@ def draw_result(page: Page, result: Evaluation, top: int, sort: str) -> None:
         _draw_states(page, shown.with_columns(value=values_shown), summary["confidence"])
     page.gap()
     page.fact("Values", words.correction(summary))
+    if summary.get("prior") == "parts":
+        page.fact("Parts", "States with few steps borrow from the states that share their parts.")
     _draw_thin_states(page, values, summary)
     if summary["actions"] and (summary["starved_pairs"] or summary["unseen_pairs"]):
         page.fact("Actions", _thin_pairs(summary))

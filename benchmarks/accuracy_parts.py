@@ -1,0 +1,249 @@
+"""What composite states gain by borrowing from the states that share their parts.
+
+    python benchmarks/accuracy_parts.py [--repeats FACTOR] [--seed N] [--only NAME]
+
+Prints Markdown tables. It is seeded, so the figures do not depend on the machine or its load.
+"""
+
+import os
+
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = os.environ["POLARS_MAX_THREADS"] = "1"
+
+import argparse
+import itertools
+from dataclasses import replace
+
+import gymnasium
+import numpy as np
+import polars as pl
+
+import rlpe_offline
+from accuracy import HELD, percent, policy_table, show, with_total
+from accuracy_worlds import END, WORLDS, simulate, world_of
+
+CARDS = np.array([1] * 9 + [4]) / 13  # the chances of 1 to 10
+
+
+def blackjack():
+    """The rules of Gymnasium's Blackjack-v1, written out as a table. The player mostly sticks from 17."""
+
+    def draws(total, ace):
+        for card, chance in enumerate(CARDS, 1):
+            hard = total - 10 * ace + card
+            soft = (ace or card == 1) and hard <= 11
+            yield hard + 10 * soft, int(soft), chance
+
+    def dealer(total, ace):
+        """The chances of each final total, where 0 is a bust."""
+        if total >= 17:
+            return np.eye(22)[total if total <= 21 else 0]
+        return sum(chance * dealer(after, soft) for after, soft, chance in draws(total, ace))
+
+    finals = {card: dealer(card + 10 * (card == 1), card == 1) for card in range(1, 11)}
+    hands = [(total, ace) for total in range(4, 22) for ace in range(1 + (total >= 12))]
+    states = [(total, card, ace) for total, ace in hands for card in finals]
+    outcomes, start = [], np.zeros(len(states))
+    for code, (total, card, ace) in enumerate(states):
+        outcomes += [(code, 0, END, p, np.sign(total - final)) for final, p in enumerate(finals[card]) if p]
+        outcomes += [
+            (code, 1, END, chance, -1)
+            if after > 21
+            else (code, 1, states.index((after, card, soft)), chance, 0)
+            for after, soft, chance in draws(total, ace)
+        ]
+    for (first, ace, one), card in itertools.product(draws(0, 0), finals):
+        for total, soft, two in draws(first, ace):
+            start[states.index((total, card, soft))] += one * two * CARDS[card - 1]
+    parts = pl.DataFrame(states, ["total", "dealer", "ace"], orient="row")
+    hits = np.eye(2)[(parts["total"] < 17).to_numpy().astype(int)]
+    world = world_of(outcomes, start, logging=0.7 * hits + 0.15)
+    return replace(world, other=world.greedy(0.2)), parts
+
+
+def taxi():
+    decode = gymnasium.make("Taxi-v4").unwrapped.decode
+    parts = [tuple(decode(code)) for code in range(500)]
+    return WORLDS["Taxi"](), pl.DataFrame(parts, ["row", "column", "passenger", "destination"], orient="row")
+
+
+def frozen_lake():
+    return WORLDS["FrozenLake 8×8"](), grid(row=range(8), column=range(8))
+
+
+def football():
+    """A drive by down, yards to go and yards to goal. A run gains steadily, and a pass much or nothing."""
+    parts = grid(down=range(1, 5), to_go=range(2, 22, 2), to_goal=range(2, 100, 2))
+    parts = parts.filter(pl.col("to_go") <= pl.col("to_goal"))
+    codes = {state: code for code, state in enumerate(parts.rows())}
+    plays = (
+        {-2: 0.1, 0: 0.14, 2: 0.25, 4: 0.24, 6: 0.14, 10: 0.09, 20: 0.03},
+        {-6: 0.07, 0: 0.38, 4: 0.1, 8: 0.17, 12: 0.13, 20: 0.09, 36: 0.03},
+    )
+    outcomes = []
+    for ((down, to_go, to_goal), code), (play, gains) in itertools.product(codes.items(), enumerate(plays)):
+        outcomes.append((code, play, END, 1 - sum(gains.values()), 0))  # a turnover
+        for gain, chance in gains.items():
+            left = min(to_goal - gain, 98)
+            after = (
+                (1, min(10, left), left) if gain >= to_go else (down + 1, min(to_go - gain, 20, left), left)
+            )
+            points = 7 if left <= 0 else 3 * (after not in codes and left <= 30)
+            outcomes.append((code, play, codes.get(after, END), chance, points))
+    start = parts.select(
+        (pl.col("down") == 1) & (pl.col("to_go") == 10) & pl.col("to_goal").is_between(60, 90)
+    )
+    return two_actions(outcomes, start.to_series().to_numpy()), parts
+
+
+def shop():
+    """Visits by page, device and country. They set the odds of a sale, and each state has a quirk too."""
+    rng, shape = np.random.default_rng(4), (20, 3, 8)
+    sizes = zip(shape, (0.8, 0.5, 0.5), strict=True)
+    odds = np.exp(sum(np.ix_(*(rng.normal(0, sd, size) for size, sd in sizes))) + rng.normal(-3, 0.25, shape))
+    popularity = [1 / np.arange(1, size + 1) for size in shape]
+    links = rng.dirichlet(popularity[0], shape[0])
+    outcomes = []
+    for (code, (page, *visitor)), banner in itertools.product(enumerate(np.ndindex(shape)), range(2)):
+        sale = 0.7 / (1 + 1 / (odds.flat[code] * (1 + banner / 2)))
+        outcomes += [(code, banner, END, sale, 1), (code, banner, END, 0.25, 0)]
+        outcomes += [
+            (code, banner, np.ravel_multi_index((target, *visitor), shape), (0.75 - sale) * chance, 0)
+            for target, chance in enumerate(links[page])
+        ]
+    names = ([f"{name}{n}" for n in range(size)] for name, size in zip("pdc", shape, strict=True))
+    parts = grid(**dict(zip(("page", "device", "country"), names, strict=True)))
+    return two_actions(outcomes, np.einsum("i,j,k", *popularity).ravel()), parts
+
+
+def grid(**levels):
+    return pl.DataFrame(list(itertools.product(*levels.values())), list(levels), orient="row")
+
+
+def two_actions(outcomes, start):
+    policies = {
+        "logging": np.tile([0.5, 0.5], (len(start), 1)),
+        "other": np.tile([0.25, 0.75], (len(start), 1)),
+    }
+    return world_of(outcomes, start / start.sum(), **policies)
+
+
+# Each model, with the episodes of its thin log. The other log is ten times as long.
+MODELS = {
+    "Blackjack": (blackjack, 1000),
+    "Taxi": (taxi, 100),
+    "FrozenLake 8×8": (frozen_lake, 100),
+    "Football": (football, 300),
+    "Shop": (shop, 500),
+}
+
+
+def as_frame(log, episodes, parts):
+    """The first episodes as a user would hold them, with each state both as a number and in its parts."""
+    state = log.world.state[log.outcome]
+    rows = {"episode": log.episode, "time": log.time, "code": state, "action": log.world.action[log.outcome]}
+    rows |= {
+        "reward": log.reward,
+        "done": log.world.after[log.outcome] == END,
+        "survey": 1 + log.episode % 3 * 2,
+    }
+    return (
+        pl.DataFrame(rows).hstack(parts[state]).filter(pl.col("episode") < episodes).sort("episode", "time")
+    )
+
+
+def observe(frame, state, exact, policy=None, **options):
+    """One row for each logged state, when the columns `state` are the state."""
+    if policy is not None:
+        policy = policy_table(policy).rename({"state": "code"})
+        policy = policy.join(frame.select({"code", *state}).unique(), on="code")
+        policy = policy.select(pl.concat_str(state, separator="|").alias("state"), "action", "probability")
+    roles = {
+        "episode": "episode",
+        "order": "time",
+        "action": "action",
+        "reward": "reward",
+        "terminated": "done",
+    }
+    result = rlpe_offline.evaluate(frame, state=state, policy=policy, gamma=1, **roles, **options)
+    values = result.values.rename({"state": "code"}) if state == ["code"] else result.values
+    returns = frame.with_columns(G=pl.col("reward").cum_sum(reverse=True).over("episode"))
+    rows = values.join(returns.group_by({"code", *state}).agg(monte_carlo=pl.mean("G")), on=state)
+    return rows.select(
+        "n", "value", "value_raw", "monte_carlo", "low", "high",
+        exact=exact[rows["code"].to_numpy()],
+        borrowed=result.summary["prior"] == "parts",
+    ).cast(pl.Float64)  # fmt: skip
+
+
+def study(name, repeats, seed):
+    """Every estimate made on one model: by its parts, by the hub alone, and by parts dealt at random."""
+    (make, thin), rng, rows = MODELS[name], np.random.default_rng(seed), []
+    world, parts = make()
+    settings = {
+        "Default": {"exact": world.values(world.logging, 1)},
+        "Another policy": {"exact": world.values(world.other, 1), "policy": world.other},
+        "Horizon of 5": {"exact": world.values(world.logging, 1, 5), "horizon": 5},
+        "Survey weights": {"exact": world.values(world.logging, 1), "survey_weight": "survey"},
+    }
+    for repeat in range(max(1, round(12 * repeats))):
+        log = simulate(world, 10 * thin, rng)
+        for episodes, (setting, options) in itertools.product((thin, 10 * thin), settings.items()):
+            if setting != "Default" and repeat % 3:
+                continue
+            frame = as_frame(log, episodes, parts)
+            runs = {
+                "parts": observe(frame, parts.columns, **options),
+                "hub": observe(frame, ["code"], **options),
+            }
+            if setting == "Default":
+                dealt = as_frame(log, episodes, parts[rng.permutation(parts.height)])
+                runs["dealt"] = observe(dealt, parts.columns, **options)
+            keys = {"model": pl.lit(name), "episodes": episodes, "setting": pl.lit(setting)}
+            rows += [run.with_columns(**keys, method=pl.lit(method)) for method, run in runs.items()]
+    return pl.concat(rows)
+
+
+def table(rows, keys, **errors):
+    """Each error and the width as a ratio to the hub's, and the coverage. Means of ratios are geometric."""
+
+    def of(method, numbers):
+        return numbers.filter(pl.col("method") == method)
+
+    def error(method, column):
+        return of(method, pl.col("n") * (pl.col(column) - pl.col("exact")) ** 2).sum().sqrt()
+
+    width = pl.col("high") - pl.col("low")
+    ratios = {title: error(*source) / error("hub", "value") for title, source in errors.items()}
+    ratios["Width"] = of("parts", width).median() / of("hub", width).median()
+    shares = {
+        "Coverage": of("parts", HELD).mean(),
+        "Hub's coverage": of("hub", HELD).mean(),
+        "Borrowed": of("parts", pl.col("borrowed")).mean(),
+    }
+    cells = rows.group_by("model", "episodes", "setting", maintain_order=True).agg(**ratios, **shares)
+    means = {title: pl.col(title).log().mean().exp() for title in ratios}
+    return with_total(cells, keys, **means, **{title: percent(pl.mean(title)) for title in shares})
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=float, default=1, help="scales the number of logs")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only", default="", help="the models with this in their name")
+    asked = parser.parse_args()
+    rows = pl.concat(
+        study(name, asked.repeats, asked.seed) for name in MODELS if asked.only.lower() in name.lower()
+    )
+    parts = {"By parts": ("parts", "value")}
+    others = {
+        "Dealt at random": ("dealt", "value"),
+        "Plain counts": ("hub", "value_raw"),
+        "Monte Carlo": ("hub", "monte_carlo"),
+    }
+    is_default = pl.col("setting") == "Default"
+    show("Error against the hub", table(rows.filter(is_default), ["model", "episodes"], **parts, **others))
+    show("Under other options", table(rows.filter(~is_default), ["model", "setting"], **parts))
+
+
+if __name__ == "__main__":
+    main()

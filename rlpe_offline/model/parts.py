@@ -1,0 +1,145 @@
+"""A prior for composite states, from the states that share their parts.
+
+Each state's mean of y = r + γV(s') is regressed on its features, and the state shrinks to the fitted value.
+See docs/method.md#borrowing-between-states.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from scipy.sparse import csr_array
+
+from rlpe_offline.model.empirical import Codes, EmpiricalModel, Flags, Floats, Matrix, ratio
+from rlpe_offline.model.features import Design, Features
+from rlpe_offline.model.policy import Policy
+from rlpe_offline.model.regression import fit_variances, precision
+from rlpe_offline.model.successors import Successors
+
+_LEAST_RESIDUAL = 1e-3  # τ² / s², so β is at most 1,000
+_FEWEST_STATES = 8
+_MOST_STATES = 50_000  # that the coefficients are fitted to
+_MOST_FOR_VARIANCES = 3_000
+_CLEAR_EVIDENCE = 10.0  # the log of the Bayes factor over the hub
+_POOLED_STEPS = 3  # how much the log's variance counts in a state's own, in steps
+
+
+@dataclass(frozen=True, eq=False)
+class DescribedStates:
+    """The features of a log's states, and a sample of the states to fit them to."""
+
+    features: Features
+    design: Design  # of every state but the unknown one
+    sample: Codes  # in random order
+    rows: Matrix  # the sample's features
+
+
+def describe_states(empirical: EmpiricalModel, smoothed: Flags) -> DescribedStates | None:
+    """Find the features of composite states. `smoothed` are the states that take part in smoothing."""
+    counts, codes = empirical.counts, np.flatnonzero(smoothed)
+    if not counts.parts or len(codes) < _FEWEST_STATES:
+        return None
+    sample = np.random.default_rng(0).choice(codes, min(len(codes), _MOST_STATES), replace=False)
+    parts = counts.states.select(pl.col(name) for name in counts.parts)
+    features = Features.of(parts[sample])
+    design = features.design(parts)
+    return DescribedStates(features, design, sample, design.rows(sample))
+
+
+@dataclass(frozen=True, eq=False)
+class StateMeans:
+    """Each state's mean of y = r + γV(s') under the policy, and the variance of that mean."""
+
+    mean: Floats
+    noise: Floats  # if y varied alike in every state
+    own_noise: Floats  # by the state's own steps, as far as it has enough
+
+
+def state_means(discounted: Successors, policy: Policy, smoothed: Flags, next_values: Floats) -> StateMeans:
+    """Measure ȳ and its noise: s² / n, or s² Σ π² / n_sa where the policy is given."""
+    empirical, transitions = discounted.empirical, discounted.empirical.transitions
+    y = discounted.values_after(next_values) + transitions.reward
+    q = empirical.by_pair(empirical.probability * y)
+    mean, given = empirical.by_state(policy.mix * q), policy.given[empirical.pair_state]
+    # Under the logged policy the choice of action is part of the noise.
+    y -= empirical.per_transition(np.where(given, q, mean[empirical.pair_state]))
+    variance = empirical.by_pair(empirical.probability * (y**2 + transitions.reward_variance))
+    squares = smoothed * empirical.n * empirical.by_state(empirical.frequency * variance)
+    means = np.where(policy.given, np.diff(empirical.pair_offsets), 1)
+    freedom = smoothed * (empirical.n - means).clip(0)
+    pooled = squares.sum() / freedom.sum() if freedom.sum() >= _POOLED_STEPS else 0.0
+    share = np.where(
+        policy.given, empirical.by_state(policy.mix**2 / empirical.pair_n), ratio(1.0, empirical.n)
+    )
+    own = (squares + _POOLED_STEPS * pooled) / (freedom + _POOLED_STEPS)
+    return StateMeans(mean, pooled * share, own * share)
+
+
+@dataclass(frozen=True, eq=False)
+class PartsRegression:
+    """The regression of the states' means on their features, θ = C⁻¹FᵀWȳ.
+
+    It works in *scores* φ = Lᵀθ, where C = LLᵀ, whose errors are independent and of size 1. The intercept's
+    score is left out, since the hub sets the level.
+    """
+
+    states: DescribedStates
+    means: StateMeans
+    beta: float  # s² / τ²
+    residual: float  # τ²
+    penalty: Floats  # 1 / α for each column
+    weights: Floats  # W, for the sample
+    whitening: Floats  # L⁻¹, less its first row
+
+    @property
+    def work(self) -> int:
+        """The multiplications that it takes to fit one column and predict from it."""
+        design = self.states.design
+        return int(self.states.rows.nnz + 2 * self.whitening.size + design.columns.nnz + design.cells.nnz)
+
+    def scores(self, of_states: Floats) -> Floats:
+        """L⁻¹FᵀW x, for each column of x."""
+        weighted = self.weights[:, None] * of_states[self.states.sample]
+        return np.asarray(self.whitening @ (self.states.rows.T @ weighted))
+
+    def coefficients(self, scores: Floats) -> Floats:
+        return self.whitening.T @ scores
+
+    def shifts(self, scores: Floats, pool: Floats) -> Floats:
+        """Fθ less its mean over the hub's steps, of which `pool` is each state's share."""
+        fitted = self.states.design.times(self.coefficients(scores))
+        return np.pad(fitted - pool[:-1] @ fitted, [(0, 1), (0, 0)])
+
+
+def regress_on_parts(states: DescribedStates, means: StateMeans, n: Floats) -> PartsRegression | None:
+    """Fit the regression, unless the parts explain too little."""
+    few = states.sample[:_MOST_FOR_VARIANCES]
+    y, noise = means.mean[few], means.noise[few]
+    if not min(noise.max(), y.var()) > 1e-18 * (y**2).max():  # no more than rounding
+        return None
+    step_variance = float((noise * n[few]).mean())
+    rows, block, least = states.rows[: len(few)], states.features.block, step_variance * _LEAST_RESIDUAL
+    fit = fit_variances(rows, block, y, noise, least)
+    hub = fit_variances(csr_array(rows[:, :1]), block[:1], y, noise, least)
+    if not fit.log_evidence > hub.log_evidence + _CLEAR_EVIDENCE:
+        return None
+    weights = 1 / (fit.residual + means.noise[states.sample])
+    whitening = np.linalg.inv(np.linalg.cholesky(precision(states.rows, weights, fit.penalty)))
+    beta = step_variance / fit.residual
+    return PartsRegression(states, means, beta, fit.residual, fit.penalty, weights, whitening[1:])
+
+
+@dataclass(frozen=True, eq=False)
+class PartsPrior:
+    """How far above the hub's value the prior puts any state: Fθ − centre, kept within limits."""
+
+    regression: PartsRegression
+    coefficients: Floats
+    centre: float
+    limits: tuple[float, float]
+    target: Floats | None  # under a horizon, the values by a prior that follows the steps to go
+
+    def shifts(self, design: Design) -> Floats:
+        return (design.times(self.coefficients) - self.centre).clip(*self.limits)

@@ -1,0 +1,113 @@
+"""Composite states borrow from the states that share their parts."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import rlpe_offline as rlpe
+
+SIDE = 20
+ROLES = {"state": ["x", "y"], "episode": "episode", "order": "step", "terminated": "done", "gamma": 1}
+
+
+def walks(episodes=300, seed=0):
+    """Each step pays y / 10 for action b, plus noise, and moves x on by one until it reaches the side."""
+    rng = np.random.default_rng(seed)
+    starts = pl.DataFrame({"x": rng.integers(SIDE, size=episodes), "y": rng.integers(SIDE, size=episodes)})
+    log = starts.with_row_index("episode").with_columns(x=pl.int_ranges("x", SIDE)).explode("x")
+    chosen = rng.random(log.height) < 0.5
+    return log.with_columns(
+        step="x",
+        action=np.where(chosen, "b", "a"),
+        reward=chosen * log["y"].to_numpy() / 10 + rng.normal(0, 2, log.height),
+        done=pl.col("x") == SIDE - 1,
+        survey=1 + pl.col("episode") % 3,
+    )
+
+
+def exact(states, chance=0.5, horizon=SIDE):
+    return np.minimum(SIDE - states["x"].to_numpy(), horizon) * chance * states["y"].to_numpy() / 10
+
+
+def rms(errors):
+    return np.sqrt(np.mean(np.square(errors.to_numpy())))
+
+
+MOSTLY_B = {(x, y): {"a": 0.3, "b": 0.7} for x in range(SIDE) for y in range(SIDE)}
+
+
+@pytest.mark.parametrize(
+    ("options", "truth"),
+    [
+        ({}, {}),
+        ({"survey_weight": "survey"}, {}),
+        ({"horizon": 4}, {"horizon": 4}),
+        ({"policy": MOSTLY_B}, {"chance": 0.7}),
+    ],
+)
+def test_parts_cut_the_error_and_the_intervals_hold(options, truth):
+    result = rlpe.evaluate(walks(), **ROLES, **options)
+    values = result.values
+    right = exact(values, **truth)
+    assert result.summary["prior"] == "parts"
+    assert rms(values["value"] - right) < 0.6 * rms(values["value_raw"] - right)
+    assert ((values["low"] <= right) & (right <= values["high"])).mean() > 0.9
+
+
+@pytest.mark.parametrize("horizon", [None, 4])
+def test_the_matrices_are_a_markov_chain_with_the_same_values(horizon):
+    result = rlpe.evaluate(walks(), **ROLES | {"gamma": 0.9}, horizon=horizon)
+    chain = result.model.matrices(gamma=0.9, horizon=horizon)
+    P = chain.P.toarray() + np.outer(chain.P_hub, chain.hub)
+    assert P.min() >= 0
+    assert P.sum(axis=1).max() <= 1 + 1e-12
+    values = np.zeros(len(P))
+    for _ in range(horizon or 400):
+        values = chain.r + 0.9 * P @ values
+    assert result.summary["prior"] == "parts"
+    assert values == pytest.approx(result.estimate.values[:-1], abs=1e-6)
+
+
+def test_the_start_value_stays_the_mean_return():
+    log = walks()
+    assert rlpe.evaluate(log, **ROLES).start_value == pytest.approx(log["reward"].sum() / 300)
+
+
+def test_parts_dealt_at_random_leave_the_hub_as_it_is():
+    log = walks()
+    code = np.random.default_rng(1).permutation(SIDE**2)[log["x"] * SIDE + log["y"]]
+    log = log.with_columns(x=code // SIDE, y=code % SIDE, code=code)
+    by_parts, whole = rlpe.evaluate(log, **ROLES), rlpe.evaluate(log, **ROLES | {"state": "code"})
+    assert by_parts.summary["prior"] == "hub"
+    assert by_parts.values["value"].to_numpy() == pytest.approx(whole.values["value"].to_numpy())
+
+
+@pytest.mark.parametrize("smoothing", ["none", "laplace"])
+def test_only_auto_borrows(smoothing):
+    assert rlpe.evaluate(walks(), **ROLES, smoothing=smoothing).summary["prior"] == "hub"
+
+
+def test_a_chance_stays_between_0_and_1():
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(SIDE, size=(2, 1500))
+    log = {"x": x, "y": y, "reward": 1.0 * (x + y + rng.normal(0, 2, 1500) > SIDE)}
+    result = rlpe.evaluate(log, state=["x", "y"], one_step=True)
+    assert result.summary["prior"] == "parts"
+    assert result.values["value"].is_between(0, 1).all()
+
+
+def test_bins_and_history_are_parts_too():
+    log = walks(seed=2).with_columns(pl.col("y") + 0.5)
+    for options in ({"bins": 10}, {"history": 2, "edges": {"y": [4, 8, 12, 16]}}):
+        result = rlpe.evaluate(log, **ROLES, **options)
+        assert result.summary["prior"] == "parts"
+        assert result.start_value == pytest.approx(log["reward"].sum() / 300)
+
+
+def test_a_policy_differs_from_itself_by_nothing_and_from_another_within_the_interval():
+    model = rlpe.fit(walks(), **ROLES)
+    one, same, logged = (model.solve(policy=policy) for policy in (MOSTLY_B, MOSTLY_B, None))
+    assert one.uncertainty.difference_half_widths(same.uncertainty) == pytest.approx(0, abs=1e-6)
+    half = one.uncertainty.difference_half_widths(logged.uncertainty)[:-1]
+    missed = (one.values["value"] - logged.values["value"]) - exact(one.values, chance=0.2)
+    assert (missed.abs() <= half).mean() > 0.9
