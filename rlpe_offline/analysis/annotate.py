@@ -4,16 +4,12 @@ from typing import Any
 
 import polars as pl
 
-from rlpe_offline.errors import DataError, UsageError
+from rlpe_offline.analysis.observations import find_states, parse_states, reading_options, select_cells
 from rlpe_offline.model.result import Evaluation
 from rlpe_offline.options.groups import LogOptions
-from rlpe_offline.parsing.columns import key_columns
 from rlpe_offline.parsing.labels import find_labels
-from rlpe_offline.parsing.numbers import NumberStyle, numbers
-from rlpe_offline.parsing.selection import select
 from rlpe_offline.sources.frames import lazy_frame
-from rlpe_offline.sources.roles import USUAL_NAMES, chosen_roles, column_named
-from rlpe_offline.sources.tables import make_table
+from rlpe_offline.sources.roles import chosen_roles, column_named
 
 
 def annotate(result: Evaluation, frame: Any) -> pl.LazyFrame | pl.DataFrame:
@@ -23,7 +19,7 @@ def annotate(result: Evaluation, frame: Any) -> pl.LazyFrame | pl.DataFrame:
     """
     rows, counts = lazy_frame(frame), result.model.counts
     schema = rows.collect_schema()
-    options = _reading_options(result, list(schema))
+    options = reading_options(counts, list(schema))
     pairs = result.coverage.select(
         state=find_labels(counts.states["state"], result.coverage["state"]),
         action=find_labels(counts.actions, result.coverage["action"]),
@@ -53,38 +49,11 @@ def annotate(result: Evaluation, frame: Any) -> pl.LazyFrame | pl.DataFrame:
     )
 
 
-def _reading_options(result: Evaluation, columns: list[str]) -> LogOptions:
-    counts = result.model.counts
-    mapping, given = counts.provenance.mapping, counts.provenance.log_options
-    if "state" not in mapping or counts.encoder.history > 1:
-        raise UsageError("annotate needs a state that one row shows: not a path, a wide table or --history.")
-    action = mapping.get("action", [""])[0]
-    if isinstance(action, str) and action.isidentifier() and not column_named(action, columns):
-        action = ""  # the frame has states only, and gets no advantage
-    roles = dict.fromkeys(USUAL_NAMES, "") | {"state": mapping["state"], "action": action}
-    spelling = {name: given.get(name) for name in ("decimal", "time_format")}
-    return LogOptions().updated(**roles, **spelling)
-
-
 def _codes(result: Evaluation, rows: pl.DataFrame, options: LogOptions) -> pl.DataFrame:
     """Each row's state and action, read as the log's were."""
-    counts, style = result.model.counts, NumberStyle(options.reading.decimal)
     if rows.is_empty():
         return pl.DataFrame(schema={"state": pl.UInt32, "action": pl.UInt32})
-    (selection,) = select([make_table("the frame", rows.lazy())], options, style, {})
-    cells = selection.frame.collect().fill_nan(None)
-    parts = key_columns(cells.columns, "state")
-    if len(parts) != max(1, len(counts.parts)):
-        raise DataError(f"The frame's state has {len(parts)} parts, unlike the log's.")
-    binned = (parts[position] for position in counts.encoder.numeric)
-    label = counts.encoder.label(
-        cells.with_columns(_numbers(cells[part], options).alias(part) for part in binned)
-    )
+    counts = result.model.counts
+    cells = parse_states(counts, select_cells(rows, options))
     action = find_labels(counts.actions, cells["action"]) if "action" in cells.columns else None
-    state = find_labels(counts.states["state"], label)
-    return state.to_frame("state").with_columns(action=pl.lit(action, pl.UInt32))
-
-
-def _numbers(cells: pl.Series, options: LogOptions) -> pl.Series:
-    decimal = options.reading.decimal
-    return cells if cells.dtype.is_float() else numbers(cells, NumberStyle(decimal) if decimal else None)
+    return find_states(counts, cells).to_frame("state").with_columns(action=pl.lit(action, pl.UInt32))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from rlpe_offline.counting.counts import Counts
+from rlpe_offline.model.empirical import Floats
 from rlpe_offline.model.result import Evaluation, FittedModel
 from rlpe_offline.model.saving import read_saved, save_result
 from rlpe_offline.model.tables import Matrices, matrices
@@ -58,6 +59,15 @@ class Result(Evaluation):
         from rlpe_offline.analysis.annotate import annotate
 
         return annotate(self, frame)
+
+    def predict(self, observations: Any) -> Floats:
+        """Give the value of each row of a frame, or of a 2-D array with a column for each part of the state.
+
+        A state that was never logged gets the prior's value, which goes by its parts where the log allows.
+        """
+        from rlpe_offline.analysis.predict import predict
+
+        return predict(self, observations)
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write the four tables and summary.json to `folder`: all or nothing, and over no one else's file."""

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 
 from rlpe_offline.model.empirical import EmpiricalModel, Floats, ratio, totals
 from rlpe_offline.model.loops import Loops, pool_shares, smoothable
@@ -63,6 +64,13 @@ class Prior:
     def values(self, next_values: Floats) -> Floats:
         """The value that each state shrinks to."""
         return self.hub_value(next_values) + self.shift
+
+    def predict(self, parts: pl.DataFrame, next_values: Floats) -> Floats:
+        """The same for states with these parts, which the log need not have."""
+        shifts = np.zeros(parts.height)
+        if self.parts:
+            shifts = self.parts.shifts(self.parts.regression.states.features.design(parts))
+        return self.hub_value(next_values) + shifts
 
     def smooth(self, of_pairs: Floats, of_states: Floats) -> Floats:
         """Shrink each pair's own figure toward the prior's figure for its state."""

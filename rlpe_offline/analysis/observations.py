@@ -1,0 +1,67 @@
+"""Reads the states of rows that were not part of the log, as the log's were read."""
+
+import polars as pl
+
+from rlpe_offline.counting.counts import Counts
+from rlpe_offline.errors import DataError, UsageError
+from rlpe_offline.options.groups import LogOptions
+from rlpe_offline.parsing.columns import key_columns
+from rlpe_offline.parsing.labels import find_labels
+from rlpe_offline.parsing.numbers import NumberStyle, numbers
+from rlpe_offline.parsing.selection import select
+from rlpe_offline.sources.roles import USUAL_NAMES, column_named
+from rlpe_offline.sources.tables import make_table
+
+
+def reading_options(counts: Counts, columns: list[str]) -> LogOptions:
+    """The options that find the state, and the action if there is one, in a frame with these columns."""
+    mapping, given = counts.provenance.mapping, counts.provenance.log_options
+    if "state" not in mapping or counts.encoder.history > 1:
+        raise UsageError(
+            "annotate and predict need a state that one row shows: not a path, a wide table or --history."
+        )
+    action = mapping.get("action", [""])[0]
+    if isinstance(action, str) and action.isidentifier() and not column_named(action, columns):
+        action = ""  # the frame has states only
+    roles = dict.fromkeys(USUAL_NAMES, "") | {"state": mapping["state"], "action": action}
+    spelling = {name: given.get(name) for name in ("decimal", "time_format")}
+    return LogOptions().updated(**roles, **spelling)
+
+
+def select_cells(rows: pl.DataFrame, options: LogOptions) -> pl.DataFrame:
+    """Pick the cells `state:0` … and `action` out of the user's rows."""
+    style = NumberStyle(options.reading.decimal)
+    (selection,) = select([make_table("the frame", rows.lazy())], options, style, {})
+    return selection.frame.collect()
+
+
+def parse_states(counts: Counts, cells: pl.DataFrame) -> pl.DataFrame:
+    """Make the cells `state:0` … what the encoder takes: numbers for a binned part, and flags as logged."""
+    names, encoder = key_columns(cells.columns, "state"), counts.encoder
+    if len(names) != len(encoder.parts):
+        expected = ", ".join(repr(part.name) for part in encoder.parts)
+        raise DataError(f"These states have {len(names)} parts, and the log's have {expected}.")
+    decimal = counts.provenance.log_options.get("decimal")
+
+    def parsed(part: pl.Series, logged: pl.Series, binned: bool) -> pl.Series:
+        if binned:
+            return part if part.dtype.is_float() else numbers(part, NumberStyle(decimal) if decimal else None)
+        if part.dtype == pl.Boolean and logged.dtype.is_numeric():
+            return part.cast(pl.Int8)
+        # An array of numbers holds a flag as 0 or 1.
+        is_flag = part.dtype.is_numeric() and ((part == 0) | (part == 1)).all()
+        return part.cast(pl.Boolean) if is_flag and _are_flags(logged) else part
+
+    cells, logged = cells.fill_nan(None), [counts.states[name] for name in counts.parts or ["state"]]
+    return cells.with_columns(
+        parsed(cells[name], logged[at], at in encoder.numeric).alias(name) for at, name in enumerate(names)
+    )
+
+
+def _are_flags(labels: pl.Series) -> bool:
+    return bool(labels.unique().cast(pl.String).str.to_lowercase().is_in(["true", "false"]).all())
+
+
+def find_states(counts: Counts, cells: pl.DataFrame) -> pl.Series:
+    """The code of each row's state, or null if the log lacks it. `cells` come from `parse_states`."""
+    return find_labels(counts.states["state"], counts.encoder.label(cells))
