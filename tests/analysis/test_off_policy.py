@@ -97,3 +97,19 @@ def test_the_other_checks_stay_with_the_logged_policy():
     log = frame(sample(100))
     assert rlpe.check(log, policy=dict.fromkeys(WORLD, "x")).monte_carlo.equals(rlpe.check(log).monte_carlo)
     assert rlpe.check(log).off_policy.is_empty()
+
+
+def test_no_interval_is_given_where_the_log_lacks_the_policys_long_episodes():
+    """A careful step ends one time in 85. The log is rash one time in 12, and that always ends it."""
+    rng = np.random.default_rng(2)
+    lengths = rng.geometric(1 - 11 / 12 * 84 / 85, 10_000)
+    last = rng.choice(["careful", "rash"], len(lengths), p=[11 / 96, 85 / 96]).tolist()
+    episodes = [
+        [("up", "careful", 1)] * (length - 1) + [("up", action, 1)]
+        for length, action in zip(lengths, last, strict=True)
+    ]
+    found = estimates(frame(episodes), {"up": "careful"})
+    assert found["model"]["low"] < 85 < found["model"]["high"]
+    assert found["importance sampling"]["effective_episodes"] > 30
+    assert found["importance sampling"]["start_value"] < 60
+    assert found["importance sampling"]["low"] is None

@@ -27,6 +27,7 @@ COLUMNS = pl.Schema(
 )
 _REACHES = 20  # beyond so many, the discount leaves nothing
 _FEWEST = 2  # effective episodes for any estimate
+_HEAVIEST_TAIL = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +55,31 @@ class _Episodes:
         weight = weight / (weight.max() or 1)
         return float((self.weight_sum @ weight) ** 2 / (self.weight_sq_sum @ weight**2 or 1))
 
+    @property
+    def copies(self) -> Floats:
+        """How many episodes each one stands for."""
+        return self.weight_sum * ratio(self.weight_sum, self.weight_sq_sum)
+
+    def freedom(self, influence: Floats) -> float:
+        """Satterthwaite's degrees of freedom for `deviation`: few, if a few episodes make most of it."""
+        squares = self.weight_sq_sum * (influence / (np.abs(influence).max() or 1)) ** 2
+        return float(squares.sum() ** 2 / ratio(squares**2, self.copies).sum()) if squares.any() else math.inf
+
+    def tail_index(self, weight: Floats) -> float:
+        """Hill's estimate: the mean log of the largest min(n / 5, 3 √n) weights over the next one."""
+        order = np.argsort(-weight)[: np.count_nonzero(weight > 0)]
+        copies = self.copies[order]
+        room = min(copies.sum() / 5, 3 * math.sqrt(copies.sum()))
+        counted = np.diff(np.cumsum(copies).clip(max=room), prepend=0)
+        logs = np.log(weight[order])
+        return float(counted @ (logs - logs[np.count_nonzero(counted) - 1]) / room)
+
+    def fall_short(self, weight: Floats) -> bool:
+        """Whether the weights average clearly under 1, as when the log lacks some kinds of episode."""
+        total = self.weight_sum.sum()
+        mean = self.weight_sum @ weight / total
+        return bool(1 - mean > 2 * self.deviation(weight - mean) / total + 1e-3)
+
 
 def off_policy_check(sample: StepArrays, result: Evaluation) -> CheckOutcome:
     """Estimates the start value by importance sampling and by the doubly robust method."""
@@ -75,7 +101,8 @@ def off_policy_check(sample: StepArrays, result: Evaluation) -> CheckOutcome:
     rows: list[tuple[str | float | None, ...]] = [
         ("model", result.start_value, result.start_low, result.start_high, None, None, None)
     ]
-    rows += [(name, *_row(episodes, *found, returns, result)) for name, found in estimates.items()]
+    partial = episodes.fall_short(weight[episodes.lasts]) or result.uncertainty.support.start_unsupported
+    rows += [(name, *_row(episodes, *found, returns, result, partial)) for name, found in estimates.items()]
     table = pl.DataFrame(rows, COLUMNS, orient="row")
     apart = table.filter((pl.col("low") > pl.col("high").first()) | (pl.col("high") < pl.col("low").first()))
     sentences = _describe(table, source, apart.height > 0, result)
@@ -191,19 +218,31 @@ def _doubly_robust(
 
 
 def _row(
-    episodes: _Episodes, value: float, influence: Floats, share: Floats, returns: Returns, result: Evaluation
+    episodes: _Episodes,
+    value: float,
+    influence: Floats,
+    share: Floats,
+    returns: Returns,
+    result: Evaluation,
+    partial: bool,
 ) -> tuple[float | None, ...]:
+    """An estimate's row. `partial` says that the log shows only some of what the policy does."""
     effective = episodes.effective(share)
     if effective < _FEWEST:
         return None, None, None, None, effective, None
     unshown = episodes.weight_sum * share * returns.unshown(episodes.origin)
     borrowed = float(unshown.sum())
-    if effective < FEW_EPISODES:  # the spread of so few says little about that of all
+    # In each case the spread of these episodes says little about that of the policy's.
+    if effective < FEW_EPISODES or partial or episodes.tail_index(share) > _HEAVIEST_TAIL:
         return value, None, None, None, effective, borrowed
     error = episodes.deviation(influence) * math.sqrt(effective / (effective - 1))
     # The model errs with the same episodes.
     error += float(unshown @ model_errors(result)[returns.cut_states(episodes.origin)])
-    half = critical_value(result.options.confidence, effective - 1) * error
+    freedom = min(effective - 1, episodes.freedom(influence))
+    half = (
+        critical_value(result.options.confidence, freedom) * error
+        + result.uncertainty.influence.missing.sum()
+    )
     return value, value - half, value + half, error, effective, borrowed
 
 
@@ -212,7 +251,8 @@ def _describe(table: pl.DataFrame, source: str, apart: bool, result: Evaluation)
         size = count(row["effective_episodes"], "effective episode")
         if row["start_value"] is None:
             return f"{row['method']} gives no estimate from {size}"
-        rough = ", too few for an interval" if row["low"] is None else ""
+        why = "too few" if row["effective_episodes"] < FEW_EPISODES else "too unlike the policy's own"
+        rough = f", {why} for an interval" if row["low"] is None else ""
         value = with_interval(row["start_value"], row["low"], row["high"])
         return f"{row['method']} gives {value} from {size}{rough}"
 
