@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rlpe_offline.counting.batches import map_in_threads, progress, read_batches, report_progress
-from rlpe_offline.counting.partial import PartialCounts, add_up, count_steps
+from rlpe_offline.counting.partial import PartialCounts, add_up, prepare_steps
 from rlpe_offline.counting.sample import Sampler
 from rlpe_offline.errors import DataError
 from rlpe_offline.parsing.columns import ROW
@@ -23,6 +23,7 @@ from rlpe_offline.steps.transitions import make_steps
 
 BUCKETS = 256
 HELD_SHARE = 4  # of the memory allowed, rows may take one part in this many before they are written out
+_WRITES_A_SHARE = 2
 
 
 @dataclass(frozen=True)
@@ -61,44 +62,46 @@ class Buckets:
             buckets = range(start, min(start + step, BUCKETS))
             yield [part for piece in self.pieces for part in piece.only(buckets)]
 
-    def total(self, counts: Iterable[PartialCounts]) -> PartialCounts:
-        """Add up the counts of the loads, with the account of reading them."""
-        whole = add_up(counts)
-        whole.account.add(self.account)
-        return whole
+    def with_account(self, counts: PartialCounts) -> PartialCounts:
+        """The counts of all the loads, with the account of reading them."""
+        counts.account.add(self.account)
+        return counts
 
 
 def count_by_buckets(plan: ReadPlan, rules: Rules, scratch: Callable[[], Path]) -> PartialCounts:
     """Count a log whose rows may be in any order."""
     buckets = scatter(read_batches(plan), rules, plan.options.resources.memory, scratch)
-    count = partial(count_load, empty=buckets.empty, rules=rules, sampler=Sampler())
-    return buckets.total(map_in_threads(count, buckets.loads(plan.batch_rows)))
+    count = partial(prepare_load, empty=buckets.empty, rules=rules, sampler=Sampler())
+    return buckets.with_account(add_up(map_in_threads(count, buckets.loads(plan.batch_rows))))
 
 
 def scatter(
     batches: Iterable[Batch], rules: Rules, memory: int, scratch: Callable[[], Path], *, on_disk: bool = False
 ) -> Buckets:
-    """Sort each batch by bucket, and write them out whenever they fill their share of the memory."""
-    buckets, size = Buckets(), 0
+    """Sort each batch by bucket. The first stay in their share of the memory, and the rest go to files."""
+    buckets, size, room = Buckets(), 0, 0 if on_disk else memory // HELD_SHARE
     held: list[Piece] = []
     sort = partial(_sort_by_bucket, rules=rules)
     for sorted_batch in map_in_threads(sort, report_progress(batches, "Sorting by episode")):
         buckets.add(replace(sorted_batch, pieces=[]))
         held += sorted_batch.pieces
         size += _bytes_held(held[-1].rows)
-        if size > memory // HELD_SHARE:
+        if size <= room:
+            buckets.pieces.append(held.pop())
+            room, size = room - size, 0
+        elif size > memory // HELD_SHARE // _WRITES_A_SHARE:
             buckets.pieces.append(_write(held, scratch()))
-            held, size = [], 0
+            held, size, room = [], 0, 0
     buckets.pieces += [_write(held, scratch())] if held and on_disk else held
     return buckets
 
 
-def count_load(
+def prepare_load(
     parts: list[pl.DataFrame | Path], empty: pl.DataFrame, rules: Rules, sampler: Sampler | None = None
 ) -> PartialCounts:
-    """Count the rows of some whole buckets."""
+    """Make the steps of some whole buckets, for `add_up`."""
     rows = _stack(parts).select(_widen(column) for column in empty) if parts else empty
-    return count_steps(make_steps(Batch(rows), rules, interleaved=True), rules, sampler or Sampler())
+    return prepare_steps(make_steps(Batch(rows), rules, interleaved=True), rules, sampler or Sampler())
 
 
 def _sort_by_bucket(batch: Batch, rules: Rules) -> Buckets:

@@ -15,8 +15,8 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.counting.batches import place_skipped_rows
-from rlpe_offline.counting.buckets import Buckets, count_load, scatter
-from rlpe_offline.counting.partial import PartialCounts
+from rlpe_offline.counting.buckets import Buckets, prepare_load, scatter
+from rlpe_offline.counting.partial import PartialCounts, add_up, merge_stream
 from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.options.groups import Resources
 from rlpe_offline.parsing.columns import Selection
@@ -29,7 +29,8 @@ from rlpe_offline.steps.rules import Rules
 
 T = TypeVar("T")
 
-_BATCHES_A_TASK = 8
+_BATCHES_A_TASK = 16
+_BATCHES_A_LOAD = 2
 _MOST_TEXT_TASKS = 8  # a task has to read past all the text before its own
 
 
@@ -49,8 +50,9 @@ def count_on_executor(plan: ReadPlan, rules: Rules, scratch: Callable[[], Path])
         buckets = Buckets()
         for share in executor.map(partial(checked, task), list(_shares(plan))):
             buckets.add(share)
-        count = partial(count_load, empty=buckets.empty, rules=rules)
-        return buckets.total(executor.map(partial(checked, count), list(buckets.loads(plan.batch_rows))))
+        count = partial(_count_load, empty=buckets.empty, rules=rules)
+        counts = executor.map(partial(checked, count), list(buckets.loads(plan.batch_rows * _BATCHES_A_LOAD)))
+        return buckets.with_account(merge_stream(counts))
 
 
 @contextmanager
@@ -105,3 +107,7 @@ def _scatter_share(
         raise DataError(f"A worker cannot see {folder.parent}. Name a folder that all share with --scratch.")
     batches = place_skipped_rows(map(parser.parse, batches_of(share, size)), parser)
     return scatter(batches, rules, memory, lambda: Path(mkdtemp(dir=folder)), on_disk=True)
+
+
+def _count_load(parts: list[pl.DataFrame | Path], empty: pl.DataFrame, rules: Rules) -> PartialCounts:
+    return add_up([prepare_load(parts, empty, rules)])

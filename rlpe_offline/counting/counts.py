@@ -106,7 +106,7 @@ class Counts:
             episodes=episodes,
             provenance=self.provenance + other.provenance,
             encoder=self.encoder,
-            sample=self.sample and other.sample and _renumber(both.sample, self.sample, other.sample),
+            sample=self.sample and other.sample and _renumber(both.sample.trim(), self.sample, other.sample),
         )
 
 

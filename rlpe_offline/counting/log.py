@@ -8,7 +8,7 @@ from typing import Any
 
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.labels import check_discrete
-from rlpe_offline.counting.partial import PartialCounts, count_steps
+from rlpe_offline.counting.partial import PartialCounts, add_up, prepare_steps
 from rlpe_offline.counting.rejects import check_rejects_file, write_rejects
 from rlpe_offline.counting.routes import count_log
 from rlpe_offline.counting.sample import Sampler
@@ -72,7 +72,7 @@ class Log:
             check_rejects_file(Path(self.options.reading.bad_rows))
         if not plan.is_small and plan.options.shaping.bins != 0:
             first_steps = make_steps(plan.parser.parse(plan.sample), rules)
-            check_discrete(count_steps(first_steps, rules, Sampler()), rules)
+            check_discrete(add_up([prepare_steps(first_steps, rules, Sampler())]), rules)
         return plan, rules
 
     def _count_rows(self, plan: ReadPlan, rules: Rules) -> PartialCounts:

@@ -1,4 +1,4 @@
-"""Counts a log in one pass, on the bet that each episode's rows lie together. The bet is checked."""
+"""Counts a log in one pass, on the bet that each episode's rows lie close together. The bet is checked."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rlpe_offline.counting.batches import join_batches, map_in_threads, read_batches, rebatch, report_progress
-from rlpe_offline.counting.partial import PartialCounts, add_up, count_steps
+from rlpe_offline.counting.partial import PartialCounts, add_up, prepare_steps
 from rlpe_offline.counting.sample import Sampler, rank_episodes
 from rlpe_offline.errors import DataError
 from rlpe_offline.parsing.layouts import FIRST
@@ -18,11 +18,12 @@ from rlpe_offline.parsing.rows import Batch
 from rlpe_offline.steps.account import Account
 from rlpe_offline.steps.codes import differs
 from rlpe_offline.steps.episodes import code_states, split_episodes
-from rlpe_offline.steps.order import sort_into_episodes
+from rlpe_offline.steps.order import hash_ids, sort_into_episodes
 from rlpe_offline.steps.rules import Rules
 from rlpe_offline.steps.transitions import make_steps
 
 _TAIL_ROWS = 4096
+_LOOK_AHEAD = 4  # an episode may pause for this part of a batch
 _BYTES_A_HASH = 24  # with the room to sort it
 _RANGES = np.arange(1, 16, dtype=np.uint64) << 60  # hashes are compared range by range, to need little room
 
@@ -31,21 +32,27 @@ class Interleaved(Exception):
     """An episode may have rows in two batches."""
 
 
-def count_in_one_pass(plan: ReadPlan, rules: Rules) -> PartialCounts:
-    """Count the log as it lies. Raises `Interleaved` if an episode comes back."""
-    counts = _count(_whole_episodes(read_batches(plan), rules, plan.batch_rows), plan, rules)
+def count_in_one_pass(plan: ReadPlan, rules: Rules, *, overlapping: bool) -> PartialCounts:
+    """Count the log as it lies. Raises `Interleaved` if an episode comes back.
+
+    `overlapping` says that several episodes are under way at once, as sessions are in a log sorted by time.
+    """
+    divide = _hold_back_those_under_way if overlapping else _hold_back_last
+    counts = _count(divide(read_batches(plan), rules, plan.batch_rows), plan, rules, overlapping=overlapping)
     if counts.account.tally["out_of_order"]:
         return _count([_sort_by_time(join_batches(list(read_batches(plan))), rules)], plan, rules)
     return counts
 
 
-def _count(batches: Iterable[Batch], plan: ReadPlan, rules: Rules) -> PartialCounts:
+def _count(
+    batches: Iterable[Batch], plan: ReadPlan, rules: Rules, *, overlapping: bool = False
+) -> PartialCounts:
     sampler, seen = Sampler(), _SeenIds(most=plan.options.resources.memory // _BYTES_A_HASH)
 
     def count(batch: Batch) -> tuple[PartialCounts, pl.DataFrame, pl.Series]:
-        steps = make_steps(batch, rules)
+        steps = make_steps(batch, rules, interleaved=overlapping)
         ranks = rank_episodes(steps.episodes, rules)
-        return count_steps(steps, rules, sampler, ranks), steps.episodes.select(rules.ids), ranks
+        return prepare_steps(steps, rules, sampler, ranks), steps.episodes.select(rules.ids), ranks
 
     def checked() -> Iterator[PartialCounts]:
         for counts, ids, ranks in map_in_threads(count, report_progress(batches, "Counting")):
@@ -57,7 +64,7 @@ def _count(batches: Iterable[Batch], plan: ReadPlan, rules: Rules) -> PartialCou
     return add_up(checked())
 
 
-def _whole_episodes(chunks: Iterable[Batch], rules: Rules, size: int) -> Iterator[Batch]:
+def _hold_back_last(chunks: Iterable[Batch], rules: Rules, size: int) -> Iterator[Batch]:
     """Make batches of about `size` rows. The last episode of each is held back for the next."""
     if rules.row_is_episode:
         yield from rebatch(chunks, size)
@@ -68,6 +75,22 @@ def _whole_episodes(chunks: Iterable[Batch], rules: Rules, size: int) -> Iterato
             rows = held[-1].rows
             yield join_batches([*held[:-1], replace(held[-1], rows=rows[:cut])])
             held = [Batch(rows[cut:])]
+        held.append(chunk)
+    yield join_batches(held)
+
+
+def _hold_back_those_under_way(chunks: Iterable[Batch], rules: Rules, size: int) -> Iterator[Batch]:
+    """Make batches of about `size` rows. An episode with a row in the chunk that follows is held back."""
+    held: list[Batch] = []
+    for chunk in chunks:
+        if sum(batch.rows.height for batch in held) >= size:
+            batch = join_batches(held)
+            coming = hash_ids(chunk.rows.head(size // _LOOK_AHEAD).select(rules.ids))
+            goes_on = hash_ids(batch.rows.select(rules.ids)).is_in(coming.implode())
+            if 2 * goes_on.sum() > len(goes_on):
+                raise Interleaved
+            yield replace(batch, rows=batch.rows.filter(~goes_on))
+            held = [Batch(batch.rows.filter(goes_on))]
         held.append(chunk)
     yield join_batches(held)
 
@@ -120,7 +143,7 @@ class _SeenIds:
         self.ascending = (
             self.ascending and ids.width == 1 and (self.highest is None or column.min() > self.highest)
         )
-        self.highest = column.max()
+        self.highest = column.max() if self.ascending else None
         self.hashes.append(hashes.to_numpy(writable=True))
         if sum(map(len, self.hashes)) > self.most:
             self.hashes, self.forgotten = [], True

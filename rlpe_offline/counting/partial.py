@@ -7,8 +7,10 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
-from rlpe_offline.counting.group_by import count_starts, count_transitions, merge_groups
+from rlpe_offline.counting.batches import map_in_threads
+from rlpe_offline.counting.group_by import count_starts, count_transitions, merge_groups, select_steps
 from rlpe_offline.counting.sample import SampledRows, Sampler, merge_samples, rank_episodes, sample_steps
+from rlpe_offline.parsing.plan import runs_of
 from rlpe_offline.steps.account import Account
 from rlpe_offline.steps.codes import encode
 from rlpe_offline.steps.rules import Rules
@@ -16,8 +18,9 @@ from rlpe_offline.steps.transitions import Steps, check_segments, has_weight
 
 Recoding: TypeAlias = tuple[pl.Series, pl.DataFrame]  # the new code of each old one, and the new labels
 
-PENDING_GROUPS = 6_000_000
-_PENDING_BATCHES = 32
+BLOCK_STEPS = 3_000_000  # grouped at once
+PENDING_GROUPS = 8_000_000
+_PENDING_BLOCKS = 16
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class PartialCounts:
 
     states: pl.DataFrame  # the label of each code
     actions: pl.DataFrame
-    groups: pl.DataFrame  # see `group_by`
+    groups: pl.DataFrame  # see `group_by`; a batch's are its single steps until `add_up`
     starts: pl.DataFrame  # episodes by their start `state`, which is null if unknown
     breaks: pl.DataFrame  # see `Steps`
     sample: SampledRows
@@ -64,28 +67,42 @@ class PartialCounts:
         return self.recode(used(self.states, *states), used(self.actions, self.groups["action"]))
 
 
-def count_steps(
+def prepare_steps(
     steps: Steps, rules: Rules, sampler: Sampler, ranks: pl.Series | None = None
 ) -> PartialCounts:
-    """Group the steps of one batch, and draw its part of the sample."""
+    """Keep what is counted of one batch's steps, and draw its part of the sample. It is for `add_up`."""
     rows, episodes = steps.rows, steps.episodes
-    groups = count_transitions(rows if rows["is_step"].all() else rows.filter("is_step"))
+    groups = select_steps(rows)
     starts = count_starts(episodes.filter(has_weight(episodes.columns)))
     sample = sample_steps(steps, rank_episodes(episodes, rules) if ranks is None else ranks, rules, sampler)
     return PartialCounts(steps.states, steps.actions, groups, starts, steps.breaks, sample, steps.account)
 
 
-def add_up(parts: Iterable[PartialCounts]) -> PartialCounts:
-    """Add up a stream of batches in bounded memory. Groups wait, so that none is sorted often."""
+def add_up(batches: Iterable[PartialCounts]) -> PartialCounts:
+    """Group the single steps of a stream of batches, a block at a time, and add up the blocks."""
+    blocks = runs_of(batches, lambda batch: batch.groups.height + batch.states.height, BLOCK_STEPS)
+    return merge_stream(map_in_threads(_group_block, blocks))
+
+
+def _group_block(batches: list[PartialCounts]) -> PartialCounts:
+    block = merge_counts(batches)
+    batches.clear()
+    groups = count_transitions(block.groups, block.states.height)
+    return replace(block, groups=groups, starts=count_starts(block.starts))
+
+
+def merge_stream(parts: Iterable[PartialCounts]) -> PartialCounts:
+    """Add up counts in bounded memory. Groups wait, so that none is sorted often."""
     pending: list[PartialCounts] = []
     room = PENDING_GROUPS
     for part in parts:
-        if len(pending) >= _PENDING_BATCHES or sum(held.groups.height for held in pending) > room:
+        if len(pending) >= _PENDING_BLOCKS or sum(held.groups.height for held in pending) > room:
             pending = [merge_counts(pending)]
             pending = [pending.pop().pool()]
             room = max(PENDING_GROUPS, 3 * pending[0].groups.height)
         pending.append(part)
-    return merge_counts(pending)
+    total = merge_counts(pending)
+    return replace(total, sample=total.sample.trim())
 
 
 def merge_counts(parts: Sequence[PartialCounts]) -> PartialCounts:

@@ -16,6 +16,7 @@ from rlpe_offline.steps.rules import Rules
 
 class Route(Enum):
     ONE_PASS = "one pass"
+    OVERLAPPING = "one pass over episodes that overlap"
     BUCKETS = "buckets"
     EXECUTOR = "buckets on an executor"
 
@@ -29,15 +30,17 @@ def choose_route(plan: ReadPlan, rules: Rules) -> Route:
         return Route.EXECUTOR
     if not rules.ids or (plan.is_small and plan.sample.height < plan.batch_rows):
         return Route.ONE_PASS
-    together = are_distinct(plan.sample.select(rules.ids).filter(differs(rules.ids)))
-    return Route.ONE_PASS if together else Route.BUCKETS
+    if are_distinct(plan.sample.select(rules.ids).filter(differs(rules.ids))):
+        return Route.ONE_PASS
+    by_time = rules.timed and plan.parser.parse(plan.sample).rows[rules.orders[0]].is_sorted()
+    return Route.OVERLAPPING if by_time else Route.BUCKETS
 
 
 def count_log(plan: ReadPlan, rules: Rules) -> PartialCounts:
     """Count all the rows of a plan. If one pass meets an episode again, the log is read anew by buckets."""
     route = choose_route(plan, rules)
-    if route is Route.ONE_PASS:
+    if route in (Route.ONE_PASS, Route.OVERLAPPING):
         with suppress(Interleaved):
-            return count_in_one_pass(plan, rules)
+            return count_in_one_pass(plan, rules, overlapping=route is Route.OVERLAPPING)
     with closing(Scratch(plan.options.resources.scratch)) as scratch:
         return (count_on_executor if route is Route.EXECUTOR else count_by_buckets)(plan, rules, scratch)

@@ -13,10 +13,10 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.counting.group_by import with_weights
-from rlpe_offline.parsing.columns import SOURCE, key_columns
+from rlpe_offline.parsing.columns import ROW, SOURCE, key_columns
 from rlpe_offline.parsing.labels import label_text
 from rlpe_offline.parsing.layouts import FIRST
-from rlpe_offline.steps.codes import differs
+from rlpe_offline.steps.codes import differs, stable_order
 from rlpe_offline.steps.episodes import rows_since
 from rlpe_offline.steps.rules import Rules
 from rlpe_offline.steps.transitions import WEIGHTS, Steps, has_weight
@@ -26,6 +26,7 @@ HIGHEST_RANK = 2**64 - 1
 
 _LEVELS_A_HALVING = 16  # the bound falls in steps of 4%, so that a histogram finds it without a sort
 _LEVELS = 64 * _LEVELS_A_HALVING + 1
+_SLACK = 4  # a sample may grow to so many times its size before it is trimmed
 _SEED = 1  # buckets hash the same ids with another
 _ROW_COLUMNS = ("is_step", "open", "state", "action", "next_state", "ends", "reward", "arrival", "propensity")
 
@@ -43,20 +44,28 @@ class SampledRows:
     episodes: pl.DataFrame
     bound: int = HIGHEST_RANK
 
-    def only(self, condition: pl.Expr | pl.Series) -> "SampledRows":
-        """The episodes that meet a condition."""
-        meets = self.episodes.select(condition).to_series()
+    def only(self, condition: pl.Expr) -> "SampledRows":
+        """The episodes that meet a condition, each with at most `MOST_ROWS` rows."""
+        meets, sizes = self.episodes.select(condition).to_series(), self.episodes["size"]
+        if (sizes > MOST_ROWS).any():
+            return self.take(meets.arg_true())
         if meets.all():
             return self
-        return self.take(meets.arg_true())
+        rows = self.rows.filter(pl.Series(np.repeat(meets.to_numpy(), sizes.to_numpy())))
+        return replace(self, rows=rows, episodes=self.episodes.filter(meets))
 
     def take(self, positions: pl.Series) -> "SampledRows":
         """The episodes at these positions, each with at most `MOST_ROWS` rows."""
-        sizes = self.episodes["size"].to_numpy().astype(np.int64)
-        offsets, sizes = (np.cumsum(sizes) - sizes)[positions], sizes[positions].clip(max=MOST_ROWS)
-        rows = np.repeat(offsets - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
-        episodes = self.episodes[positions].with_columns(size=pl.Series(sizes, dtype=pl.UInt32))
-        return replace(self, rows=self.rows[rows], episodes=episodes)
+        sizes = self.episodes["size"].to_numpy()
+        offsets, sizes = (np.cumsum(sizes, dtype=np.uint32) - sizes)[positions], sizes[positions]
+        sizes = sizes.clip(max=MOST_ROWS)
+        rows = np.repeat(offsets - (np.cumsum(sizes, dtype=np.uint32) - sizes), sizes)
+        rows += np.arange(len(rows), dtype=np.uint32)
+        return replace(self, rows=self.rows[rows], episodes=self.episodes[positions].with_columns(size=sizes))
+
+    def trim(self) -> "SampledRows":
+        """Lower the bound as far as it goes."""
+        return Sampler(self.bound).draw(self)
 
 
 class Sampler:
@@ -69,7 +78,7 @@ class Sampler:
 
     def draw(self, candidates: SampledRows) -> SampledRows:
         """Keep the episodes that can still be in the sample, given all those seen so far."""
-        rank = candidates.episodes["rank"]
+        rank = pl.col("rank")
         seen = candidates.episodes.select("rank", "size").filter(rank <= self._bound)
         depth = 64 - np.log2(seen["rank"].to_numpy() + 1.0)
         level = (depth * _LEVELS_A_HALVING).astype(int)
@@ -78,27 +87,28 @@ class Sampler:
             self._rows_by_level += rows
             enough = np.flatnonzero(np.cumsum(self._rows_by_level[::-1])[::-1] >= MOST_ROWS)
             self._bound = bound = min(self._bound, int(2 ** (64 - enough.max(initial=0) / _LEVELS_A_HALVING)))
-        if bound < HIGHEST_RANK or (candidates.episodes["size"] > MOST_ROWS).any():
-            candidates = candidates.take((rank <= bound).arg_true())
-        return replace(candidates, bound=bound)
+        return replace(candidates.only(rank <= bound), bound=bound)
 
 
 def sample_steps(steps: Steps, ranks: pl.Series, rules: Rules, sampler: Sampler) -> SampledRows:
     """Draw from the episodes of one batch."""
     kept = pl.selectors.by_name(FIRST, *_ROW_COLUMNS, *WEIGHTS, require_all=False)
     order = {"order": rules.orders[0]} if rules.orders else {}
-    rows = steps.rows.select(kept, position=rules.position, **order)
+    place = pl.selectors.by_name(ROW, SOURCE, require_all=False)
+    rows = steps.rows.select(kept, place, **order)
     about = pl.selectors.by_name("state", "size", "segment", *WEIGHTS, require_all=False)
     episodes = steps.episodes.select(about, *key_columns(rules.columns, "episode"), rank=ranks)
-    return sampler.draw(SampledRows(rows, episodes))
+    drawn = sampler.draw(SampledRows(rows, episodes))
+    return replace(drawn, rows=drawn.rows.with_columns(position=rules.position).drop(place))
 
 
 def merge_samples(samples: Sequence[SampledRows]) -> SampledRows:
-    """The sample of several logs together. They must have the same codes."""
+    """Stack the samples of several logs, which must have the same codes. `trim` makes it their sample."""
     bound = min(sample.bound for sample in samples)
     rows = pl.concat((sample.rows for sample in samples), how="diagonal_relaxed")
     episodes = pl.concat((sample.episodes for sample in samples), how="diagonal_relaxed")
-    return Sampler(bound).draw(SampledRows(rows, episodes))
+    both = SampledRows(rows, episodes, bound)
+    return both.trim() if rows.height > _SLACK * MOST_ROWS else both
 
 
 def rank_episodes(episodes: pl.DataFrame, rules: Rules) -> pl.Series:
@@ -158,10 +168,11 @@ class EpisodeSample:
 
 def finish_sample(sampled: SampledRows, *, timed: bool) -> EpisodeSample:
     """Put the episodes in the order of the files, and keep the rows that are steps."""
+    sampled = sampled.trim()
     sizes = sampled.episodes["size"]
     began = sampled.rows["position"].gather(sizes.cum_sum() - sizes)
     if not began.is_sorted():
-        sampled = sampled.take(pl.Series(np.argsort(began.to_numpy(), kind="stable")))
+        sampled = sampled.take(pl.Series(stable_order(began.to_numpy(), 1 + int(began.to_numpy().max()))[0]))
     rows = with_weights(sampled.rows).rename({FIRST: "first"})
     rows = rows.with_columns(time=pl.col("order" if timed else "position"))
     # An episode without weight has no start. Any later step of it goes with the episode before.

@@ -21,8 +21,8 @@ from rlpe_offline.sources.tables import LINE, Table
 
 T = TypeVar("T")
 
-BATCH_CELLS = 8_000_000
-_CHUNKS_A_BATCH = 4
+BATCH_CELLS = 4_000_000
+_CHUNKS_A_BATCH = 2
 _SHORT_BYTES = 2**22
 _FEW_TABLES = 50
 # The hints that are no options.
@@ -70,7 +70,7 @@ class ReadPlan:
     @property
     def batch_rows(self) -> int:
         """How many rows are counted at once."""
-        cells = min(BATCH_CELLS, self.options.resources.memory // 250)
+        cells = min(BATCH_CELLS, self.options.resources.memory // 500)
         return max(1, cells // (80 if "path" in self.columns else max(8, len(self.columns))))
 
     @property

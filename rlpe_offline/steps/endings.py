@@ -33,8 +33,8 @@ is_undecided = is_last & ~reaches_terminal & ~at_limit & state.is_not_null()
 def mark_endings(rows: pl.DataFrame, rules: Rules, account: Account) -> pl.DataFrame:
     """Add each row's `next_state`, whether it `ends` its episode, and whether it is left `open`."""
     rows = rows.with_columns(next_state=_next_state(rules), at_limit=_at_limit(rules))
-    within = pl.when(is_last).then(at_terminal).otherwise(_earlier_row_ends(rules))
-    rows = rows.with_columns(ends=pl.when(is_undecided).then(_last_row_ends(rules)).otherwise(within))
+    otherwise = (is_last & at_terminal) | (~is_last & _earlier_row_ends(rules))
+    rows = rows.with_columns(ends=(is_undecided & _last_row_ends(rules)) | (~is_undecided & otherwise))
     rows = rows.with_columns(open=_left_open(rules))
     _check_endings(rows, rules, account)
     _count_endings(rows, account)

@@ -42,10 +42,11 @@ def sort_into_episodes(
     if not rules.ids:
         by_file = rules.scope == "file" and rules.has(SOURCE)
         return rows.with_columns(differs([SOURCE] if by_file else []).alias(FIRST))
-    marked = None if interleaved else rows.with_columns(differs(rules.ids).alias(FIRST))
-    if marked is None or not are_distinct(marked.select(pl.col(rules.ids).filter(is_first))):
-        marked = _group_by_id(rows, rules.ids)
-    rows = _sort_by_order(marked, rules.orders) if rules.orders else marked
+    first = None if interleaved else rows.select(differs(rules.ids)).to_series()
+    if first is None or not are_distinct(rows.select(pl.col(rules.ids).filter(first))):
+        rows = _group_by_id(rows, rules)
+    else:
+        rows = _sort_by_order(rows.with_columns(first.alias(FIRST)), rules.orders)
     if rules.orders:
         account.count(rows, tied=is_tied(rules.orders))
     if rules.scope is None and rules.has(SOURCE):
@@ -63,17 +64,26 @@ def hash_ids(ids: pl.DataFrame) -> pl.Series:
     return ids.to_series().hash() if ids.width == 1 else ids.hash_rows()
 
 
-def _group_by_id(rows: pl.DataFrame, ids: list[str]) -> pl.DataFrame:
+def _group_by_id(rows: pl.DataFrame, rules: Rules) -> pl.DataFrame:
     """Bring each id's rows together by sorting on its hash, which is quicker than sorting on text."""
-    size = 2 ** (63 - rows.height.bit_length())
-    order, hashes = stable_order(hash_ids(rows.select(ids)).to_numpy().view(np.int64) & (size - 1), size)
-    grouped = rows.rechunk()[order].with_columns(differs(ids).alias(FIRST))
-    if grouped[FIRST].sum() == np.count_nonzero(changes(hashes)):
+    rows, size = rows.rechunk(), 2 ** (63 - rows.height.bit_length())
+    order, hashes = stable_order(
+        hash_ids(rows.select(rules.ids)).to_numpy().view(np.int64) & (size - 1), size
+    )
+    # Only the order columns are moved twice.
+    places = pl.DataFrame(
+        {"place": order, FIRST: changes(hashes)} | {c: rows[c].gather(order) for c in rules.orders}
+    )
+    places = _sort_by_order(places, rules.orders)
+    grouped = rows.drop(rules.orders)[places["place"]].hstack(places.drop("place"))
+    if grouped.select((differs(rules.ids) == is_first).all()).item():
         return grouped
-    return rows.sort(ids, maintain_order=True).with_columns(differs(ids).alias(FIRST))  # two share a hash
+    by_id = rows.sort(rules.ids, maintain_order=True)  # two ids share a hash
+    return _sort_by_order(by_id.with_columns(differs(rules.ids).alias(FIRST)), rules.orders)
 
 
 def _sort_by_order(rows: pl.DataFrame, orders: list[str]) -> pl.DataFrame:
+    """Sort the rows within each episode."""
     episode = is_first.cum_sum()
     if any(rows[column].has_nulls() for column in orders):  # skipped rows keep their place in the file
         rows = rows.with_columns(pl.col(orders).forward_fill().backward_fill().over(episode).fill_null(0))

@@ -16,9 +16,9 @@ from rlpe_offline.steps.account import FATES
 @pytest.fixture
 def tiny_batches(monkeypatch):
     monkeypatch.setattr(plan, "SAMPLE_ROWS", 5)
-    monkeypatch.setattr(plan, "BATCH_CELLS", 200)
+    monkeypatch.setattr(plan, "BATCH_CELLS", 160)
     monkeypatch.setattr(group_by, "LONG_TABLE", 40)
-    monkeypatch.setattr(group_by, "FEW_GROUPS", 10)
+    monkeypatch.setattr(partial, "BLOCK_STEPS", 30)
     monkeypatch.setattr(partial, "PENDING_GROUPS", 20)
 
 

@@ -13,7 +13,9 @@ ROWS = 60_000
 
 @pytest.fixture(autouse=True, params=[3, 3000], ids=["sorted", "hashed"])
 def often_pooled(request, monkeypatch):
-    monkeypatch.setattr(group_by, "FEW_GROUPS", request.param)
+    monkeypatch.setattr(group_by, "MANY_STATES", request.param)
+    monkeypatch.setattr(group_by, "LONG_TABLE", 20_000)
+    monkeypatch.setattr(partial, "BLOCK_STEPS", 10_000)
     monkeypatch.setattr(partial, "PENDING_GROUPS", 1000)
 
 
@@ -83,3 +85,14 @@ def test_runs_repeat_to_twelve_digits_with_rows_in_the_same_order(reward):
     first, *others = (in_batches(log, action="").steps for _ in range(3))
     for other in others:
         assert_frame_equal(other, first, rel_tol=1e-12, abs_tol=0)
+
+
+def test_a_key_too_wide_for_64_bits_is_grouped_all_the_same():
+    most = 2**30
+    steps = pl.DataFrame(
+        {"state": [most, 0, most], "action": [most, 0, most], "next_state": [most, None, most]},
+        dict.fromkeys(("state", "action", "next_state"), pl.UInt32),
+    ).with_columns(ends=False, reward=pl.Series([1.0, 5.0, 3.0]))
+    expected = [(0, 0, None, False, 1, 5.0, 0.0), (most, most, most, False, 2, 2.0, 2.0)]
+    assert group_by.merge_groups(steps).rows() == expected
+    assert group_by.count_transitions(steps, states=2).sort("state").rows() == expected

@@ -151,7 +151,7 @@ def sessions(ids):
     frame = pl.DataFrame(
         {
             "episode": row // 12,
-            "step": row // 12 * 10 + row % 12 * 40,
+            "step": 1_800_000_000 + row // 12 * 10 + row % 12 * 40,
             "state": random.integers(9, size=len(row)).astype(str),
             "reward": random.normal(size=len(row)),
         }
@@ -160,15 +160,16 @@ def sessions(ids):
 
 
 def assert_counts_as_if_contiguous(log, **resources):
-    found = rlpe.load(log, memory="4MB", **resources).counts
+    found = rlpe.load(log, memory="8MB", **resources).counts
     usual = rlpe.load(log.sort("episode", "step")).counts
     assert_frame_equal(found.steps, usual.steps, rel_tol=1e-9)
     assert found.episodes == usual.episodes == 5000
 
 
 @pytest.mark.parametrize("ids", [pl.Int64, pl.String])
-def test_sessions_that_are_soon_over_stay_whole(tmp_path, ids):
-    assert_counts_as_if_contiguous(sessions(ids), scratch=tmp_path)
+def test_sessions_that_are_soon_over_need_no_scratch(tmp_path, ids):
+    assert_counts_as_if_contiguous(sessions(ids), scratch=tmp_path / "absent")
+    assert not (tmp_path / "absent").exists()
 
 
 @pytest.mark.parametrize("ids", [pl.Int64, pl.String])

@@ -106,5 +106,6 @@ def test_the_route_follows_the_first_rows_and_the_options(log):
     with ThreadPoolExecutor(1) as pool:
         assert route(log) is route(by_time[:100]) is Route.ONE_PASS
         assert route(by_time) is Route.BUCKETS
+        assert route(by_time, order="1800000000 + step") is Route.OVERLAPPING
         assert route(log, executor=pool) is Route.EXECUTOR
         assert route(log, episode="", step_limit=5, executor=pool) is Route.ONE_PASS
