@@ -137,74 +137,94 @@ MODELS = {
 }
 
 
+ROLES = {"episode": "episode", "order": "time", "action": "action", "reward": "reward", "terminated": "done"}
+
+
 def as_frame(log, episodes, parts):
-    """The first episodes as a user would hold them, with each state both as a number and in its parts."""
-    state = log.world.state[log.outcome]
-    rows = {"episode": log.episode, "time": log.time, "code": state, "action": log.world.action[log.outcome]}
-    rows |= {
-        "reward": log.reward,
-        "done": log.world.after[log.outcome] == END,
-        "survey": 1 + log.episode % 3 * 2,
-    }
-    return (
-        pl.DataFrame(rows).hstack(parts[state]).filter(pl.col("episode") < episodes).sort("episode", "time")
+    """The first episodes as a user would hold them. `code` is the state as one number, without its parts."""
+    world, state = log.world, log.world.state[log.outcome]
+    rows = pl.DataFrame({"episode": log.episode, "time": log.time, "code": state, "reward": log.reward})
+    rows = rows.with_columns(
+        action=world.action[log.outcome], done=world.after[log.outcome] == END, survey=1 + log.episode % 3 * 2
     )
+    return rows.hstack(parts[state]).filter(pl.col("episode") < episodes).sort("episode", "time")
 
 
-def observe(frame, state, exact, policy=None, **options):
-    """One row for each logged state, when the columns `state` are the state."""
+def observe(frame, state, policy=None, **options):
+    """One row for each logged state, when the columns `state` are the state. The frame has `exact` values."""
     if policy is not None:
         policy = policy_table(policy).rename({"state": "code"})
         policy = policy.join(frame.select({"code", *state}).unique(), on="code")
         policy = policy.select(pl.concat_str(state, separator="|").alias("state"), "action", "probability")
-    roles = {
-        "episode": "episode",
-        "order": "time",
-        "action": "action",
-        "reward": "reward",
-        "terminated": "done",
-    }
-    result = rlpe_offline.evaluate(frame, state=state, policy=policy, gamma=1, **roles, **options)
-    values = result.values.rename({"state": "code"}) if state == ["code"] else result.values
-    returns = frame.with_columns(G=pl.col("reward").cum_sum(reverse=True).over("episode"))
-    rows = values.join(returns.group_by({"code", *state}).agg(monte_carlo=pl.mean("G")), on=state)
-    return rows.select(
-        "n", "value", "value_raw", "monte_carlo", "low", "high",
-        exact=exact[rows["code"].to_numpy()],
-        borrowed=result.summary["prior"] == "parts",
-    ).cast(pl.Float64)  # fmt: skip
+    result = rlpe_offline.evaluate(frame, state=state, policy=policy, gamma=1, **ROLES, **options)
+    values = result.values.rename({"state": state[0]}) if len(state) == 1 else result.values
+    bins = (
+        pl.lit(np.searchsorted(cuts, frame[name], "right")).alias(name)
+        for name, cuts in options.get("edges", {}).items()
+    )
+    returns = frame.with_columns(*bins, G=pl.col("reward").cum_sum(reverse=True).over("episode"))
+    rows = values.join(returns.group_by(state).agg(pl.first("exact"), monte_carlo=pl.mean("G")), on=state)
+    rows = rows.select("n", "value", "value_model", "value_raw", "monte_carlo", "low", "high", "exact")
+    return rows.with_columns(borrowed=result.summary["prior"] == "parts").cast(pl.Float64)
+
+
+def settings(world, parts):
+    """For each setting: the exact values, the options, and the state as one number for the hub."""
+    logged, code = world.values(world.logging, 1), pl.col("code")
+    yield "Default", logged, {}, code
+    yield "Another policy", world.values(world.other, 1), {"policy": world.other}, code
+    yield "Horizon of 5", world.values(world.logging, 1, 5), {"horizon": 5}, code
+    yield "Survey weights", logged, {"survey_weight": "survey"}, code
+    yield (
+        "History of 2",
+        logged,
+        {"history": 2},
+        code + parts.height * (code.shift().over("episode") + 1).fill_null(0),
+    )
+    longest = max(parts, key=pl.Series.n_unique)
+    if longest.dtype.is_numeric():  # its values go two to a bin, whose exact value is the mean over visits
+        cuts = np.unique(longest)[2::2]
+        merged = parts.with_columns(pl.Series(longest.name, np.searchsorted(cuts, longest, "right")))
+        group, visits = merged.to_struct().rank("dense").to_numpy() - 1, expected_visits(world) + 1e-12
+        exact = (np.bincount(group, visits * logged) / np.bincount(group, visits))[group]
+        yield "Bins", exact, {"edges": {longest.name: cuts.tolist()}}, pl.lit(pl.Series(group)).gather(code)
+
+
+def expected_visits(world):
+    on, size = world.after != END, len(world.start)
+    arrivals = np.zeros((size, size))
+    np.add.at(
+        arrivals,
+        (world.after[on], world.state[on]),
+        (world.logging[world.state, world.action] * world.chance)[on],
+    )
+    return np.linalg.solve(np.eye(size) - arrivals, world.start)
 
 
 def study(name, repeats, seed):
     """Every estimate made on one model: by its parts, by the hub alone, and by parts dealt at random."""
     (make, thin), rng, rows = MODELS[name], np.random.default_rng(seed), []
     world, parts = make()
-    settings = {
-        "Default": {"exact": world.values(world.logging, 1)},
-        "Another policy": {"exact": world.values(world.other, 1), "policy": world.other},
-        "Horizon of 5": {"exact": world.values(world.logging, 1, 5), "horizon": 5},
-        "Survey weights": {"exact": world.values(world.logging, 1), "survey_weight": "survey"},
-    }
+    default, *others = settings(world, parts)
     for repeat in range(max(1, round(12 * repeats))):
-        log = simulate(world, 10 * thin, rng)
-        for episodes, (setting, options) in itertools.product((thin, 10 * thin), settings.items()):
-            if setting != "Default" and repeat % 3:
-                continue
-            frame = as_frame(log, episodes, parts)
+        log, chosen = simulate(world, 10 * thin, rng), [default] if repeat % 3 else [default, *others]
+        for episodes, (setting, exact, options, code) in itertools.product((thin, 10 * thin), chosen):
+            frame = as_frame(log, episodes, parts).with_columns(exact=pl.lit(pl.Series(exact)).gather("code"))
+            plain = {option: given for option, given in options.items() if option not in ("history", "edges")}
             runs = {
                 "parts": observe(frame, parts.columns, **options),
-                "hub": observe(frame, ["code"], **options),
+                "hub": observe(frame.with_columns(code=code), ["code"], **plain),
             }
             if setting == "Default":
-                dealt = as_frame(log, episodes, parts[rng.permutation(parts.height)])
-                runs["dealt"] = observe(dealt, parts.columns, **options)
+                dealt = parts[rng.permutation(parts.height)][frame["code"]]
+                runs["dealt"] = observe(frame.with_columns(dealt), parts.columns)
             keys = {"model": pl.lit(name), "episodes": episodes, "setting": pl.lit(setting)}
             rows += [run.with_columns(**keys, method=pl.lit(method)) for method, run in runs.items()]
     return pl.concat(rows)
 
 
 def table(rows, keys, **errors):
-    """Each error and the width as a ratio to the hub's, and the coverage. Means of ratios are geometric."""
+    """Each error as a ratio to the uncorrected hub's, the width, and the coverage. Means are geometric."""
 
     def of(method, numbers):
         return numbers.filter(pl.col("method") == method)
@@ -212,8 +232,8 @@ def table(rows, keys, **errors):
     def error(method, column):
         return of(method, pl.col("n") * (pl.col(column) - pl.col("exact")) ** 2).sum().sqrt()
 
-    width = pl.col("high") - pl.col("low")
-    ratios = {title: error(*source) / error("hub", "value") for title, source in errors.items()}
+    width = (pl.col("high") - pl.col("low")).replace(np.inf, None)
+    ratios = {title: error(*source) / error("hub", "value_model") for title, source in errors.items()}
     ratios["Width"] = of("parts", width).median() / of("hub", width).median()
     shares = {
         "Coverage": of("parts", HELD).mean(),
@@ -236,13 +256,17 @@ def main():
     )
     parts = {"By parts": ("parts", "value")}
     others = {
+        "Corrected hub": ("hub", "value"),
         "Dealt at random": ("dealt", "value"),
         "Plain counts": ("hub", "value_raw"),
         "Monte Carlo": ("hub", "monte_carlo"),
     }
     is_default = pl.col("setting") == "Default"
     show("Error against the hub", table(rows.filter(is_default), ["model", "episodes"], **parts, **others))
-    show("Under other options", table(rows.filter(~is_default), ["model", "setting"], **parts))
+    show(
+        "Under other options",
+        table(rows.filter(~is_default).sort("setting", maintain_order=True), ["model", "setting"], **parts),
+    )
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ from rlpe_offline.model.policy import Policy
 from rlpe_offline.model.smoothing import Prior, pooled_prior
 from rlpe_offline.solver.horizon import HorizonSystem
 
+_TOLERANCES = (1e-2, 1e-5)  # a rough fit gives the values by which the second measures noise and oddity
 _MOST_SOLVES = 60  # of the chain, to settle the scores
 _MOST_HORIZON_WORK = 5e8  # multiplications
 _MATCHING_ROUNDS = 8
@@ -52,20 +53,22 @@ def borrow_from_parts(
     states, chain = describe_states(empirical, smoothed), hub
     if states is None:
         return hub
-    for _ in range(2):  # the second time, the noise is measured with the better values
+    reward, oddity = empirical.by_state(policy.mix * empirical.pair_reward), np.zeros(empirical.size)
+    logged = unsmoothed[smoothed].min(), unsmoothed[smoothed].max()
+    for tolerance in _TOLERANCES:
         means = state_means(discounted, policy, smoothed, chain.next_values)
-        regression = regress_on_parts(states, means, empirical.n)
+        if chain.prior.parts:
+            pool = empirical.by_state(chain.prior.pool)
+            oddity = chain.prior.parts.regression.oddity(means, smoothed * empirical.n, pool)
+        regression = regress_on_parts(states, means, empirical.n, oddity)
         if regression is None:
             return hub
-        chain = solve(pooled_prior(successors, discounted, policy, loops, regression.beta))
-        settled = Feedback(chain, matrix, regression).settle(
-            empirical.by_state(policy.mix * empirical.pair_reward)
-        )
+        trust = regression.residual / (regression.residual + oddity)
+        chain = solve(pooled_prior(successors, discounted, policy, loops, regression.beta, trust))
+        settled = Feedback(chain, matrix, regression).settle(reward, tolerance)
         if settled is None:
             return hub
-        scores, target = settled
-        logged = unsmoothed[smoothed]
-        chain = _shifted(chain, regression, scores, target, (logged.min(), logged.max()), solve)
+        chain = _shifted(chain, regression, *settled, logged, solve)
     return chain
 
 
@@ -77,7 +80,7 @@ class Feedback:
     matrix: Matrix  # γP, unsmoothed
     regression: PartsRegression
 
-    def settle(self, reward: Floats) -> tuple[Floats, Floats | None] | None:
+    def settle(self, reward: Floats, tolerance: float) -> tuple[Floats, Floats | None] | None:
         """Find the scores of a chain without shifts so far, whose states earn `reward` unsmoothed.
 
         Under a horizon the right prior differs with the steps to go, and the chain has only one. Then it also
@@ -86,7 +89,7 @@ class Feedback:
         chain, regression = self.chain, self.regression
         if not isinstance(chain.system, HorizonSystem):
             means = reward + self.matrix @ chain.values
-            scores, converged = self._solve_scores(regression.scores(means[:, None]), 1e-5)
+            scores, converged = self._solve_scores(regression.scores(means[:, None]), tolerance)
             return (scores[:, 0], None) if converged else None
         if chain.system.steps * regression.work > _MOST_HORIZON_WORK:
             return None
@@ -103,14 +106,14 @@ class Feedback:
         """What these errors in the scores do to the values in the end."""
         if isinstance(self.chain.system, HorizonSystem):
             return self._count_down(np.zeros(1), scores, self.chain.system.steps)
-        return self._moved(self._solve_scores(scores, 0.02)[0], 1e-3)
+        return self._moved(self._solve_scores(scores, 0.02)[0], 1e-2)
 
     def _solve_scores(self, scores: Floats, tolerance: float) -> tuple[Floats, bool]:
         """Solve φ = scores + the scores of γP × (what φ moves the values), and say whether that worked."""
         from scipy.sparse.linalg import LinearOperator, gmres  # most runs are spared the import
 
         def net(flat: Floats) -> Floats:
-            moved = self._moved(flat.reshape(scores.shape), tolerance / 100)
+            moved = self._moved(flat.reshape(scores.shape), tolerance / 10)
             return flat - self._scores_of(moved).ravel()
 
         operator = LinearOperator((scores.size, scores.size), net, dtype=float)

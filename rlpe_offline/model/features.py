@@ -87,8 +87,9 @@ class Design:
         """F θ."""
         return np.asarray(self.cells @ (self.columns @ coefficients))
 
-    def rows(self, states: Codes) -> Matrix:
-        return csr_array(self.cells[states] @ self.columns)
+    def matrix(self) -> Matrix:
+        """F itself."""
+        return csr_array(self.cells @ self.columns)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,10 +7,10 @@ See docs/method.md#borrowing-between-states.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
-from scipy.sparse import csr_array
 
 from rlpe_offline.model.empirical import Codes, EmpiricalModel, Flags, Floats, Matrix, ratio
 from rlpe_offline.model.features import Design, Features
@@ -23,6 +23,7 @@ _FEWEST_STATES = 8
 _MOST_STATES = 50_000  # that the coefficients are fitted to
 _MOST_FOR_VARIANCES = 3_000
 _CLEAR_EVIDENCE = 10.0  # the log of the Bayes factor over the hub
+_ODD = 12  # a squared gap, in variances
 _POOLED_STEPS = 3  # how much the log's variance counts in a state's own, in steps
 
 
@@ -31,9 +32,22 @@ class DescribedStates:
     """The features of a log's states, and a sample of the states to fit them to."""
 
     features: Features
-    design: Design  # of every state but the unknown one
+    parts: pl.DataFrame  # of every state but the unknown one
     sample: Codes  # in random order
-    rows: Matrix  # the sample's features
+
+    @cached_property
+    def design(self) -> Design:
+        return self.features.design(self.parts)
+
+    @cached_property
+    def rows(self) -> Matrix:
+        """The sample's features."""
+        return self.features.design(self.parts[self.sample]).matrix()
+
+    @cached_property
+    def first_rows(self) -> Floats:
+        """The features of enough states to fit the variances to. Most logs that keep the hub need no more."""
+        return self.features.design(self.parts[self.sample[:_MOST_FOR_VARIANCES]]).matrix().toarray()
 
 
 def describe_states(empirical: EmpiricalModel, smoothed: Flags) -> DescribedStates | None:
@@ -43,9 +57,7 @@ def describe_states(empirical: EmpiricalModel, smoothed: Flags) -> DescribedStat
         return None
     sample = np.random.default_rng(0).choice(codes, min(len(codes), _MOST_STATES), replace=False)
     parts = counts.states.select(pl.col(name) for name in counts.parts)
-    features = Features.of(parts[sample])
-    design = features.design(parts)
-    return DescribedStates(features, design, sample, design.rows(sample))
+    return DescribedStates(Features.of(parts[sample]), parts, sample)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,20 +124,34 @@ class PartsRegression:
         fitted = self.states.design.times(self.coefficients(scores))
         return np.pad(fitted - pool[:-1] @ fitted, [(0, 1), (0, 0)])
 
+    def oddity(self, means: StateMeans, n: Floats, pool: Floats) -> Floats:
+        """The further variance that lets a state which is plainly unlike its peers keep its own mean:
 
-def regress_on_parts(states: DescribedStates, means: StateMeans, n: Floats) -> PartsRegression | None:
-    """Fit the regression, unless the parts explain too little."""
-    few = states.sample[:_MOST_FOR_VARIANCES]
-    y, noise = means.mean[few], means.noise[few]
-    if not min(noise.max(), y.var()) > 1e-18 * (y**2).max():  # no more than rounding
+            max(0, R² − 12 (τ² + noise + R² / n))        R = ȳ − Fθ
+
+        R² / n is the noise that so large a gap would bring, so a few lucky steps are never enough.
+        """
+        fitted = pool @ means.mean + self.shifts(self.scores(means.mean[:, None]), pool)[:, 0]
+        squares = (n > 0) * (means.mean - fitted) ** 2
+        usual = self.residual + np.maximum(means.noise, means.own_noise) + ratio(squares, n)
+        oddity: Floats = (squares - _ODD * usual).clip(0)
+        return oddity
+
+
+def regress_on_parts(
+    states: DescribedStates, means: StateMeans, n: Floats, oddity: Floats
+) -> PartsRegression | None:
+    """Fit the regression, unless the parts explain too little. `oddity` adds to each state's τ²."""
+    few, noise = states.sample[:_MOST_FOR_VARIANCES], means.noise + oddity
+    y, step_variance = means.mean[few], float((means.noise * n)[few].mean())
+    if not min(step_variance, y.var()) > 1e-18 * (y**2).max():  # no more than rounding
         return None
-    step_variance = float((noise * n[few]).mean())
-    rows, block, least = states.rows[: len(few)], states.features.block, step_variance * _LEAST_RESIDUAL
-    fit = fit_variances(rows, block, y, noise, least)
-    hub = fit_variances(csr_array(rows[:, :1]), block[:1], y, noise, least)
+    rows, block, least = states.first_rows, states.features.block, step_variance * _LEAST_RESIDUAL
+    fit = fit_variances(rows, block, y, noise[few], least)
+    hub = fit_variances(rows[:, :1], block[:1], y, noise[few], least)
     if not fit.log_evidence > hub.log_evidence + _CLEAR_EVIDENCE:
         return None
-    weights = 1 / (fit.residual + means.noise[states.sample])
+    weights = 1 / (fit.residual + noise[states.sample])
     whitening = np.linalg.inv(np.linalg.cholesky(precision(states.rows, weights, fit.penalty)))
     beta = step_variance / fit.residual
     return PartsRegression(states, means, beta, fit.residual, fit.penalty, weights, whitening[1:])

@@ -27,7 +27,7 @@ class Variances:
     log_evidence: float  # up to a constant, which all models of the same y share
 
 
-def fit_variances(F: Matrix, block: Codes, y: Floats, noise: Floats, least_residual: float) -> Variances:
+def fit_variances(F: Floats, block: Codes, y: Floats, noise: Floats, least_residual: float) -> Variances:
     """Raise the evidence by a few rounds of MacKay's updates:
 
     W = 1 / (τ² + noise)      C = FᵀWF + diag(1/α)      θ = C⁻¹FᵀWy      k = τ²W
@@ -37,7 +37,7 @@ def fit_variances(F: Matrix, block: Codes, y: Floats, noise: Floats, least_resid
     residual, penalty = max(spread / 4, least_residual), (block > 0) * blocks / spread
     for rounds_left in reversed(range(_ROUNDS + 1)):
         W = 1 / (residual + noise)
-        C, b = precision(F, W, penalty), F.T @ (W * y)
+        C, b = np.diag(penalty) + _gram(F, W), F.T @ (W * y)
         if not rounds_left:
             break
         covariance = np.linalg.inv(C)
@@ -56,6 +56,10 @@ def precision(F: Matrix, W: Floats, penalty: Floats) -> Floats:
     C = np.diag(penalty)
     for first in range(0, len(W), _DENSE_ROWS):
         rows = slice(first, first + _DENSE_ROWS)
-        scaled = F[rows].toarray() * np.sqrt(W[rows, None])
-        C += scaled.T @ scaled
+        C += _gram(F[rows].toarray(), W[rows])
     return C
+
+
+def _gram(F: Floats, W: Floats) -> Floats:
+    scaled = F * np.sqrt(W[:, None])
+    return scaled.T @ scaled

@@ -134,11 +134,19 @@ def choose_prior(smoothing: str, plain: Prior, policy: Policy, loops: Loops, val
 
 
 def pooled_prior(
-    successors: Successors, discounted: Successors, policy: Policy, loops: Loops, beta: float
+    successors: Successors,
+    discounted: Successors,
+    policy: Policy,
+    loops: Loops,
+    beta: float,
+    trust: Floats | float = 1.0,
 ) -> Prior:
-    """Make the hub of weight β / (n + β). It pools the steps it replaces, so visits stay as logged."""
+    """Make the hub of weight β / (n + β). It pools the steps it replaces, so visits stay as logged.
+
+    `trust` scales β for each state.
+    """
     empirical = successors.empirical
-    of_states = np.maximum(ratio(beta, empirical.n + beta), loops.leak)
+    of_states = np.maximum(ratio(trust * beta, empirical.n + trust * beta), loops.leak)
     weight = np.where(smoothable(empirical, loops), of_states[empirical.pair_state], 0.0)
     pool = pool_shares(empirical, policy.mix, loops, of_states if beta else ratio(1.0, empirical.n))
     reward = float(pool @ empirical.pair_reward)

@@ -96,6 +96,18 @@ def test_a_chance_stays_between_0_and_1():
     assert result.values["value"].is_between(0, 1).all()
 
 
+def test_a_state_that_is_plainly_unlike_its_peers_keeps_its_own_mean():
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(SIDE, size=(2, 20_000))
+    broken = (x == 7) & (y == 11)
+    log = {"x": x, "y": y, "reward": (x + y) / 10 - 1.5 * broken + rng.normal(size=len(x))}
+    result = rlpe.evaluate(log, state=["x", "y"], one_step=True)
+    odd = result.values.filter(x=7, y=11).row(0, named=True)
+    assert result.summary["beta"] > 100
+    assert odd["value_model"] == pytest.approx(odd["value_raw"], abs=0.1)
+    assert odd["low"] < 1.8 - 1.5 < odd["high"]
+
+
 def test_bins_and_history_are_parts_too():
     log = walks(seed=2).with_columns(pl.col("y") + 0.5)
     for options in ({"bins": 10}, {"history": 2, "edges": {"y": [4, 8, 12, 16]}}):
