@@ -1,4 +1,4 @@
-"""How time and memory grow with the log. The largest takes about 12 GB of disk, and as much for scratch."""
+"""How time and memory grow with the log. A billion steps take about 12 GB of disk, plus scratch."""
 
 import argparse
 import shutil
@@ -26,19 +26,27 @@ def write(folder, steps, interleaved):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--millions", type=int, nargs="+", default=[20, 200, 1000], help="multiples of 20")
+    parser.add_argument("--millions", type=int, nargs="+", default=[20, 200], help="multiples of 20")
     sizes = parser.parse_args().millions
     compile_sources()
     logs.FOLDER.mkdir(exist_ok=True)
-    print_row("Episodes", "Steps", "Cost", "Time against the first", "Memory against the first", header=True)
-    for layout in ("contiguous", "interleaved"):
-        costs = []
+    commands = {
+        "contiguous": {"evaluate": [], "check": [], "report": ["--out", logs.FOLDER / "scale.html"]},
+        "interleaved": {"evaluate": []},
+    }
+    print_row("Episodes", "Command", "Steps", "Cost", "Time against the first", "Memory", header=True)
+    for layout, own in commands.items():
+        first = {}
         for millions in sizes:
             folder = logs.FOLDER / f"scale-{layout}"
             try:
                 write(folder, millions * 10**6, layout == "interleaved")
-                costs.append(cost := run([*RLPE, "evaluate", folder, "--no-intervals"]))
+                for command, arguments in own.items():
+                    cost = run([*RLPE, command, folder, *arguments])
+                    base = first.setdefault(command, cost)
+                    growth = cost.seconds / base.seconds, cost.megabytes / base.megabytes
+                    print_row(
+                        layout, command, f"{millions:,}M", cost, *(f"{factor:.1f}×" for factor in growth)
+                    )
             finally:
                 shutil.rmtree(folder)
-            growth = cost.seconds / costs[0].seconds, cost.megabytes / costs[0].megabytes
-            print_row(layout, f"{millions:,}M", cost, *(f"{factor:.1f}×" for factor in growth))
