@@ -39,18 +39,18 @@ def policy_table(policy):
 
 def observe(result, exact, start):
     """One row for each logged state, and one for the start value."""
-    estimate, uncertainty = result.estimate, result.uncertainty
+    estimate, corrected = result.estimate, result.corrected
     n = estimate.empirical.n
     seen = np.flatnonzero(n)
-    low, high = uncertainty.intervals
-    start_low, start_high = uncertainty.start_interval or (np.nan, np.nan)
+    low, high = corrected.intervals
+    start_low, start_high = corrected.start_interval or (np.nan, np.nan)
     bounded = np.where(np.isfinite(estimate.values[seen]), 1, np.nan)  # an endless state has no interval
     return {
         "lacking": np.full(len(seen) + 1, traffic(estimate) @ estimate.policy.missing),
         "state": np.append(seen, -1),
         "n": np.append(n[seen], 0),
         "exact": np.append(exact[seen], start @ exact),
-        "value": np.append(estimate.values[seen], result.start_value),
+        "value": np.append(corrected.values[seen], result.start_value),
         "raw": np.append(estimate.raw_values[seen], np.nan),
         "low": np.append(low[seen] * bounded, start_low),
         "high": np.append(high[seen] * bounded, start_high),

@@ -9,6 +9,7 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from rlpe_offline.counting.counts import Counts
+from rlpe_offline.counting.sample import EpisodeSample
 
 END = -1
 
@@ -28,10 +29,13 @@ class World:
     noise: float = 0.0  # the standard deviation of each reward
     value_range: tuple[float, float] | None = None  # where the rules of the game give one
 
-    def values(self, policy, gamma, horizon=None):
+    def chain(self, policy):
         size, weight, on = len(self.start), policy[self.state, self.action] * self.chance, self.after != END
-        P = gamma * csr_array((weight[on], (self.state[on], self.after[on])), shape=(size, size)).toarray()
-        r = np.bincount(self.state, weight * self.reward, size)
+        return csr_array((weight[on], (self.state[on], self.after[on])), shape=(size, size)).toarray()
+
+    def values(self, policy, gamma, horizon=None):
+        size, P = len(self.start), gamma * self.chain(policy)
+        r = np.bincount(self.state, policy[self.state, self.action] * self.chance * self.reward, size)
         if horizon is None:
             return np.linalg.solve(np.eye(size) - P, r)
         values = np.zeros(size)
@@ -174,27 +178,38 @@ class Log:
 
     def counts(self, episodes, limit=None, shows_where_cut=True):
         """The first `episodes`, cut after `limit` steps."""
-        world, size = self.world, len(self.world.start)
-        kept = np.flatnonzero((self.episode < episodes) & (self.time < (limit or np.inf)))
-        outcome, time, reward = self.outcome[kept], self.time[kept], self.reward[kept]
-        state, after, actions = world.state[outcome], world.after[outcome], world.logging.shape[1]
-        hidden = (time + 1 == (0 if shows_where_cut else limit)) & (after != END)
-        shape = (size, actions, size + 2)  # next states from 2, after a cut step's 0 and the end's 1
-        keys = np.ravel_multi_index((state, world.action[outcome], np.where(hidden, 0, after + 2)), shape)
-        keys, row, n = np.unique(keys, return_inverse=True, return_counts=True)
-        mean = np.bincount(row, reward) / n
-        row_state, row_action, slot = np.unravel_index(keys, shape)
-        steps = {
-            "state": row_state.astype(np.uint32),
-            "action": row_action.astype(np.uint32),
-            "next_state": pl.Series(slot - 2).cast(pl.UInt32, strict=False),
-            "ends": slot == 1,
-            **{"n": n, "weight_sum": n * 1.0, "weight_sq_sum": n * 1.0},
-            **{"reward": mean, "reward_m2": np.bincount(row, (reward - mean[row]) ** 2)},
-        }
-        starts = np.bincount(state[time == 0], minlength=size) * 1.0
-        states = pl.DataFrame({"state": np.arange(size), "terminal": np.zeros(size, bool), "starts": starts})
-        return Counts(states, pl.Series(np.arange(actions)), pl.DataFrame(steps), episodes, episodes)
+        return count_steps(self.steps(episodes, limit, shows_where_cut), *self.world.logging.shape)
+
+    def steps(self, episodes, limit=None, shows_where_cut=True):
+        """The same as a table, in order. `limit` may also have an entry for each episode."""
+        world, limits = self.world, np.broadcast_to(np.inf if limit is None else limit, episodes)
+        kept = np.flatnonzero(self.episode < episodes)
+        kept = kept[self.time[kept] < limits[self.episode[kept]]]
+        episode, outcome = self.episode[kept], self.outcome[kept]
+        after = world.after[outcome]
+        hidden = (self.time[kept] + 1 == limits[episode]) & (not shows_where_cut)
+        return pl.DataFrame(
+            {
+                "episode": episode,
+                "state": world.state[outcome],
+                "action": world.action[outcome],
+                "next_state": pl.Series(np.where(hidden, END, after)).replace(END, None),
+                "ends": after == END,
+                "reward": self.reward[kept],
+            }
+        )
+
+
+def count_steps(steps, size, actions, terminal=False):
+    """Count a table from `Log.steps`, with all its episodes as the sample, sooner than reading it would."""
+    first = pl.col("episode").ne_missing(pl.col("episode").shift())
+    steps = steps.cast(dict.fromkeys(("episode", "state", "action", "next_state"), pl.UInt32)).with_columns(
+        first=first, linked=~first, n=pl.lit(1, pl.Int64), weight_sum=1.0, weight_sq_sum=1.0
+    )
+    episodes = steps.filter("first").select("state", "n", "weight_sum", "weight_sq_sum")
+    states = pl.DataFrame({"state": np.arange(size), "terminal": np.zeros(size, bool) | terminal})
+    counts = Counts.from_groups(states, pl.Series(np.arange(actions)), steps, episodes)
+    return replace(counts, sample=EpisodeSample(steps, episodes, timed=False))
 
 
 def simulate(world, episodes, rng):
@@ -209,6 +224,8 @@ def simulate(world, episodes, rng):
         going = world.after[outcome] != END
         episode, state = episode[going], world.after[outcome[going]]
     episode, time, outcome = map(np.concatenate, zip(*steps, strict=True))
+    order = np.argsort(episode, kind="stable")
+    episode, time, outcome = episode[order], time[order], outcome[order]
     return Log(
         world, episode, time, outcome, world.reward[outcome] + world.noise * rng.normal(size=len(time))
     )

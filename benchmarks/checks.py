@@ -14,8 +14,9 @@ import rlpe_offline as rlpe
 from accuracy_worlds import END, WORLDS, simulate
 from rlpe_offline.analysis.check import drift, markov, monte_carlo, off_policy
 from rlpe_offline.analysis.check.episodes import divide_log
-from rlpe_offline.analysis.check.outcome import LEVEL, CannotCheck
+from rlpe_offline.analysis.check.outcome import DRIFT_LEVEL, MARKOV_LEVEL, CannotCheck
 from rlpe_offline.model.episodes import Returns, StepArrays
+from rlpe_offline.model.gaps import Evidence
 
 EPISODES = 300
 SMALL = {name: WORLDS[name]() for name in ("FrozenLake 4×4", "Random walk", "Garnet")}
@@ -61,9 +62,9 @@ def opened(frame, **options):
     return StepArrays(counts.sample, result.model.empirical), result
 
 
-def alarm(test, *arguments):
+def alarm(level, test, *arguments):
     try:
-        return test(*arguments).doubtful
+        return test(*arguments).figure <= level
     except CannotCheck:
         return False
 
@@ -72,7 +73,7 @@ def markov_rates(runs):
     def rate(world, runs, merge=1, **sampling):
         rng = np.random.default_rng(1)
         logs = (sampled(world, rng, **sampling).with_columns(pl.col("state") // merge) for _ in range(runs))
-        return [alarm(markov.markov_test, opened(log, smoothing="none")[0]) for log in logs]
+        return [alarm(MARKOV_LEVEL, markov.markov_test, opened(log, smoothing="none")[0]) for log in logs]
 
     def rows():
         cells = []
@@ -84,32 +85,41 @@ def markov_rates(runs):
 
     header = ("Model", "False alarms, 30 episodes", "300", "300, cut", "Merged states caught, 300")
     table(
-        f"Markov test at the {LEVEL:.0%} level: {runs} logs a cell, {runs // 4} in the last", header, rows()
+        f"Markov test at the {MARKOV_LEVEL:.0%} level: {runs} logs a cell, {runs // 4} in the last",
+        header,
+        rows(),
     )
 
 
 def verdicts(runs):
-    """The whole of check, on logs that fit their model."""
-    runs //= 2
+    """The whole of check, on logs that fit their model and on logs whose states are merged."""
+    runs, rng = runs // 2, np.random.default_rng(6)
+    lake, walk, garnet = (partial(sampled, world, rng, 100) for world in SMALL.values())
 
-    def endless(world, rng):
-        return sampled(world, rng).with_columns(episode=0, step=pl.int_range(pl.len()), terminated=False)
+    def endless():  # Garnet ends at the same rate everywhere, so its episodes in a row are one Markov chain
+        return garnet().with_columns(episode=0, step=pl.int_range(pl.len()), terminated=False)
 
-    def rows():
-        # Garnet ends at the same rate everywhere, so its episodes in a row are one Markov chain.
-        world, rng = SMALL["Garnet"], np.random.default_rng(6)
-        kinds = {"300 episodes": sampled, "300, cut": partial(sampled, limit=10), "One long episode": endless}
-        for name, make in kinds.items():
-            found = pl.DataFrame([rlpe.check(make(world, rng), gamma=0.8).figures for _ in range(runs)])
-            alarms = found.select(
-                pl.col("markov_p", "drift_p") <= LEVEL,
-                pl.col("clear_gaps") > 0,
-                pl.col("verdict") == "doubtful",
-            )
-            yield name, *(share(column.to_numpy()) for column in alarms)
+    def merged():
+        return walk().with_columns(pl.col("state") // 3)
 
-    header = ("Log", "Markov test", "Drift test", "A clear gap", "Any")
-    table(f"False alarms on Garnet at γ = 0.8: {runs} logs a row", header, rows())
+    def doubted(make, runs, **options):
+        return [rlpe.check(make(), **options).verdict == "doubtful" for _ in range(runs)]
+
+    sound = {
+        "FrozenLake 4×4": doubted(lake, runs),
+        "Garnet": doubted(garnet, runs),
+        "Garnet, cut, γ = 0.8": doubted(partial(garnet, limit=10), runs, gamma=0.8),
+        "Garnet, one long episode, γ = 0.8": doubted(endless, runs, gamma=0.8),
+        "Garnet, `--smoothing none`": doubted(garnet, runs, smoothing="none"),
+        "Garnet, `--policy uniform`": doubted(garnet, runs, policy="uniform"),
+    }
+    rows = sound | {
+        "**All sound logs**": np.concatenate(list(sound.values())),
+        "Merged random walk, γ = 0.95": doubted(merged, runs // 5, gamma=0.95),
+        "The same, `--smoothing none`": doubted(merged, runs // 5, gamma=0.95, smoothing="none"),
+    }
+    title = f"The verdict on 100 episodes: {runs} logs a row, {runs // 5} in the last two"
+    table(title, ("Log", "Doubtful"), ((name, share(flags)) for name, flags in rows.items()))
 
 
 def drift_rates(runs):
@@ -119,7 +129,7 @@ def drift_rates(runs):
             first, second = (sampled(each, rng, EPISODES // 2) for each in (world, later))
             log = pl.concat([first, second.with_columns(pl.col("episode") + EPISODES)])
             sample, result = opened(log.with_columns(pl.col("state") // merge), intervals=False)
-            alarms.append(alarm(drift.drift_test, sample, divide_log(sample), result.estimate, result))
+            alarms.append(alarm(DRIFT_LEVEL, drift.drift_test, sample, divide_log(sample), result, 0.0))
         return share(alarms)
 
     def rows():
@@ -164,7 +174,7 @@ def cut_logs(runs):
                 log = sampled(world, rng, limit=rng.integers(1, 2 * CUT_AFTER[name], EPISODES))
                 sample, result = opened(log)
                 averages = monte_carlo.monte_carlo_check(
-                    sample, Returns(sample, result.estimate), result
+                    Evidence(Returns(sample, result.estimate)), result
                 ).table
                 estimates = {
                     "Monte Carlo": averages.filter(state=start).select("monte_carlo", "standard_error").row(0)

@@ -20,6 +20,7 @@ Kind = Literal[
     "note",  # any sentence that was saved without its kind
     # check
     "verdict",
+    "remedy",
     "markov",
     "monte_carlo",
     "history",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from rlpe_offline.errors import DataError, SolverError, UsageError
 from rlpe_offline.findings import Finding, of_kind
 from rlpe_offline.model.chain import make_system
 from rlpe_offline.model.empirical import Codes, Flags, Floats, ratio, totals
+from rlpe_offline.model.episodes import Returns, StepArrays
 from rlpe_offline.model.estimate import Estimate, find_state
 from rlpe_offline.model.result import Evaluation
 from rlpe_offline.model.tables import column
@@ -44,9 +45,9 @@ def explain(result: Evaluation, of: Any = None) -> Explanation:
             f"The log has no step from {labels[code]!r}, so it has no value. Name another state with --of."
         )
     here = result if of is None else replace(result, options=result.options.updated(start=of))
-    endings, steps_left, trouble = _endings(here.estimate)
+    endings, steps_left, trouble = _endings(here)
     state = None if code is None else labels[code]
-    actions, successors = _actions(here, code), _successors(here.estimate, code)
+    actions, successors = _actions(here, code), _successors(here, code)
     states, removals = _removal_effects(result) if code is None else (_no_states(labels), [])
     depends_on = _depends_on(here)
     findings = (
@@ -83,44 +84,48 @@ def _actions(here: Evaluation, code: int | None) -> pl.DataFrame:
     return table.sort("q", "action", descending=[True, False], nulls_last=True)
 
 
-def _successors(estimate: Estimate, code: int | None) -> pl.DataFrame:
-    """Splits the state's value by what comes next: V(s) = Σ probability × (reward + γ next_value)."""
-    empirical, chain, gamma = estimate.empirical, estimate.chain, estimate.options.gamma
+def _successors(here: Evaluation, code: int | None) -> pl.DataFrame:
+    """Splits the state's value by what comes next: V(s) = Σ probability × (reward + γ next_value).
+
+    Corrected values need not add up so, and a last row holds what they lack.
+    """
+    estimate, corrected = here.estimate, here.corrected
+    empirical, chain = estimate.empirical, estimate.chain
     labels = empirical.counts.states["state"]
     if code is None:
         return pl.DataFrame(schema={"next_state": labels.dtype, "kind": pl.String, **_SUCCESSORS})
     taken, jump = _step_chances(estimate)
     chance = empirical.per_transition(taken * (empirical.pair_state == code)) * empirical.probability
     at = np.flatnonzero(chance)
+    ahead = corrected.finite_values if estimate.options.horizon is None else chain.next_values
     with np.errstate(invalid="ignore"):  # endless states may bring inf − inf
-        ahead = estimate.successors.values_after(
-            np.where(estimate.loops.endless, estimate.values, chain.next_values)
+        next_value, following = (
+            successors.values_after(np.where(estimate.loops.endless, estimate.values, ahead))[at]
+            for successors in (estimate.successors, estimate.discounted)
         )
     kind = pl.when("ends").then(pl.lit("end")).when(pl.col("next_state").is_null()).then(pl.lit("cut"))
     outcomes = (
         empirical.steps[at]
-        .with_columns(kind=kind.otherwise(pl.lit("step")), probability=chance[at], next_value=ahead[at])
+        .with_columns(kind=kind.otherwise(pl.lit("step")), probability=chance[at], next_value=next_value)
+        .with_columns(contribution=pl.col("probability") * (pl.col("reward") + following))
         .group_by("next_state", "kind", maintain_order=True)
         .agg(
             pl.sum("probability"),
             (pl.col("reward", "next_value") * pl.col("probability")).sum() / pl.sum("probability"),
+            pl.sum("contribution"),
         )
     )
+    value, prior = corrected.values[code], chain.prior
     if jump[code] > 0:
-        prior = (
-            None,
-            "smoothing",
-            jump[code],
-            chain.prior.rewards[code],
-            chain.prior.next_states @ chain.next_values,
-        )
-        outcomes = outcomes.vstack(pl.DataFrame([prior], outcomes.schema, orient="row"))
-    value = estimate.values[code]
-    contribution = pl.col("probability") * (pl.col("reward") + gamma * pl.col("next_value"))
+        lent = (prior.rewards[code], prior.next_states @ ahead, jump[code] * prior.values(ahead)[code])
+        outcomes.extend(pl.DataFrame([(None, "smoothing", jump[code], *lent)], outcomes.schema, orient="row"))
+    if corrected.applied and math.isfinite(value):
+        rest = (None, "correction", None, None, None, value - outcomes["contribution"].sum())
+        outcomes.extend(pl.DataFrame([rest], outcomes.schema, orient="row"))
+    has_shares = math.isfinite(value) and abs(value) > chain.error_bound
     table = outcomes.with_columns(
         next_state=labels.gather(outcomes["next_state"]),
-        contribution=contribution,
-        share=pl.when(math.isfinite(value) and abs(value) > chain.error_bound).then(contribution / value),
+        share=pl.when(has_shares).then(pl.col("contribution") / value),
     )
     return table.sort(pl.col("contribution").abs(), "probability", descending=True, maintain_order=True)
 
@@ -167,6 +172,7 @@ def _choice_findings(actions: pl.DataFrame, successors: pl.DataFrame) -> list[Fi
         "end": "ending there",
         "cut": "steps that were cut",
         "smoothing": "smoothing",
+        "correction": "the correction by what its episodes earned",
     }
     parts = [
         f"{number(row['contribution'])} from "
@@ -203,14 +209,16 @@ def _step_chances(estimate: Estimate) -> tuple[Floats, Floats]:
     return mix * (1 - weight), empirical.by_state(mix * weight) + empirical.unseen
 
 
-def _endings(estimate: Estimate) -> tuple[pl.DataFrame, float | None, list[Finding]]:
+def _endings(here: Evaluation) -> tuple[pl.DataFrame, float | None, list[Finding]]:
     """The chance of each ending and the expected number of steps, undiscounted; or what stood in the way."""
+    estimate = here.estimate
     empirical, options, start = estimate.empirical, estimate.options, estimate.start
     labels = empirical.counts.states["state"]
     nothing = pl.DataFrame(schema={"state": labels.dtype, "how": pl.String, "probability": pl.Float64})
     if start is None:
         return nothing, None, []
-    trapped = _trapped(estimate)
+    shown, trapped = _shown_endings(here), _trapped(estimate)
+    start = shown.rest if shown else start
     taken, jump = _step_chances(estimate)
     taken, jump = taken * ~trapped[empirical.pair_state], jump * ~trapped
     P = estimate.successors.between_states(taken)
@@ -219,7 +227,10 @@ def _endings(estimate: Estimate) -> tuple[pl.DataFrame, float | None, list[Findi
         visits = system.solve_transposed(start).x.clip(0)
     except (SolverError, UsageError):
         return nothing, None, [Finding("skipped", "Episodes last too long to work out how they end.")]
-    reached, left = _ending_chances(estimate, visits, taken, jump)
+    reached, left = _ending_chances(estimate, start, visits, taken, jump)
+    steps = float(visits @ ~empirical.terminal)
+    if shown:
+        reached, left, steps = reached + shown.reached, left + shown.left, steps + shown.steps
     rest = max(0.0, 1 - reached.sum() - left.sum()) if trapped.any() or options.horizon else 0.0
     table = pl.concat(
         [
@@ -236,7 +247,43 @@ def _endings(estimate: Estimate) -> tuple[pl.DataFrame, float | None, list[Findi
         "probability", descending=True, maintain_order=True
     )
     for_ever = start @ reaching(estimate.raw_matrix, trapped) > 0
-    return table, math.inf if for_ever else float(visits @ ~empirical.terminal), []
+    return table, math.inf if for_ever else steps, []
+
+
+@dataclass(frozen=True, eq=False)
+class _ShownEndings:
+    """How the logged episodes went on from a state, counted as far as its value rests on them."""
+
+    reached: Floats  # as in `_ending_chances`
+    left: Floats
+    steps: float
+    rest: Floats  # where the model takes over: in the state itself, and where episodes were cut
+
+
+def _shown_endings(here: Evaluation) -> _ShownEndings | None:
+    """Follows the sampled visits to the named state, so that its endings agree with its corrected value."""
+    estimate, logged = here.estimate, here.model.counts.sample
+    if not here.corrected.applied or here.options.start is None or logged is None or estimate.start is None:
+        return None
+    sample, size = StepArrays(logged, estimate.empirical), estimate.empirical.size
+    returns, at = Returns(sample, estimate), np.flatnonzero(estimate.start[sample.state])
+    if here.options.horizon and returns.unshown(at).any():
+        return None  # each cut would leave the model another number of steps
+    trust = float(np.sum(estimate.start * here.corrected.correction.trust))
+    share = trust * sample.weight_sum[at] / sample.weight_sum[at].sum()
+    stretch = sample.stretch[at]
+    last, cut = sample.stops[stretch] - 1, returns.was_cut[stretch]
+    in_terminal = estimate.empirical.terminal[sample.state[last]]  # a terminal's own row is no step
+    ending = np.where(in_terminal, sample.state[last], sample.next_state[last])
+    named = ending != estimate.empirical.unknown_state
+    lengths = returns.lengths(at) - in_terminal - (cut & ~named)  # the model takes that last step again
+    in_time = share * (lengths <= returns.horizon)
+    return _ShownEndings(
+        reached=totals(ending, in_time * (~cut & named), size),
+        left=totals(sample.state[last], in_time * (~cut & ~named), size),
+        steps=float(share @ np.minimum(lengths, returns.horizon)),
+        rest=(1 - trust) * estimate.start + totals(returns.cut_states(at), in_time * cut, size),
+    )
 
 
 def _trapped(estimate: Estimate) -> Flags:
@@ -251,7 +298,9 @@ def _trapped(estimate: Estimate) -> Flags:
     return ~free
 
 
-def _ending_chances(estimate: Estimate, visits: Floats, taken: Floats, jump: Floats) -> tuple[Floats, Floats]:
+def _ending_chances(
+    estimate: Estimate, start: Floats, visits: Floats, taken: Floats, jump: Floats
+) -> tuple[Floats, Floats]:
     """For each state, the chance of an ending that names it, and of one after it that names nothing."""
     empirical, prior, size = estimate.empirical, estimate.chain.prior, estimate.empirical.size
     lent = (
@@ -268,10 +317,9 @@ def _ending_chances(estimate: Estimate, visits: Floats, taken: Floats, jump: Flo
     flow *= ~empirical.terminal[state]
     # A step into a terminal is the last one, even if the horizon leaves no time for the terminal's own.
     entered = totals(rows.next_state, flow * (rows.ends | empirical.terminal[rows.next_state]), size)
-    assert estimate.start is not None
     entered[-1] = 0
     unnamed = rows.ends & (rows.next_state == empirical.unknown_state)
-    return entered + estimate.start * empirical.terminal, totals(state, flow * unnamed, size)
+    return entered + start * empirical.terminal, totals(state, flow * unnamed, size)
 
 
 def _ending_findings(endings: pl.DataFrame, steps_left: float | None) -> list[Finding]:
@@ -315,7 +363,7 @@ def _removal_effects(result: Evaluation) -> tuple[pl.DataFrame, list[Finding]]:
     effect = loss / value if abs(value) > 2 * chain.error_bound else np.full(empirical.size, np.nan)
     figures = [
         column("visits", visits, estimate.loops.settled),
-        column("value", estimate.values, empirical.unseen),
+        column("value", result.corrected.values, empirical.unseen),
         *(
             column(name, found, np.isnan(found))
             for name, found in zip(_REMOVAL_COLUMNS[2:], (reach.clip(0, 1), loss, effect), strict=True)
@@ -329,7 +377,7 @@ def _removal_effects(result: Evaluation) -> tuple[pl.DataFrame, list[Finding]]:
     table = table.sort(
         pl.col("loss").abs().cast(pl.Float32), "visits", descending=True, nulls_last=True, maintain_order=True
     )
-    return table.drop("terminal"), _removal_findings(table, len(main))
+    return table.drop("terminal"), _removal_findings(table, len(main), result.corrected.applied)
 
 
 def _paid_for_entering(estimate: Estimate, main: Codes) -> Floats:
@@ -380,7 +428,7 @@ def _within_horizon(
     return reach + present[main, columns], start @ chain.values - kept
 
 
-def _removal_findings(table: pl.DataFrame, main: int) -> list[Finding]:
+def _removal_findings(table: pl.DataFrame, main: int, corrected: bool) -> list[Finding]:
     avoidable = table.filter(~pl.col("terminal"), pl.col("reach") < 0.999, pl.col("loss") != 0)
     losses = [
         f"{number(loss) if effect is None else percent(effect)} at {state!r}"
@@ -389,6 +437,8 @@ def _removal_findings(table: pl.DataFrame, main: int) -> list[Finding]:
     sentences = [f"If episodes stopped at a state, the start value would lose {listed(losses)}."] * bool(
         losses
     )
+    if losses and corrected:
+        sentences.append("These are the model's figures, before the correction.")
     if main < table.height:
         sentences.append(
             f"Removal effects are given for the {main:,} most visited of {table.height:,} states."

@@ -61,10 +61,11 @@ class Analysis:
 class Check(Analysis):
     """Whether the model should be believed.
 
-    monte_carlo     state, value (the model's, under the logged policy), monte_carlo, standard_error,
-                    gap (monte_carlo − value), episodes, cut (how many of them), model_share (the part of
-                    the returns that no episode shows), clear (the gap is beyond chance).
-                    States with enough episodes come first, by the size of their gap
+    monte_carlo     state, value and value_model (under the logged policy), monte_carlo (the mean return
+                    over all visits), standard_error, gap (monte_carlo − value), episodes, cut (how many of
+                    them), model_share (the part of the returns that no episode shows), clear (the gap is
+                    beyond chance), matters (it is also large). Clear gaps come first, then the states
+                    with enough episodes, each by the size of the gap
     markov          state, steps, information (bits that the previous state adds), p (allowing for the
                     number of states), fails. The strongest evidence comes first
     history         history (1 and 2), states, error (root mean square, on held-out returns)
@@ -121,8 +122,8 @@ class Explanation(Analysis):
 
     For a state only:
     actions     action, probability, n, status, q, advantage (q − value)
-    successors  next_state, kind ('step', 'end', 'cut' or 'smoothing'), probability, reward, next_value,
-                contribution (these add up to the value), share
+    successors  next_state, kind ('step', 'end', 'cut', 'smoothing' or 'correction'), probability, reward,
+                next_value, contribution (these add up to the value), share
 
     For the start only:
     states      state, visits, value, reach (the discounted chance of getting there), loss (of start value,

@@ -13,18 +13,15 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from rlpe_offline.model.empirical import EmpiricalModel, Flags, Floats, ratio, totals
-from rlpe_offline.model.episodes import Returns, StepArrays, linear_recurrence
+from rlpe_offline.model.empirical import EmpiricalModel, Floats, ratio
+from rlpe_offline.model.episodes import Returns, StepArrays
 from rlpe_offline.model.estimate import Estimate
+from rlpe_offline.model.gaps import Evidence, Gaps
 from rlpe_offline.model.intervals import Uncertainty, critical_value
 from rlpe_offline.options.groups import ModelOptions
-from rlpe_offline.steps.codes import Codes, changes, stable_order
 
 Numbers: TypeAlias = Floats | float
 Status = Literal["applied", "not needed", "not possible", "off"]
-
-_FEWEST_EPISODES = 5  # for a state's own gap to be evidence
-_ROUNDING = 1e-7  # of the largest return
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +32,7 @@ class Correction:
     obstacle: str | None = None  # why it is not possible
     shift: Numbers = 0.0  # for each state
     variance: Numbers = 0.0
+    trust: Numbers = 0.0  # k: how far each state's value is its own mean return
     pair_shift: Numbers = 0.0
     start_shift: float = 0.0
     start_variance: float = 0.0
@@ -68,193 +66,99 @@ def find_correction(estimate: Estimate) -> Correction:
         return nothing
     assert empirical.counts.sample
     evidence = Evidence(Returns(StepArrays(empirical.counts.sample, empirical), estimate))
-    return evidence.correction() if evidence.shows_bias() else Correction("not needed")
+    return correct(evidence) if shows_bias(evidence) else Correction("not needed")
+
+
+def shows_bias(evidence: Evidence) -> bool:
+    """Whether the mean gap lies 3 standard errors from 0, or the states' gaps are too large together:
+
+    Σ u D² / noise > 1.5 + 2.5 √(2 Σ u²)
+    """
+    states = evidence.states
+    say = states.say
+    scattered = say @ ratio(states.gap**2, states.noise()) > 1.5 + 2.5 * math.sqrt(2 * say @ say)
+    return bool(scattered or evidence.mean(evidence.misses) ** 2 > 9 * evidence.mean_gap_noise)
 
 
 @dataclass(frozen=True, eq=False)
-class Gaps:
-    """How far the logged returns lie from the model, in each of some groups of steps, such as the states."""
+class _Shrinkage:
+    """What the states' gaps say together: how to weigh any group's own gap against its noise."""
 
-    n: Floats  # steps; this and `episodes` are effective numbers under survey weights
-    episodes: Floats  # m
-    gap: Floats  # D = the mean of G − V
-    return_variance: Floats  # σ, of one return if the log is Markov
-    overlap: Floats  # c / n²: the variance of the mean return, for each unit of σ
-    clustered: Floats  # ss / n²: that variance as the episodes show it
-    shared: Floats  # the part of it that the model's own error surely has too
+    scale: float  # φ: how much more the returns vary than a Markov log's would
+    common: float  # μ: the gap that all states share
+    scatter: float  # ρ: the variance of the true gaps around μ, for each unit of σ
 
-    def noise(self, scale: float = 1.0) -> Floats:
-        """The variance of each gap, with σ taken `scale` times. Few episodes lean on the Markov figure M₀:
+    @classmethod
+    def fit(cls, evidence: Evidence) -> _Shrinkage:
+        """μ = D̄ max(0, 1 − its noise / D̄²)        ρ = max(0, Σ u (D − μ)² / noise − 1) / Σ u σ / noise"""
+        states, mean = evidence.states, evidence.mean(evidence.misses)
+        usual = evidence.mean(states.return_variance[evidence.sample.state])
+        scale = max(1.0, evidence.mean(evidence.misses**2) / usual)
+        common = mean * max(0.0, 1 - scale * evidence.mean_gap_noise / (mean**2 or 1))
+        precision = ratio(states.say, states.noise(scale))
+        excess = max(0.0, precision @ (states.gap - common) ** 2 - 1)
+        return cls(scale, common, excess / (precision @ states.return_variance or 1))
 
-        M = max(M₀, (m ss/n² + 5 M₀) / (m + 4))        noise = M − min(shared, M / 2)
+    def apply(self, gaps: Gaps, expected: Numbers) -> tuple[Floats, Floats, Floats]:
+        """Shrink each gap toward what is expected of it. Gives the new gaps, their variances, and k:
+
+        R = D − expected        τ² = max(ρ σ, μ², R² − noise)        k = τ² / (τ² + noise)
         """
-        markov, m = scale * self.return_variance * self.overlap, self.episodes
-        of_mean = np.maximum(markov, (m * self.clustered + 5 * markov) / (m + 4))
-        noise: Floats = of_mean - np.minimum(self.shared, of_mean / 2)
-        return noise
-
-    @property
-    def firm(self) -> Flags:
-        return self.episodes >= _FEWEST_EPISODES * (1 - 1e-9)
-
-    def shrink(self, expected: Numbers, doubt: Floats, scale: float) -> tuple[Floats, Floats]:
-        """Estimate the true gaps, and their variances. Before the log they were `expected` ± √doubt:
-
-        R = D − expected        τ² = max(doubt, R² − noise)        k = τ² / (τ² + noise)
-        """
-        rest, noise = self.gap - expected, self.noise(scale)
-        doubt = np.maximum(doubt, self.firm * (rest**2 - noise))
-        trust = (self.n > 0) * ratio(doubt, doubt + noise)
-        return expected + trust * rest, (1 - trust) * doubt
+        rest, noise = gaps.gap - expected, gaps.noise(self.scale)
+        doubt = np.maximum(self.scatter * gaps.return_variance, self.common**2)
+        doubt = np.maximum(doubt, gaps.firm * (rest**2 - noise))
+        trust = (gaps.n > 0) * ratio(doubt, doubt + noise)
+        return expected + trust * rest, (1 - trust) * doubt, trust
 
 
-class Evidence:
-    """What the sampled returns say about the model. Arrays are over steps unless they say otherwise."""
+def correct(evidence: Evidence) -> Correction:
+    """Make the correction that the gaps call for, whether or not they are beyond chance."""
+    shrinkage, values, earned = _Shrinkage.fit(evidence), evidence.estimate.chain.values, evidence.earned
+    shift, variance, trust = shrinkage.apply(evidence.states, shrinkage.common)
+    variance += (1 - trust) ** 2 * shrinkage.scale * evidence.mean_gap_noise
+    within = (values + shift).clip(np.minimum(values, earned.min()), np.maximum(values, earned.max()))
+    shift = evidence.movable * (within - values)
+    # Where no episode shows what follows a cut, the model stands in, and it is known to be off there.
+    unshown = evidence.returns.left_to_model(np.abs(shift))
+    variance = evidence.movable * (variance + evidence.state_means(unshown) ** 2)
+    start = _at_start(evidence, shrinkage, shift, variance, unshown)
+    return Correction("applied", None, shift, variance, trust, _of_pairs(evidence, shrinkage, shift), *start)
 
-    def __init__(self, returns: Returns) -> None:
-        self._returns, self._sample, self._estimate = returns, returns.sample, returns.estimate
-        sample, empirical = self._sample, self._estimate.empirical
-        self._state, self._size = sample.state.astype(np.intp), empirical.size
-        self._movable = ~(empirical.terminal | empirical.unseen | self._estimate.loops.settled)
-        self._weight = sample.weight_sum * self._movable[self._state]
-        self._weight_sq = sample.weight_sq_sum * self._movable[self._state]
-        self._earned = returns.following(np.arange(sample.size))
-        self._miss = self._earned - self._estimate.chain.values[self._state]
-        # For the noise alone, a horizon counts as a discount of the same reach.
-        self._fading = math.exp(-1 / returns.horizon)
 
-    def shows_bias(self) -> bool:
-        """Whether the mean gap lies 3 standard errors from 0, or the states' gaps are too large together:
+def _of_pairs(evidence: Evidence, shrinkage: _Shrinkage, shift: Floats) -> Floats:
+    """Shrink each pair's gap toward its state's shift. Under the logged policy they average to that."""
+    estimate, sample = evidence.estimate, evidence.sample
+    empirical, expected = estimate.empirical, shift[estimate.empirical.pair_state]
+    if (empirical.frequency == 1).all():
+        return expected
+    advantage = np.nan_to_num(estimate.q, posinf=0, neginf=0) - estimate.chain.values[empirical.pair_state]
+    gaps = evidence.gaps(sample.pair, len(expected), evidence.misses - advantage[sample.pair])
+    own = shrinkage.apply(gaps, expected)[0]
+    return own + expected - empirical.by_state(empirical.frequency * own)[empirical.pair_state]
 
-        Σ u D² / noise > 1.5 + 2.5 √(2 Σ u²)
-        """
-        if not self._weight.any():
-            return False
-        states, say = self._states, self._say
-        scattered = say @ ratio(states.gap**2, states.noise()) > 1.5 + 2.5 * math.sqrt(2 * say @ say)
-        return bool(scattered or self._mean_gap**2 > 9 * self._mean_gap_noise)
 
-    def correction(self) -> Correction:
-        """Shrink each state's gap toward the mean gap μ, by how much the gaps differ beyond their noise."""
-        states, say, values = self._states, self._say, self._estimate.chain.values
-        variance = states.return_variance
-        scale = max(1.0, self._weight @ self._miss**2 / (self._weight @ variance[self._state]))  # φ
-        noise, mean_noise = states.noise(scale), scale * self._mean_gap_noise
-        common = self._mean_gap * max(0.0, 1 - mean_noise / (self._mean_gap**2 or 1))  # μ
-        excess = max(0.0, say @ ratio((states.gap - common) ** 2, noise) - 1)
-        scatter = excess / (say @ ratio(variance, noise) or 1)  # ρ
-        shift, added = states.shrink(common, np.maximum(scatter * variance, common**2), scale)
-        added += mean_noise * (1 - ratio(added, noise)) ** 2  # added = k × noise
-        lowest, highest = np.minimum(values, self._earned.min()), np.maximum(values, self._earned.max())
-        shift = self._movable * ((values + shift).clip(lowest, highest) - values)
-        added *= self._movable
-        start = self._at_start(shift, added, scatter, common, scale)
-        return Correction("applied", None, shift, added, shift[self._estimate.empirical.pair_state], *start)
-
-    def _at_start(
-        self, shift: Floats, added: Floats, scatter: float, common: float, scale: float
-    ) -> tuple[float, float]:
-        """The start value's shift and added variance. The episodes' first steps are one more group."""
-        estimate, sample = self._estimate, self._sample
-        if estimate.start is None or not estimate.has_start:
-            return 0.0, 0.0
-        if estimate.options.start is not None:
-            return float(estimate.start @ shift), float(estimate.start @ added)
-        first = self._gaps(np.where(sample.column("first"), 0, 1), 2)
-        doubt = np.maximum(scatter * first.return_variance, common**2)
-        gap, variance = first.shrink(0.0, doubt, scale)
-        if self._returns.undiscounted and estimate.options.horizon is None:
-            gap[:] = 0  # the model's start value is the mean return of the whole log already
-        return float(gap[0]), float(variance[0])
-
-    @cached_property
-    def _states(self) -> Gaps:
-        return self._gaps(self._state, self._size)
-
-    @cached_property
-    def _say(self) -> Floats:
-        """u: each state's share in judging the gaps, which grows with how precisely its gap is known."""
-        states = self._states
-        say = states.firm * np.sqrt(ratio(states.return_variance, states.noise()))
-        return say / float(say.sum() or 1)
-
-    @cached_property
-    def _mean_gap(self) -> float:
-        return float(self._weight @ self._miss / self._weight.sum())
-
-    @cached_property
-    def _mean_gap_noise(self) -> float:
-        """The variance of the mean gap. Each step's surprise counts once for each return that it is in:
-
-        Σ v (a² − f (2 a ā − ā²)) / N²        with a = 1 + γ × the previous step's a
-
-        Fitting the model takes ā, about the state's mean of a, back out. f is the sampled share of the log.
-        """
-        estimate, sample, state = self._estimate, self._sample, self._state
-        age = linear_recurrence(self._movable[state] * 1.0, self._fading * self._returns.carried)
-        weight = totals(state, sample.weight_sum, self._size)
-        own = ratio(totals(state, sample.weight_sum * age, self._size), weight)
-        lent = estimate.chain.prior_weight * weight
-        fitted = (own + estimate.chain.prior_weight * (lent @ own / (lent.sum() or 1) - own))[state]
-        squares = age**2 - estimate.empirical.counts.sampled_share * fitted * (2 * age - fitted)
-        variance = sample.weight_sq_sum * self._step_variance[state] @ squares
-        return float(variance / self._weight.sum() ** 2 + self._rounding)
-
-    @cached_property
-    def _rounding(self) -> float:
-        return float(_ROUNDING * np.abs(self._earned).max() + self._estimate.chain.error_bound) ** 2
-
-    @cached_property
-    def _step_variance(self) -> Floats:
-        """For each state, v = (Σ e² + (1 + β) s²) / (n + β), where s² pools the variance within states."""
-        sample, state, size, beta = self._sample, self._state, self._size, self._estimate.chain.prior.beta
-        surprises, weight = self._returns.surprises(), totals(state, sample.weight_sum, size)
-        n = weight * ratio(weight, totals(state, sample.weight_sq_sum, size))
-        mean = ratio(totals(state, sample.weight_sum * surprises, size), weight)
-        squares = n * ratio(totals(state, sample.weight_sum * (surprises - mean[state]) ** 2, size), weight)
-        freedom = self._movable @ (n - 1).clip(0)
-        pooled = self._movable @ squares / freedom if freedom >= 1 else float(self._earned.var())
-        return ratio(squares + self._movable * (1 + beta) * pooled, n + beta)
-
-    @cached_property
-    def _return_variance(self) -> Floats:
-        """σ = v + γ² × the next step's σ, along each stretch."""
-        factors = self._fading * self._returns.carried**2
-        return linear_recurrence(self._step_variance[self._state], factors, backwards=True)
-
-    def _gaps(self, group: Codes, size: int) -> Gaps:
-        """Measure the gap of each group of steps, and its noise."""
-        at, group = stable_order(group, size)
-        weight, weight_sq, miss = self._weight[at], self._weight_sq[at], self._miss[at]
-        total = totals(group, weight, size)
-        n = total * ratio(total, totals(group, weight_sq, size))
-        gap = ratio(totals(group, weight * miss, size), total)
-        # One path is a poor guide to a state's σ, so the log's mean counts as one more.
-        usual = self._weight @ self._return_variance / self._weight.sum() + self._rounding
-        variance = ratio(totals(group, weight * self._return_variance[at], size), total)
-        variance = (n * variance + usual) / (n + 1) + n * self._rounding
-
-        # Two returns of one stretch share what follows the later one: c = Σ γ^|t − t'| over such pairs.
-        enters = changes(group)
-        again = np.flatnonzero(~(enters | changes(self._sample.stretch[at])))
-        before, factors = at[again - 1], np.zeros(len(at))
-        factors[again] = self._returns.discount(before, at[again])
-        if self._fading < 1:
-            factors[again] *= self._fading ** (at[again] - before)
-        overlap = totals(group, weight_sq * (2 * linear_recurrence(np.ones(len(at)), factors) - 1), size)
-
-        heads = np.flatnonzero(enters | changes(self._returns.pieces()[0][at]))
-        sums = np.add.reduceat(miss - gap[group], heads)
-        of_heads, head_sq = group[heads], weight_sq[heads]
-        episodes = ratio(totals(of_heads, weight[heads], size) ** 2, totals(of_heads, head_sq, size))
-        clustered = totals(of_heads, head_sq * sums**2, size)
-
-        own_step = ratio(totals(group, weight * self._step_variance[self._state[at]], size), total * n)
-        whole_log = self._step_variance @ self._estimate.empirical.n
-        shared = np.maximum(
-            own_step * self._estimate.empirical.counts.sampled_share, variance**2 / (whole_log or math.inf)
-        )
-        return Gaps(n, episodes, gap, variance, ratio(overlap, total**2), ratio(clustered, total**2), shared)
+def _at_start(
+    evidence: Evidence, shrinkage: _Shrinkage, shift: Floats, variance: Floats, unshown: Floats
+) -> tuple[float, float]:
+    """The start value's shift and added variance. The episodes' first steps are one more group."""
+    estimate, first = evidence.estimate, evidence.sample.column("first")
+    if estimate.start is None or not estimate.has_start:
+        return 0.0, 0.0
+    if estimate.options.start is not None:
+        return float(estimate.start @ shift), float(estimate.start @ variance)
+    group = first.astype(np.intp)
+    if evidence.returns.undiscounted and estimate.options.horizon is None:
+        # The model's start value is then the whole log's mean return, and only the cuts can bias it.
+        plain = evidence.gaps(group, 2, evidence.plain_misses)
+        of_cuts = evidence.gaps(group, 2, evidence.misses - evidence.plain_misses)
+        wider = estimate.empirical.counts.sampled_share * (plain.clustered - plain.markov).clip(0)
+        gap, added = of_cuts.gap, of_cuts.clustered + wider
+    else:
+        gap, added, _ = shrinkage.apply(evidence.gaps(group, 2, evidence.misses), 0.0)
+    # An episode that starts in a terminal, or has no step, has no gap.
+    share = evidence.weight @ first / evidence.sample.logged.episodes["weight_sum"].to_numpy().sum()
+    left = evidence.mean(first * unshown) / (evidence.mean(first * 1.0) or 1)
+    return float(share * gap[1]), float(share**2 * (added[1] + left**2))
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlpe_offline.counting.sample import EpisodeSample
-from rlpe_offline.model.empirical import EmpiricalModel, Flags, Floats
+from rlpe_offline.model.empirical import EmpiricalModel, Flags, Floats, ratio, totals
 from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.solver.horizon import HorizonSystem
 from rlpe_offline.steps.codes import Codes, changes, pack, stable_order
@@ -18,6 +18,8 @@ from rlpe_offline.steps.codes import Codes, changes, pack, stable_order
 FEW_EPISODES = 30
 TIME_BLOCKS = 1000  # that a log with few episodes is divided into
 _REACHES_A_PIECE = 10
+_HEAVIEST = 10  # the most episodes that one may stand for
+_FEWEST_STANDING_IN = 5
 _MOST_VALUES = 10_000_000  # places × numbers of steps to go
 _FEWEST_KNOTS = 32
 
@@ -203,13 +205,6 @@ class Returns:
         returns[beyond] -= self.discount(at[beyond], later) * self._sums[later]
         return returns
 
-    def up_to(self, at: Codes, lag: int) -> Floats:
-        """The same, had the log been cut `lag` steps on. It must show more than that."""
-        later = at + lag
-        rest = self.worth(self.sample.state[later], self.horizon - lag) - self._sums[later]
-        returns: Floats = self._sums[at] + self.discount(at, later) * rest
-        return returns
-
     def unshown(self, at: Codes) -> Floats:
         """The discount at which the model takes over each return; 0 if it never does."""
         lengths = self.lengths(at)
@@ -222,6 +217,7 @@ class Returns:
         shown = (self.place >= 0) & (self.place < self.estimate.empirical.size)
         return np.where(shown, self.place, self.sample.state[last])[self.sample.stretch[at]]
 
+    @cached_property
     def surprises(self) -> Floats:
         """Each step's r + γV(s') − V(s)."""
         sample, chain = self.sample, self.estimate.chain
@@ -230,18 +226,59 @@ class Returns:
         surprises: Floats = sample.reward + self.factors * ahead - chain.values[sample.state]
         return surprises
 
-    def pieces(self) -> tuple[Codes, int | None]:
-        """Number the pieces of the log that count as independent. Gives their length, if not episodes.
+    @cached_property
+    def stand_ins(self) -> Floats:
+        """How much more each step counts than the one before, to stand in for episodes cut at that age."""
+        return self._kaplan_meier[0]
 
-        A few long episodes have few independent returns. But steps far enough apart are as good as that.
+    def left_to_model(self, of_states: Floats) -> Floats:
+        """For each step's return, the discounted amount in the state where no episode shows what follows."""
+        sample = self.sample
+        if not self.was_cut.any():
+            return np.zeros(sample.size)
+        if self.estimate.options.horizon is not None:
+            at = np.arange(sample.size)
+            return self.unshown(at) * of_states[self.cut_states(at)]
+        last, amounts = sample.stops - 1, np.zeros(sample.size)
+        amounts[last] = self._kaplan_meier[1] * self.factors[last] * of_states[self.cut_states(last)]
+        return linear_recurrence(amounts, self.carried * self.stand_ins, backwards=True)
+
+    @cached_property
+    def _kaplan_meier(self) -> tuple[Floats, Floats]:
+        """At each age, the episodes that go on take over the weight of those that are cut.
+
+        Gives `stand_ins`, and the share of each stretch's cut that they leave to the model. Under a horizon
+        they leave it all, since a later step's surprise then depends on where the return began.
         """
-        sample, length = self.sample, _REACHES_A_PIECE * self.reach
-        if sample.logged.episodes["n"].sum() >= FEW_EPISODES or sample.size < FEW_EPISODES * length:
-            return sample.episode, None
-        length = max(math.ceil(length - 1e-6), 1)
-        begins = changes(sample.episode)
-        begins[::length] = True
-        return np.cumsum(begins, dtype=np.int32), length
+        sample, cut = self.sample, self.was_cut
+        if self.estimate.options.horizon is not None or not cut.any():
+            return np.ones(sample.size), cut * 1.0
+        lengths = np.diff(sample.stops, prepend=0)
+        age, ages = np.arange(sample.size) - (sample.stops - lengths)[sample.stretch], lengths.max() + 1
+        live = ~sample.empirical.terminal[sample.state]
+        lost = totals(lengths, cut * sample.weight_sum[sample.stops - 1], ages)
+        shown = totals(age, live * sample.weight_sum, ages)
+        enough = totals(age, live * sample.n, ages) >= _FEWEST_STANDING_IN
+        gains = np.cumsum(np.log1p(enough * ratio(lost, shown))).clip(max=math.log(_HEAVIEST))
+        extra = np.expm1(np.diff(gains, prepend=0.0))
+        return 1 + live * extra[age], cut * (1 - ratio(extra * shown, lost)).round(9)[lengths]
+
+    @cached_property
+    def piece_length(self) -> int | None:
+        """How many steps count as one episode, in a log with few episodes that are far longer than that."""
+        length = _REACHES_A_PIECE * self.reach
+        if self.sample.logged.episodes["n"].sum() >= FEW_EPISODES or self.sample.size < FEW_EPISODES * length:
+            return None
+        return max(math.ceil(length - 1e-6), 1)
+
+    @cached_property
+    def pieces(self) -> Codes:
+        """Numbers the pieces of the log whose returns count as independent: episodes, or parts of them."""
+        if self.piece_length is None:
+            return self.sample.episode
+        begins = changes(self.sample.episode)
+        begins[:: self.piece_length] = True
+        return np.cumsum(begins, dtype=np.int32)
 
     def worth(self, places: Codes, left: Any) -> Floats:
         """The model's value of each place with this many steps to go."""

@@ -125,9 +125,13 @@ class Evaluation:
         correction = find_obstacle(self.model.empirical, self.options) or self.as_logged.corrected.correction
         return Corrected(self.uncertainty, correction.for_another_policy())
 
-    @cached_property
+    @property
     def as_logged(self) -> Evaluation:
         """The same model and options under the logged policy."""
+        return self if self.options.policy is None else self._without_policy
+
+    @cached_property
+    def _without_policy(self) -> Evaluation:
         return replace(self, options=self.options.updated(policy=None))
 
     @cached_property

@@ -76,14 +76,13 @@ def total(steps, gamma=1.0, horizon=None):
     return sum(gamma**lag * reward for lag, (*_, reward) in enumerate(steps[:horizon]))
 
 
-def first_visit_returns(episodes, state, gamma=1.0, horizon=None):
-    """By the episode's number."""
-    found = {}
-    for number, episode in enumerate(episodes):
-        states = [step[0] for step in episode]
-        if state in states:
-            found[number] = total(episode[states.index(state) :], gamma, horizon)
-    return found
+def visit_returns(episodes, state, gamma=1.0, horizon=None):
+    """The return after each visit, in a list for each episode that has one, by the episode's number."""
+    found = {
+        number: [total(episode[at:], gamma, horizon) for at, step in enumerate(episode) if step[0] == state]
+        for number, episode in enumerate(episodes)
+    }
+    return {number: returns for number, returns in found.items() if returns}
 
 
 def logged_chain(episodes):

@@ -1,11 +1,12 @@
 import copy
 import json
 
+import numpy as np
 import polars as pl
 import pytest
 
 import rlpe_offline as rlpe
-from analysis.episodes import CUT, frame, path, said, sample
+from analysis.episodes import CUT, frame, path, said, sample, two_kinds
 from known_answers import CASES, REAL_LOGS, as_keywords, runs_in
 from rlpe_offline.json_data import strict_json
 
@@ -14,6 +15,48 @@ def test_a_markov_log_passes_and_gives_the_same_answer_twice():
     first, second = (rlpe.check(frame(sample(300))) for _ in range(2))
     assert first.figures["verdict"] == "passed"
     assert first.summary == second.summary
+
+
+def remedies(checked):
+    return " ".join(finding for finding in checked.findings if finding.kind == "remedy")
+
+
+def test_a_state_that_hides_something_is_no_reason_for_doubt_once_the_values_are_corrected():
+    log = frame(two_kinds(400))
+    corrected, plain = rlpe.check(log), rlpe.check(log, smoothing="none")
+    assert (corrected.verdict, remedies(corrected)) == ("passed", "")
+    assert (plain.verdict, plain.clear_gaps) == ("doubtful", 2)
+    assert "Leave out --smoothing" in remedies(plain)
+
+
+@pytest.mark.parametrize(("between", "remedy"), [("m", "--history 2"), ("m" * 60, "--state")])
+def test_another_policy_is_doubted_with_the_remedy_that_helps(between, remedy):
+    episodes = [path(f"a{between}", 1), path(f"b{between}")] * 50
+    checked = rlpe.check(frame(episodes).with_columns(action=pl.lit("go")), policy="uniform")
+    assert (checked.verdict, remedy in remedies(checked)) == ("doubtful", True)
+
+
+def test_a_gap_that_is_clear_but_small_is_no_reason_for_doubt():
+    kinds = [(path("am", 100), 51), (path("am"), 49), (path("bm", 100), 49), (path("bm"), 51)]
+    log = frame([steps for steps, _ in kinds], w=[10_000 * times for _, times in kinds])
+    checked = rlpe.check(log, weight="w", smoothing="none")
+    assert (checked.verdict, checked.clear_gaps) == ("passed", 2)
+    assert said(checked, "too little to matter")
+
+
+def test_many_thin_states_that_are_all_off_are_doubted():
+    episodes = [path([f"s{number // 8}", "m"], number // 8 % 2) for number in range(4000)]
+    checked = rlpe.check(frame(episodes), smoothing="none")
+    assert (checked.verdict, checked.clear_gaps) == ("doubtful", 0)
+
+
+def test_a_long_log_is_checked_against_the_values_of_all_of_it(monkeypatch):
+    monkeypatch.setattr("rlpe_offline.counting.sample.MOST_ROWS", 3000)
+    checked = rlpe.check(frame(sample(3000)), gamma=0.9, policy="uniform")
+    assert (checked.verdict, said(checked, "used a sample")) == ("passed", True)
+    logged = rlpe.evaluate(checked.result, policy="logged").values
+    assert np.allclose(checked.monte_carlo.sort("state")["value"], logged["value"])
+    assert checked.learning_curve["start_value"][-1] == checked.result.start_value
 
 
 def test_loose_steps_get_reasons_and_no_numbers():
@@ -61,8 +104,11 @@ def test_the_last_activity_of_a_loan_application_is_not_markov():
     (run,) = (run for run in runs_in(REAL_LOGS) if run["log"].startswith("bpic2012"))
     checked = rlpe.check(REAL_LOGS / run["log"], **as_keywords(run["args"]))
     assert checked.markov_p <= 0.005
-    assert "O_SENT_BACK|COMPLETE" in checked.monte_carlo["state"].head(3)
-    assert said(checked, "O_SENT_BACK")
+    value, model = checked.monte_carlo.filter(state="W_Valideren aanvraag|SCHEDULE")[
+        "value", "value_model"
+    ].row(0)
+    assert (value, model) == pytest.approx((0.76, 0.499), abs=0.015)
+    assert not checked.monte_carlo["matters"].any()
     assert checked.figures["history_gain"] > 0.01
 
 

@@ -8,13 +8,13 @@ import rlpe_offline as rlpe
 from analysis.episodes import (
     CUT,
     by_state,
-    first_visit_returns,
     frame,
     path,
     said,
     sample,
     true_values,
     two_kinds,
+    visit_returns,
 )
 
 
@@ -25,12 +25,14 @@ def averages(log, **options):
 @pytest.mark.parametrize(
     "options", [{}, {"gamma": 0.9}, {"gamma": 0}, {"horizon": 3}, {"gamma": 0.8, "horizon": 2}]
 )
-def test_finished_episodes_give_plain_first_visit_averages(options):
+def test_finished_episodes_give_plain_averages_over_all_visits(options):
     episodes = sample(60)
     for row in averages(frame(episodes), **options).iter_rows(named=True):
-        returns = list(first_visit_returns(episodes, row["state"], **options).values())
-        assert row["monte_carlo"] == pytest.approx(np.mean(returns))
-        assert row["standard_error"] == pytest.approx(np.std(returns, ddof=1) / len(returns) ** 0.5)
+        returns = list(visit_returns(episodes, row["state"], **options).values())
+        mean, visits = np.concatenate(returns).mean(), sum(map(len, returns))
+        excess = [sum(each) - mean * len(each) for each in returns]
+        assert row["monte_carlo"] == pytest.approx(mean)
+        assert row["standard_error"] == pytest.approx(np.std(excess, ddof=1) * len(returns) ** 0.5 / visits)
         assert (row["episodes"], row["cut"], row["model_share"]) == (len(returns), 0, 0)
 
 
@@ -45,8 +47,9 @@ def test_a_weight_counts_as_that_many_episodes():
 def test_survey_weights_move_the_average_and_their_scale_does_not_shrink_its_error():
     episodes, weights = sample(50), np.random.default_rng(0).uniform(0.2, 3, 50)
     small, large = (averages(frame(episodes, w=(weights * k).tolist()), survey_weight="w") for k in (1, 1000))
-    returns = first_visit_returns(episodes, "b")
-    expected = np.average(list(returns.values()), weights=weights[list(returns)])
+    returns = visit_returns(episodes, "b")
+    of_visits = np.repeat(weights[list(returns)], list(map(len, returns.values())))
+    expected = np.average(np.concatenate(list(returns.values())), weights=of_visits)
     assert by_state(small, "monte_carlo")["b"] == pytest.approx(expected)
     assert by_state(small, "standard_error") == pytest.approx(by_state(large, "standard_error"))
 
@@ -68,14 +71,15 @@ def test_episodes_that_went_on_stand_in_for_cut_ones_where_the_model_is_wrong():
     rng = random.Random(1)
     episodes = [[*steps[:2], CUT] if rng.random() < 0.5 else steps for steps in two_kinds(400)]
     table = averages(frame(episodes))
-    assert by_state(table, "value")["a"] == pytest.approx(0.5, abs=0.1)
-    assert [by_state(table, "monte_carlo")[state] for state in "ab"] == pytest.approx([1, 0], abs=1e-9)
+    assert by_state(table, "value_model")["a"] == pytest.approx(0.5, abs=0.1)
+    assert [by_state(table, "monte_carlo")[state] for state in "ab"] == pytest.approx([1, 0], abs=0.05)
     assert by_state(table, "model_share")["a"] == 0
 
 
 def test_what_no_episode_shows_is_said_to_come_from_the_model():
     checked = rlpe.check(frame([[*path("ab" * 2), CUT]] * 40).with_columns(reward=1), gamma=0.5)
-    assert by_state(checked.monte_carlo, "model_share") == pytest.approx({"a": 0.5**4, "b": 0.5**3})
+    shares = {"a": (0.5**4 + 0.5**2) / 2, "b": (0.5**3 + 0.5) / 2}
+    assert by_state(checked.monte_carlo, "model_share") == pytest.approx(shares)
     assert by_state(checked.monte_carlo, "monte_carlo") == pytest.approx({"a": 2, "b": 2})
     assert said(checked, "comes from the model")
 
@@ -99,7 +103,7 @@ def test_a_terminal_pays_even_where_its_own_row_is_missing():
 
 
 def test_the_largest_gaps_come_first_and_rare_states_last():
-    table = averages(frame([*two_kinds(200), path("rm", 3)]))
+    table = averages(frame([*two_kinds(200), path("rm", 3)]), smoothing="none")
     assert set(table["state"].head(2)) == {"a", "b"}
     assert set(table.filter("clear")["state"]) == {"a", "b"}
     assert table["state"][-1] == "r"

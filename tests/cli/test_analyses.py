@@ -15,13 +15,14 @@ WITH_MEMORY = "episode,state,reward\n" + "".join(
 
 def test_check_names_the_state_that_needs_memory_and_can_gate(cli, write):
     log = write(WITH_MEMORY)
-    ran = cli("check", log, "--fail-on-doubt")
+    assert cli("check", log, "--fail-on-doubt").code == 0
+    ran = cli("check", log, "--smoothing", "none", "--fail-on-doubt")
     assert ran.code == 3
     assert "Verdict: doubtful" in ran.out
     assert "hall" in ran.out.partition("States where the previous state matters")[2]
     assert cli("check", log, "--json").json["markov_p"] < 0.01
     assert cli("check", log, "--csv", "--table", "markov").table["state"][0] == "hall"
-    assert cli("check", log, "--history", "2", "--fail-on-doubt").code == 0
+    assert cli("check", log, "--history", "2", "--smoothing", "none", "--fail-on-doubt").code == 0
 
 
 def test_a_comparison_accounts_for_the_rows(cli, write):

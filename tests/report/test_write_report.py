@@ -124,7 +124,7 @@ def test_the_main_doubt_is_the_weightiest(report):
             "reward": [reward for door in entrance for reward in (0, door)],
         }
     )
-    assert main_doubt(report(log)).startswith("For 2 states, the value is clearly not what episodes")
+    assert "not what episodes earned in 2 states" in main_doubt(report(log, smoothing="none"))[:100]
 
 
 def test_states_are_ranked_only_if_the_log_tells_them_apart(report):

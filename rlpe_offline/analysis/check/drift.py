@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
 from rlpe_offline.analysis.check.episodes import Units
-from rlpe_offline.analysis.check.outcome import LEVEL, CannotCheck, CheckOutcome, permutation_p, seeded_rng
-from rlpe_offline.analysis.subsets import HEADLINE, headline
-from rlpe_offline.analysis.wording import p_value, with_interval
+from rlpe_offline.analysis.check.outcome import (
+    DRIFT_LEVEL,
+    CannotCheck,
+    CheckOutcome,
+    permutation_p,
+    seeded_rng,
+)
+from rlpe_offline.analysis.subsets import HEADLINE, headline, try_solve
+from rlpe_offline.analysis.wording import number, p_value, percent, with_interval
 from rlpe_offline.findings import Finding
 from rlpe_offline.model.empirical import Flags, Floats, totals
 from rlpe_offline.model.episodes import FEW_EPISODES, StepArrays
@@ -28,10 +36,11 @@ _HALVINGS = 5
 _FEWEST_UNITS = 10
 
 
-def drift_test(sample: StepArrays, units: Units, as_logged: Estimate, result: Evaluation) -> CheckOutcome:
+def drift_test(sample: StepArrays, units: Units, result: Evaluation, least: float) -> CheckOutcome:
     """Tests whether the two halves of the log differ, by permuting blocks. The figure is the p-value.
 
-    The test is on the log as it is. The halves' start values are under the policy of `result`.
+    The test is on the log as it is. The halves' values are under the policy of `result`, and a
+    change in them of up to `least` is no reason for doubt.
     """
     if sample.repeats and not sample.logged.timed:
         raise CannotCheck("rows that stand for several have no order in time. Name a time with --order")
@@ -45,7 +54,7 @@ def drift_test(sample: StepArrays, units: Units, as_logged: Estimate, result: Ev
         float
     )
     of_steps = block[units.of_steps]
-    surprises = _surprises(sample, as_logged, of_steps, block[units.of_episodes], blocks)
+    surprises = _surprises(sample, result.as_logged.estimate, of_steps, block[units.of_episodes], blocks)
     statistics = np.stack(
         [_changes_in_frequency(sample, of_steps, sides), np.abs(surprises @ (2 * sides - 1))]
     )
@@ -53,20 +62,41 @@ def drift_test(sample: StepArrays, units: Units, as_logged: Estimate, result: Ev
     evidence = (statistics - statistics.mean(axis=1, keepdims=True)) / np.where(spread > 1e-6, spread, np.inf)
     p = float(permutation_p(evidence[:, 0].max(), evidence.max(axis=0)).round(9))
 
-    parts = (units.count(sample.empirical.counts, units.copies * half[block]) for half in (first, ~first))
+    parts = [units.count(sample.empirical.counts, units.copies * half[block]) for half in (first, ~first)]
+    halves = [try_solve(counts, result.options) for counts in parts]
     rows = [
-        {"half": name, **units.headline(counts, result.options)}
-        for name, counts in zip(("first", "second"), parts, strict=True)
+        {"half": name, **units.headline(counts, half)}
+        for name, counts, half in zip(("first", "second"), parts, halves, strict=True)
     ]
     table = pl.DataFrame(rows, COLUMNS)
-    return CheckOutcome(table, (Finding("drift", _describe_halves(table, p)),), p, p <= LEVEL)
+    said = _describe_halves(table, p)
+    if p > DRIFT_LEVEL:
+        return CheckOutcome(table, (Finding("drift", said),), p)
+    if (change := _change_in_values(*halves)) <= least:
+        said += f" The values change by only {number(change)}, which is too little to matter."
+        return CheckOutcome(table, (Finding("drift", said),), p)
+    remedy = "Keep the recent part of the log with --where, or compare periods with `rlpe compare --by`."
+    return CheckOutcome(table, (Finding("drift", said),), p, "they blend periods that differ", remedy)
+
+
+def _change_in_values(first: Evaluation | None, second: Evaluation | None) -> float:
+    """How far the halves' values lie apart: at the start or, if that is more, over their steps."""
+    if first is None or second is None:
+        return math.inf
+    steps = np.minimum(first.model.empirical.weight_sum, second.model.empirical.weight_sum)
+    if not steps.any():
+        return math.inf
+    apart = steps @ np.abs(first.corrected.finite_values - second.corrected.finite_values) / steps.sum()
+    return float(np.fmax(apart, abs((first.start_value or 0) - (second.start_value or 0))))
 
 
 def _changes_in_frequency(sample: StepArrays, block: Codes, sides: Floats) -> Floats:
     """The root of a G statistic for which action is taken, whether it stops, and where it leads."""
     empirical, blocks = sample.empirical, len(sides)
-    rows = np.argsort(-empirical.transitions.weight_sum, kind="stable")[:_MOST_ROWS]
-    line = np.full(len(empirical.transitions.weight_sum), len(rows))
+    weight = totals(sample.row, sample.weight_sum, len(empirical.pair))
+    shown_rows = np.flatnonzero(weight)
+    rows = shown_rows[np.argsort(-weight[shown_rows], kind="stable")[:_MOST_ROWS]]
+    line = np.full(len(weight), len(rows))
     line[rows] = np.arange(len(rows))
     cells = totals(line[sample.row] * blocks + block, sample.weight_sum, (len(rows) + 1) * blocks)
     cells = cells.reshape(-1, blocks)[:-1] / sample.weight_sum.mean()
@@ -110,7 +140,7 @@ def _surprises(
 
 def _describe_halves(halves: pl.DataFrame, p: float) -> str:
     stated = p_value(p, _SHUFFLES)
-    if p > LEVEL:
+    if p > DRIFT_LEVEL:
         return f"The first and second half of the log agree, within chance ({stated})."
     said = (
         f"The first and second half of the log differ by more than chance ({stated}); the values blend them."
@@ -135,17 +165,20 @@ def learning_curve(sample: StepArrays, units: Units, result: Evaluation) -> Chec
     if sample.repeats and not units.are_episodes:
         raise CannotCheck("rows that stand for several steps have no order")
     rng, kept, total = seeded_rng(), units.copies, units.copies.sum()
+    sampled = sample.empirical.counts.sampled_share
     rows = [{"share": 1.0, **headline(result.model.counts, result)}]
     for halving in range(1, _HALVINGS + 1):
         if total >> halving < _FEWEST_UNITS:
             break
         kept = rng.binomial(kept, 0.5) if sample.repeats else np.arange(len(units)) < total >> halving
         counts = units.count(sample.empirical.counts, kept)
-        rows.append({"share": kept.sum() / total, **units.headline(counts, result.options)})
+        part = try_solve(counts, result.options)
+        rows.append({"share": sampled * kept.sum() / total, **units.headline(counts, part)})
     if len(rows) == 1:
         raise CannotCheck("the log is too short to divide")
     table = pl.DataFrame(rows[::-1], CURVE_COLUMNS)
     whole, half = ([row[name] for name in ("start_value", "low", "high")] for row in rows[:2])
-    earlier = "" if half[0] is None else f"{with_interval(*half)} on half of the log, and "
+    share = "half" if sampled == 1 else percent(rows[1]["share"])
+    earlier = "" if half[0] is None else f"{with_interval(*half)} on {share} of the log, and "
     said = f"The start value is {earlier}{with_interval(*whole)} on the whole."
     return CheckOutcome(table, (Finding("learning_curve", said),))

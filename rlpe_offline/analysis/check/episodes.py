@@ -9,13 +9,12 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.analysis.check.outcome import CannotCheck
-from rlpe_offline.analysis.subsets import headline, part_of_sample, try_solve
+from rlpe_offline.analysis.subsets import headline, part_of_sample
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.model.empirical import Floats
 from rlpe_offline.model.episodes import FEW_EPISODES, TIME_BLOCKS, StepArrays
 from rlpe_offline.model.intervals import critical_value
 from rlpe_offline.model.result import Evaluation
-from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.steps.codes import Codes
 
 
@@ -50,8 +49,8 @@ class Units:
         part = part_of_sample(counts.sample, share[self.of_steps], of_episodes)
         return replace(counts.recount(part.steps, part.episodes), sample=part)
 
-    def headline(self, counts: Counts, options: ModelOptions) -> dict[str, Any]:
-        row = headline(counts, try_solve(counts, options))
+    def headline(self, counts: Counts, result: Evaluation | None) -> dict[str, Any]:
+        row = headline(counts, result)
         return row if self.are_episodes else row | {"episodes": None}
 
 

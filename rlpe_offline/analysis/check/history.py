@@ -23,12 +23,14 @@ from rlpe_offline.steps.states import with_history
 COLUMNS = pl.Schema({"history": pl.Int64, "states": pl.Int64, "error": pl.Float64})
 _FEWEST_STEPS = 100
 _REACHES_A_BLOCK = 10
+_WORTH_TRYING = 0.02  # a gain
 
 
 def history_gain(sample: StepArrays, units: Units, returns: Returns, result: Evaluation) -> CheckOutcome:
     """Scores models with and without the previous state. `result` is the logged policy's.
 
-    The figure is the gain, 1 − RMSE with it / RMSE without it, on held-out returns.
+    The figure is the gain, 1 − RMSE with it / RMSE without it, on held-out returns. The remedy is for a
+    state that hides something.
     """
     need_episodes(sample)
     if sample.n.sum() < _FEWEST_STEPS or not sample.linked.any():
@@ -77,7 +79,7 @@ def _predict_values(log: Counts, units: Units, fold: Codes, result: Evaluation) 
     fitted = try_solve(units.count(log, fold), result.options.updated(start=None))
     if fitted is None:
         raise CannotCheck("half of the log is too little to fit a model on")
-    return fitted.estimate.values.take(log.sample.steps["state"].to_numpy())
+    return fitted.corrected.values.take(log.sample.steps["state"].to_numpy())
 
 
 def _compare_errors(
@@ -91,8 +93,11 @@ def _compare_errors(
     length = int(result.summary.get("log_options", {}).get("history", 1))
     table = pl.DataFrame([[length, length + 1], sizes, np.sqrt([before, after])], COLUMNS, orient="col")
     change = f"from {number(table['error'][0])} to {number(table['error'][1])}"
-    if before - after > 2 * noise and gain >= 0.001:
+    if clear := before - after > 2 * noise and gain >= 0.001:
         said = f"would cut the error in predicting held-out returns by {percent(gain)}, {change}"
     else:
         said = f"would not clearly help: the error in predicting held-out returns goes {change}"
-    return CheckOutcome(table, (Finding("history", f"--history {length + 1} {said}."),), gain)
+    remedy = "Add what the state hides to --state, as another column: more --history would help little."
+    if clear and gain >= _WORTH_TRYING:
+        remedy = f"Try --history {length + 1}."
+    return CheckOutcome(table, (Finding("history", f"--history {length + 1} {said}."),), gain, remedy=remedy)

@@ -11,10 +11,16 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.analysis.check.episodes import need_episodes
-from rlpe_offline.analysis.check.outcome import LEVEL, CannotCheck, CheckOutcome, permutation_p, seeded_rng
+from rlpe_offline.analysis.check.outcome import (
+    MARKOV_LEVEL,
+    CannotCheck,
+    CheckOutcome,
+    permutation_p,
+    seeded_rng,
+)
 from rlpe_offline.analysis.wording import count, named, p_value
 from rlpe_offline.findings import Finding
-from rlpe_offline.model.empirical import Floats
+from rlpe_offline.model.empirical import Floats, ratio, totals
 from rlpe_offline.model.episodes import StepArrays
 from rlpe_offline.steps.codes import Codes, changes
 
@@ -59,7 +65,7 @@ def markov_test(sample: StepArrays) -> CheckOutcome:
             "steps": steps,
             "information": (statistics[0] - statistics[1:].mean(axis=0)).clip(0) / (2 * math.log(2) * steps),
             "p": p[:-1],
-            "fails": p[:-1] <= LEVEL,
+            "fails": p[:-1] <= MARKOV_LEVEL,
         }
     )[np.argsort(-evidence[:-1], kind="stable")]
     overall = float(p.min())
@@ -68,7 +74,7 @@ def markov_test(sample: StepArrays) -> CheckOutcome:
         findings.append(
             Finding("sample", f"The Markov test took a sample of {len(at):,} steps, from the busiest states.")
         )
-    return CheckOutcome(table, tuple(findings), overall, overall <= LEVEL)
+    return CheckOutcome(table, tuple(findings), overall)
 
 
 def _evidence(statistics: Floats) -> tuple[Floats, Floats]:
@@ -83,17 +89,15 @@ def _choose_steps(sample: StepArrays) -> tuple[Codes, bool]:
     """The steps to test, each as often as it happened. Busy pairs are thinned, then rare ones dropped."""
     empirical = sample.empirical
     varied = (np.diff(empirical.offsets) > 1) | (empirical.by_pair(empirical.transitions.reward_m2) > 0)
-    sizes = empirical.by_pair(empirical.steps["n"].to_numpy().astype(float))
+    sizes = totals(sample.pair, sample.n, len(varied))
     wanted = sizes * (varied & (sizes > 1))
     known = sample.linked | sample.column("first")  # after a gap, the previous state is not
     if thinned := bool(wanted.sum() > MOST_STEPS):
         wanted = _within_budget(wanted)
-    chance = (wanted / sizes)[sample.empirical.pair]
+    chance = ratio(wanted, sizes)[sample.pair]
     if sample.repeats:
-        return np.repeat(
-            np.arange(sample.size), seeded_rng().binomial(sample.n * known, chance[sample.row])
-        ), thinned
-    return np.flatnonzero(known & (seeded_rng().random(sample.size) < chance[sample.row])), thinned
+        return np.repeat(np.arange(sample.size), seeded_rng().binomial(sample.n * known, chance)), thinned
+    return np.flatnonzero(known & (seeded_rng().random(sample.size) < chance)), thinned
 
 
 def _within_budget(sizes: Floats) -> Floats:
@@ -117,7 +121,7 @@ def _questions(sample: StepArrays, at: Codes) -> _Questions:
     steps = pl.DataFrame(
         {
             "state": sample.state[at],
-            "pair": sample.empirical.pair[row],
+            "pair": sample.pair[at],
             "past": np.where(sample.linked[at], sample.state[at - 1], -1),
         }
     ).with_row_index("step")
@@ -174,7 +178,7 @@ def _g_statistics(questions: _Questions, state: Codes) -> Iterator[Floats]:
 
 def _describe(table: pl.DataFrame, p: float, shuffles: int) -> str:
     stated = p_value(p, shuffles)
-    if p > LEVEL:
+    if p > MARKOV_LEVEL:
         return (
             f"The Markov test finds no sign that the previous state matters ({stated}, on "
             f"{count(int(table['steps'].sum()), 'step')}). In thinly logged states it would miss one."

@@ -1,159 +1,137 @@
-"""First-visit Monte Carlo averages, which need no Markov property, beside the model's values."""
+"""What episodes earned after each state, which needs no Markov property, beside the reported values."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
 
 import numpy as np
 import polars as pl
 
 from rlpe_offline.analysis.check.episodes import model_errors, need_episodes
-from rlpe_offline.analysis.check.outcome import LEVEL, CannotCheck, CheckOutcome
+from rlpe_offline.analysis.check.outcome import GAP_LEVEL, CannotCheck, CheckOutcome
 from rlpe_offline.analysis.wording import count, listed, number, percent
 from rlpe_offline.findings import Finding
-from rlpe_offline.model.empirical import Flags, Floats, ratio, too_few, totals
-from rlpe_offline.model.episodes import Returns, StepArrays
+from rlpe_offline.model.correction import correct, shows_bias
+from rlpe_offline.model.empirical import Floats, ratio, too_few, totals
+from rlpe_offline.model.gaps import Evidence
 from rlpe_offline.model.intervals import critical_value
 from rlpe_offline.model.result import Evaluation
-from rlpe_offline.steps.codes import Codes
 
 COLUMNS = pl.Schema(
-    dict.fromkeys(("value", "monte_carlo", "standard_error", "gap"), pl.Float64)
-    | {"episodes": pl.Int64, "cut": pl.Int64, "model_share": pl.Float64, "clear": pl.Boolean}
+    dict.fromkeys(("value", "value_model", "monte_carlo", "standard_error", "gap"), pl.Float64)
+    | {"episodes": pl.Int64, "cut": pl.Int64, "model_share": pl.Float64}
+    | dict.fromkeys(("clear", "matters"), pl.Boolean)
 )
-_NEGLIGIBLE = 0.002  # a share of cut episodes that the model may as well complete
-_HEAVIEST = 10  # the most episodes that one may stand for
-_FEWEST_STANDING_IN = 5
+_MATTERS = 0.05  # of the returns' standard deviation
 
 
-def monte_carlo_check(sample: StepArrays, returns: Returns, result: Evaluation) -> CheckOutcome:
-    """Compares each state's value with its mean logged return. `result` is the logged policy's.
+def least_that_matters(evidence: Evidence) -> float:
+    """The smallest error in a value that is a reason for doubt."""
+    return _MATTERS * math.sqrt(evidence.mean((evidence.earned - evidence.mean(evidence.earned)) ** 2))
 
+
+def monte_carlo_check(evidence: Evidence, result: Evaluation) -> CheckOutcome:
+    """Compares each state's value with its mean logged return. `evidence` is the logged policy's.
+
+    Under another policy it judges the logged policy's model, since nothing corrects the other one.
     The figure is the number of gaps beyond chance, or None if no state has enough episodes.
     """
-    need_episodes(sample)
-    piece, piece_length = returns.pieces()
-    errors = model_errors(result)
-    table = _with_gaps(_averages(sample, returns, sample.first_visits(piece), errors), errors, result)
+    need_episodes(evidence.sample)
+    corrected, least = result.corrected, least_that_matters(evidence)
+    shift = corrected.applied * corrected.correction.shift + np.zeros(len(evidence.movable))
+    table = _with_gaps(_averages(evidence, result.as_logged), shift, least, result.as_logged)
     if table.is_empty():
         raise CannotCheck("no state has a finite value. Pass --gamma or --horizon")
-    sentences = _describe(table, result.options.min_count)
-    if piece_length:
+    sentences = _describe(table, least, result)
+    if length := evidence.returns.piece_length:
         sentences.append(
-            f"With so few episodes, each {piece_length:,} steps count as one in the Monte Carlo averages."
+            f"With so few episodes, each {length:,} steps count as one in the Monte Carlo averages."
         )
-    clear, judged = int(table["clear"].sum()), table["judged"].any()
+    doubt = remedy = None
+    if corrected.applied:
+        if (unshown := evidence.mean(evidence.returns.left_to_model(np.abs(shift)))) > least:
+            doubt = f"the model is off, and where it completes cut episodes that may cost {number(unshown)}"
+            remedy = "Log episodes to their end, or ask about less of the future with --horizon or --gamma."
+    # Many thin states may all be off, with no gap that is clear on its own.
+    elif shows_bias(evidence) and (mean := _mean_bias(evidence)) > least:
+        doubt = f"they miss what episodes earned by {number(mean)} on average"
+    if table["matters"].any():
+        doubt = f"they are not what episodes earned in {count(int(table['matters'].sum()), 'state')}"
+    if doubt and corrected.correction.status == "off" and result.options.policy is None:
+        remedy = "Leave out --smoothing: the default corrects the values by what episodes earned."
+    figure = int(table["clear"].sum()) if table["judged"].any() else None
     findings = tuple(Finding("monte_carlo", text) for text in sentences)
-    return CheckOutcome(table.select("state", *COLUMNS), findings, clear if judged else None, clear > 0)
+    return CheckOutcome(table.select("state", *COLUMNS), findings, figure, doubt, remedy)
 
 
-def _averages(sample: StepArrays, returns: Returns, at: Codes, errors: Floats) -> pl.DataFrame:
-    """Each state's weighted mean return over the first visits `at`, with its standard error."""
-    size, state, mass, n = sample.empirical.size, sample.state[at], sample.weight_sum[at], sample.n[at]
-    found, unshown = returns.following(at), returns.unshown(at)
-    cut = totals(state, n * (unshown > 0), size)
-    beyond = mass * unshown
-    doubt = ratio(totals(state, beyond * errors[returns.cut_states(at)], size), totals(state, beyond, size))
-    own, own_unshown, episodes = found.copy(), unshown.copy(), totals(state, n, size)
-    for lag, visits, extra in _censoring_weights(sample, returns, at, cut > _NEGLIGIBLE * episodes):
-        found[visits] += extra * (own[visits] - returns.up_to(at[visits], lag))
-        unshown[visits] += extra * (own_unshown[visits] - returns.discount(at[visits], at[visits] + lag))
-    weight, squares = totals(state, mass, size), sample.weight_sq_sum[at]
-    mean, effective = (
-        ratio(totals(state, mass * found, size), weight),
-        ratio(weight**2, totals(state, squares, size)),
-    )
-    variance = ratio(totals(state, squares * (found - mean[state]) ** 2, size), weight**2)
-    borrowed = ratio(totals(state, mass * unshown, size), weight).clip(0, 1).round(12)
-    error = np.where(effective > 1.5, np.sqrt(variance * ratio(effective, effective - 1)), np.nan)
+def _mean_bias(evidence: Evidence) -> float:
+    return evidence.mean(np.abs(correct(evidence).shift)[evidence.sample.state])
+
+
+def _averages(evidence: Evidence, as_logged: Evaluation) -> pl.DataFrame:
+    """Each state's mean return over all its visits, with a standard error that is clustered by episode."""
+    sample, returns, states = evidence.sample, evidence.returns, evidence.states
+    errors, m, first = model_errors(as_logged), states.episodes, sample.first_visits(returns.pieces)
+    own_error = np.where(m > 1.5, np.sqrt(states.clustered * ratio(m, m - 1)), np.nan)
+    state, n = sample.state[first], sample.n[first]
     return pl.DataFrame(
         {
-            "monte_carlo": mean,
-            "own_error": error,
-            "standard_error": error + borrowed * doubt,  # the model errs with the same episodes
-            "episodes": episodes.astype(np.int64),
-            "effective": effective,
-            "cut": cut.astype(np.int64),
-            "model_share": borrowed,
+            "monte_carlo": evidence.estimate.chain.values + states.gap,
+            "noise": np.hypot(own_error, errors),
+            # Where the model completes the returns, it errs with the same episodes.
+            "standard_error": own_error + evidence.state_means(returns.left_to_model(errors)),
+            "episodes": totals(state, n, len(m)).astype(np.int64),
+            "judged": ~too_few(m, max(as_logged.options.min_count, 2)),
+            "cut": totals(state, n * (returns.unshown(first) > 0), len(m)).astype(np.int64),
+            "model_share": evidence.state_means(returns.left_to_model(np.ones(len(m)))).clip(0, 1).round(12),
+            "shown": states.n > 0,
         },
         nan_to_null=True,
     )
 
 
-def _censoring_weights(
-    sample: StepArrays, returns: Returns, at: Codes, has_cuts: Flags
-) -> Iterator[tuple[int, Codes, Floats]]:
-    """Kaplan and Meier's rule: the episodes that are still shown take on the weight of those that were cut.
-
-    Gives lags, which of the visits `at` are shown beyond each, and the weight that those gain there.
-    Long lags are taken in bands, within which endings and cuts count as evenly spread.
-    """
-    size = sample.empirical.size
-    visits = np.flatnonzero(has_cuts[sample.state[at]])
-    shown = at[visits]
-    state, mass, n, length = (
-        sample.state[shown],
-        sample.weight_sum[shown],
-        sample.n[shown],
-        returns.lengths(shown),
-    )
-    was_cut = returns.was_cut[sample.stretch[shown]]
-    weight, lag, width = np.ones(size), 1, 1
-    while len(visits) and lag < returns.horizon and returns.usual_factor**lag > 1e-6:
-        over = np.flatnonzero(length <= lag)
-        cut = totals(state[over], mass[over] * was_cut[over], size)
-        ended = totals(state[over], mass[over], size) - cut
-        on = length > lag
-        visits, state, length = visits[on], state[on], length[on]
-        mass, n, was_cut = mass[on], n[on], was_cut[on]
-        if cut.any():
-            exposed = totals(state, mass, size) + ended * (width - 1) / (2 * width)
-            extra = np.minimum(weight * ratio(cut, exposed), _HEAVIEST - weight)
-            extra[totals(state, n, size) < _FEWEST_STANDING_IN] = 0
-            weight += extra
-            gaining = np.flatnonzero(extra[state])
-            yield lag, visits[gaining], extra[state[gaining]]
-        width = max(1, lag // 4)
-        lag += width
-
-
-def _with_gaps(averages: pl.DataFrame, errors: Floats, result: Evaluation) -> pl.DataFrame:
-    """Adds the model's values. A gap is clear if |gap| > z √(own_error² + the model's error²)."""
-    estimate, options = result.estimate, result.options
-    table = averages.with_columns(
-        value=estimate.values,
-        deviation=errors + estimate.chain.error_bound + 1e-9 * np.abs(estimate.chain.values).max(),
-        judged=~too_few(averages["effective"].to_numpy(), max(options.min_count, 2)),
-        terminal=estimate.empirical.terminal,
-    )
-    table = (
-        table.head(-1)
-        .with_columns(estimate.empirical.counts.states["state"], gap=pl.col("monte_carlo") - pl.col("value"))
-        .filter(pl.col("episodes") > 0, pl.col("value").is_finite(), ~pl.col("terminal"))
-    )
+def _with_gaps(averages: pl.DataFrame, shift: Floats, least: float, as_logged: Evaluation) -> pl.DataFrame:
+    """Adds the values. A gap is clear if |gap| > z √(the average's error² + the model's error²)."""
+    estimate, gap = as_logged.estimate, pl.col("gap").abs()
+    table = averages.with_columns(value=estimate.values + shift, value_model=estimate.values).head(-1)
+    table = table.with_columns(
+        estimate.empirical.counts.states["state"], gap=pl.col("monte_carlo") - pl.col("value")
+    ).filter("shown")
     # Every judged state is a chance of a false alarm, so each is held to its share of the level.
-    bar = critical_value(1 - LEVEL / max(1, int(table["judged"].sum())))
-    noise = (pl.col("own_error") ** 2 + pl.col("deviation") ** 2).sqrt()
-    table = table.with_columns(clear=pl.col("judged") & (pl.col("gap").abs() > bar * noise))
-    return table.sort("judged", pl.col("gap").abs().cast(pl.Float32), descending=True, maintain_order=True)
+    bar = critical_value(1 - GAP_LEVEL / max(1, int(table["judged"].sum())))
+    rounding = estimate.chain.error_bound + 1e-9 * np.abs(estimate.chain.values).max()
+    table = table.with_columns(clear=pl.col("judged") & (gap > bar * (pl.col("noise") + rounding)))
+    table = table.with_columns(matters=pl.col("clear") & (gap > least))
+    return table.sort("clear", "judged", gap.cast(pl.Float32), descending=True, maintain_order=True)
 
 
-def _describe(table: pl.DataFrame, min_count: int) -> list[str]:
+def _describe(table: pl.DataFrame, least: float, result: Evaluation) -> list[str]:
     judged, clear = table.filter("judged"), table.filter("clear")
     if judged.is_empty():
-        return [f"No state is in {max(min_count, 2):,} episodes, so the Monte Carlo averages prove little."]
-    among = f"{count(judged.height, 'state')} with enough episodes"
-    gaps = [
-        f"{row['state']!r} (model {number(row['value'])}, log {number(row['monte_carlo'])})"
-        for row in (clear if clear.height else judged).head(3).iter_rows(named=True)
-    ]
-    findings = [
-        f"The model misses the logged returns by more than chance in {clear.height:,} of the {among}. "
-        f"The largest gaps: {listed(gaps)}."
-        if clear.height
-        else f"The model agrees with the logged returns, within chance, in the {among}. "
-        f"The largest gap: {gaps[0]}."
-    ]
+        fewest = max(result.options.min_count, 2)
+        return [f"No state is in {fewest:,} episodes, so the Monte Carlo averages prove little."]
+
+    def told(rows: pl.DataFrame, value: str, word: str) -> str:
+        named = rows.select("state", value, "monte_carlo").rows()
+        return listed([f"{state!r} ({word} {number(ours)}, log {number(log)})" for state, ours, log in named])
+
+    findings, among = [], f"{count(judged.height, 'state')} with enough episodes"
+    subject, word = "The model's values", "model"
+    if result.corrected.applied:
+        worst = judged.top_k(1, by=(pl.col("value") - pl.col("value_model")).abs())
+        findings.append(f"The model alone is off, most of all in {told(worst, 'value_model', word)}.")
+        subject, word = "The corrected values", "value"
+    if clear.is_empty():
+        findings.append(
+            f"{subject} agree with the logged returns, within chance, in the {among}. "
+            f"The largest gap: {told(judged.head(1), 'value', word)}."
+        )
+    else:
+        slight = "" if clear["matters"].any() else f", but by less than {number(least)}, too little to matter"
+        findings.append(
+            f"{subject} miss the logged returns by more than chance in {clear.height:,} of the {among}"
+            f"{slight}. The largest gaps: {told(clear.head(3), 'value', word)}."
+        )
     share = float((judged["model_share"] * judged["episodes"]).sum()) / float(judged["episodes"].sum())
     if share > 0.05:
         findings.append(

@@ -107,7 +107,7 @@ def off_policy_check(sample: StepArrays, result: Evaluation) -> CheckOutcome:
     apart = table.filter((pl.col("low") > pl.col("high").first()) | (pl.col("high") < pl.col("low").first()))
     sentences = _describe(table, source, apart.height > 0, result)
     findings = tuple(Finding("off_policy", text) for text in sentences)
-    return CheckOutcome(table, findings, doubtful=apart.height > 0)
+    return CheckOutcome(table, findings, doubt="reweighted episodes disagree" if apart.height else None)
 
 
 def _episodes(sample: StepArrays, returns: Returns, estimate: Estimate) -> _Episodes:
@@ -237,7 +237,8 @@ def _row(
         return value, None, None, None, effective, borrowed
     error = episodes.deviation(influence) * math.sqrt(effective / (effective - 1))
     # The model errs with the same episodes.
-    error += float(unshown @ model_errors(result)[returns.cut_states(episodes.origin)])
+    cut = unshown > 0
+    error += float(unshown[cut] @ model_errors(result)[returns.cut_states(episodes.origin[cut])])
     freedom = min(effective - 1, episodes.freedom(influence))
     half = (
         critical_value(result.options.confidence, freedom) * error

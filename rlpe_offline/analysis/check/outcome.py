@@ -8,7 +8,9 @@ import polars as pl
 
 from rlpe_offline.findings import Finding
 
-LEVEL = 0.05  # of every test
+MARKOV_LEVEL = 0.05  # this test alone gives no reason for doubt
+# The tests that do share a level of 5%. The rest of it is for the gaps taken together, and another policy.
+GAP_LEVEL, DRIFT_LEVEL = 0.01, 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +20,8 @@ class CheckOutcome:
     table: pl.DataFrame
     findings: tuple[Finding, ...] = ()
     figure: float | None = None  # its one number, such as a p-value
-    doubtful: bool = False  # the log fails the check
+    doubt: str | None = None  # why the values should be doubted, as a clause
+    remedy: str | None = None  # what would help, as a sentence
 
 
 class CannotCheck(Exception):

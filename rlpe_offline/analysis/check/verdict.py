@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -15,34 +14,27 @@ from rlpe_offline.analysis.records import Check, Verdict
 from rlpe_offline.errors import UsageError
 from rlpe_offline.findings import Finding
 from rlpe_offline.model.episodes import Returns, StepArrays
-from rlpe_offline.model.result import Evaluation, FittedModel
-
-_VERDICTS = {
-    "doubtful": "Treat the values with caution: the log fails at least one check of the model.",
-    "passed": "Nothing in the log contradicts the model.",
-    "unchecked": "This log cannot show whether the model holds.",
-}
+from rlpe_offline.model.gaps import Evidence
+from rlpe_offline.model.result import Evaluation
 
 
-def check(whole: Evaluation) -> Check:
+def check(result: Evaluation) -> Check:
     """Runs the checks on the log's sample of episodes, and gives their verdict."""
-    counts, result, notes = whole.model.counts, whole, []
+    counts, as_logged, notes = result.model.counts, result.as_logged, []
     if counts.sample is None:
         raise UsageError(
             "The checks need episodes, and this result was saved without any: pass its files or frames."
         )
     if counts.sampled_share < 1:
-        sampled = replace(counts.recount(counts.sample.steps, counts.sample.episodes), sample=counts.sample)
-        result = FittedModel(sampled, whole.options).solve()
         said = (
             f"The checks used a sample of whole episodes, with {counts.sample.steps.height:,} steps "
-            f"({counts.sampled_share:.1%} of the log), and a model fitted to that sample."
+            f"({counts.sampled_share:.1%} of the log)."
         )
         notes.append(Finding("sample", said))
-    other_policy = result.options.policy is not None
-    as_logged = result.as_logged if other_policy else result
     sample = StepArrays(counts.sample, result.model.empirical)
     units, returns = divide_log(sample), Returns(sample, as_logged.estimate)
+    evidence = Evidence(returns)
+    least = monte_carlo.least_that_matters(evidence)
     state = {"state": counts.states["state"].dtype}
     skipped: dict[str, list[str]] = {}  # the titles of checks, by what stood in their way
 
@@ -57,14 +49,12 @@ def check(whole: Evaluation) -> Check:
     gaps = attempt(
         "Monte Carlo averages",
         {**state, **monte_carlo.COLUMNS},
-        lambda: monte_carlo.monte_carlo_check(sample, returns, as_logged),
+        lambda: monte_carlo.monte_carlo_check(evidence, result),
     )
     gain = attempt(
         "trial of --history", history.COLUMNS, lambda: history.history_gain(sample, units, returns, as_logged)
     )
-    halves = attempt(
-        "drift test", drift.COLUMNS, lambda: drift.drift_test(sample, units, as_logged.estimate, result)
-    )
+    halves = attempt("drift test", drift.COLUMNS, lambda: drift.drift_test(sample, units, result, least))
     curve = attempt(
         "learning curve", drift.CURVE_COLUMNS, lambda: drift.learning_curve(sample, units, result)
     )
@@ -72,18 +62,21 @@ def check(whole: Evaluation) -> Check:
         attempt(
             "importance sampling", off_policy.COLUMNS, lambda: off_policy.off_policy_check(sample, result)
         )
-        if other_policy
+        if result is not as_logged
         else CheckOutcome(off_policy.COLUMNS.to_frame())
     )
 
     outcomes = (memory, gaps, gain, halves, curve, reweighted)
-    tested = memory.figure is not None or gaps.figure is not None
-    doubtful = any(outcome.doubtful for outcome in outcomes)
-    verdict: Verdict = "doubtful" if doubtful else "passed" if tested else "unchecked"
+    verdict, sentence = _verdict(
+        outcomes, result, tested=memory.figure is not None or gaps.figure is not None
+    )
+    # What the state hides shows as gaps, and the trial of --history knows what helps with that.
+    remedies = [outcome.remedy or gain.remedy for outcome in (gaps, halves, reweighted) if outcome.doubt]
     return Check(
-        whole,
+        result,
         findings=(
-            Finding("verdict", _VERDICTS[verdict]),
+            Finding("verdict", sentence),
+            *(Finding("remedy", text) for text in dict.fromkeys(remedies) if text),
             *notes,
             *(finding for outcome in outcomes for finding in outcome.findings),
             *(Finding("skipped", f"No {' or '.join(titles)}: {why}.") for why, titles in skipped.items()),
@@ -100,3 +93,12 @@ def check(whole: Evaluation) -> Check:
         learning_curve=curve.table,
         off_policy=reweighted.table,
     )
+
+
+def _verdict(outcomes: Sequence[CheckOutcome], result: Evaluation, *, tested: bool) -> tuple[Verdict, str]:
+    if doubts := [outcome.doubt for outcome in outcomes if outcome.doubt]:
+        return "doubtful", f"Treat the values with caution: {'; '.join(doubts)}."
+    if not tested:
+        return "unchecked", "This log cannot show whether the model holds."
+    corrected = ", which are corrected by what episodes earned" * result.corrected.applied
+    return "passed", f"Nothing in the log contradicts the values{corrected}."

@@ -175,7 +175,7 @@ def _pair_cell(pair: Row) -> Row:
 
 
 def monte_carlo_chart(check: Check, top: int) -> alt.LayerChart:
-    """The model's values beside the logged returns."""
+    """The values beside the logged returns."""
     options, table = check.result.options, check.monte_carlo
     models, logs = [], []
     for position, state in enumerate(table.head(top).iter_rows(named=True)):
@@ -187,7 +187,7 @@ def monte_carlo_chart(check: Check, top: int) -> alt.LayerChart:
         )
         tip = {
             "State": words.label(state["state"], 120),
-            "Model": words.fixed(state["value"], places),
+            "Value": words.fixed(state["value"], places),
             "Logged average": words.with_interval(mean, low, high),
             "Episodes": words.count(state["episodes"]),
         }
@@ -200,7 +200,7 @@ def monte_carlo_chart(check: Check, top: int) -> alt.LayerChart:
         models.append(row | margins | {"value": state["value"]} | marks.FIRM)
         logs.append(row | {"value": mean, "low": low, "high": high} | marks.SECOND)
     key = [
-        "A blue dot is the model's value. A hollow square is the plain average of what episodes went on",
+        "A blue dot is the value. A hollow square is the plain average of what episodes went on",
         f"to earn from that state (Monte Carlo), with its {words.level(options.confidence)} interval.",
         "The figure is the square less the dot; a clear gap is more than chance explains.",
         "Both are for the logged policy." * (options.policy is not None),

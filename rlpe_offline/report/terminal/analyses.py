@@ -53,18 +53,23 @@ def _first(page: Page, table: pl.DataFrame, top: int, title: str) -> pl.DataFram
 def draw_check(page: Page, check: Check, top: int) -> None:
     _draw_findings(page, check, f"Verdict: {check.verdict}")
     confidence = check.result.summary["confidence"]
-    if len(rows := _first(page, check.monte_carlo, top, "The model against what episodes really earned")):
+    if len(rows := _first(page, check.monte_carlo, top, "The values against what episodes really earned")):
         error = rows["standard_error"]
         page.table(
             labels(rows["state"]),
-            numbers(rows["value"], "model", error),
+            numbers(rows["value_model"], "model", error) if check.result.corrected.applied else None,
+            numbers(rows["value"], "value", error),
             numbers(rows["monte_carlo"], "earned", error),
             numbers(error, "error", error),
             numbers(rows["gap"], "gap", error),
             counts(rows["episodes"]),
             marks(rows["clear"], "!"),
         )
-        page.legend("error: the standard error.", "!: a gap beyond chance." * rows["clear"].any())
+        page.legend(
+            "model: before the correction." * check.result.corrected.applied,
+            "error: the standard error.",
+            "!: a gap beyond chance." * rows["clear"].any(),
+        )
     if len(
         rows := _first(page, check.markov.filter("fails"), top, "States where the previous state matters")
     ):
@@ -150,7 +155,7 @@ def draw_explanation(page: Page, why: Explanation, top: int) -> None:
 
 
 def _successor(state: object, kind: str) -> str:
-    remark = {"end": "(the end)", "cut": "(not logged)", "smoothing": "(smoothing)"}.get(kind, "")
+    remark = {"step": "", "end": "(the end)", "cut": "(not logged)"}.get(kind, f"({kind})")
     return remark if state is None else f"{label(state, 200)} {remark}".rstrip()
 
 

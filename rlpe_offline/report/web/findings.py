@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from rlpe_offline.analysis.check.outcome import LEVEL
 from rlpe_offline.findings import Finding, of_kind
 from rlpe_offline.report.states import busiest, plain_values
 from rlpe_offline.report.words import count, interval, label, level, listed, number, percent, with_interval
@@ -114,29 +113,8 @@ def _fundamental(result: Evaluation) -> Iterator[Finding]:
         )
 
 
-def _from_checks(check: Check | None) -> Iterator[Finding]:
-    if check is None or check.verdict != "doubtful":
-        return
-    gaps, failing = check.monte_carlo.filter("clear"), check.markov.filter("fails")["state"]
-    said = []
-    if gaps.height:
-        worst = gaps.row(0, named=True)
-        said.append(
-            Finding(
-                "monte_carlo",
-                f"For {count(gaps.height, 'state')}, the value is clearly not what episodes really went on "
-                f"to earn. The model gives {quoted(worst['state'])} {number(worst['value'])}, "
-                f"and the log {number(worst['monte_carlo'])}.",
-            )
-        )
-    if check.markov_p is not None and check.markov_p <= LEVEL:
-        where = f", most clearly in {quoted(failing[0])}" if len(failing) else ""
-        text = f"What happens next seems to depend on how a state was reached{where}. The model ignores that."
-        said.append(Finding("markov", text))
-    if check.drift_p is not None and check.drift_p <= LEVEL:
-        text = "The first and second half of the log differ, so the values blend two different periods."
-        said.append(Finding("drift", text))
-    yield from said or [Finding("verdict", "One of the checks below contradicts the model.")]
+def _from_checks(check: Check | None) -> list[Finding]:
+    return of_kind(check.findings, "verdict", "remedy") if check and check.verdict == "doubtful" else []
 
 
 def _from_coverage(result: Evaluation) -> Iterator[Finding]:

@@ -1,0 +1,179 @@
+"""The gaps between the logged returns and the model's values, and their noise.
+
+The correction and `check` both rest on them. See docs/method.md#the-correction.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rlpe_offline.model.empirical import Flags, Floats, ratio, too_few, totals
+from rlpe_offline.model.episodes import Returns, linear_recurrence
+from rlpe_offline.steps.codes import Codes, changes, stable_order
+
+_FEWEST_EPISODES = 5  # for a group's own gap to be evidence
+_ROUNDING = 1e-7  # of the largest return
+
+
+@dataclass(frozen=True, eq=False)
+class Gaps:
+    """How far the logged returns lie from the model, in each of some groups of steps, such as the states."""
+
+    n: Floats  # steps; this and `episodes` are effective numbers under survey weights
+    episodes: Floats  # m
+    gap: Floats  # D = the mean of G − V
+    return_variance: Floats  # σ, of one return if the log is Markov
+    markov: Floats  # M₀ = σ c / n², the variance of the mean return if the log is Markov
+    clustered: Floats  # ss / n², that variance as the episodes show it
+    shared: Floats  # the part of it that the model's own error surely has too
+
+    @property
+    def firm(self) -> Flags:
+        return ~too_few(self.episodes, _FEWEST_EPISODES)
+
+    def noise(self, scale: float = 1.0) -> Floats:
+        """The variance of each gap, with M₀ taken `scale` times. Few episodes lean on M₀:
+
+        M = max(M₀, (m ss/n² + 5 M₀) / (m + 4))        noise = M − min(shared, M / 2)
+        """
+        markov, m = scale * self.markov, self.episodes
+        of_mean = np.maximum(markov, (m * self.clustered + 5 * markov) / (m + 4))
+        noise: Floats = of_mean - np.minimum(self.shared, of_mean / 2)
+        return noise
+
+    @cached_property
+    def say(self) -> Floats:
+        """u = √(σ / noise), scaled to sum to 1: each firm group's share in judging the gaps together."""
+        say = self.firm * np.sqrt(ratio(self.return_variance, self.noise()))
+        return say / float(say.sum() or 1)
+
+
+class Evidence:
+    """What the sampled returns say about the logged policy's model.
+
+    Arrays are over the sampled steps unless they say otherwise. The steps of terminals and of states in
+    endless loops weigh nothing here, since their values need no correction.
+    """
+
+    def __init__(self, returns: Returns) -> None:
+        self.returns, self.sample, self.estimate = returns, returns.sample, returns.estimate
+        empirical = self.estimate.empirical
+        self.movable: Flags = ~(empirical.terminal | empirical.unseen | self.estimate.loops.settled)
+        self._state, self._size = self.sample.state.astype(np.intp), empirical.size
+        self.weight = self.sample.weight_sum * self.movable[self._state]
+        self._weight_sq = self.sample.weight_sq_sum * self.movable[self._state]
+        self._share = empirical.counts.sampled_share
+        # For the noise alone, a horizon counts as a discount of the same reach.
+        self._carried = returns.carried * returns.stand_ins * math.exp(-1 / returns.horizon)
+
+    @cached_property
+    def plain_misses(self) -> Floats:
+        """G − V, with the model's value in place of all that follows a cut."""
+        returns = self.returns
+        if self.estimate.options.horizon is None:
+            return linear_recurrence(returns.surprises, returns.carried, backwards=True)
+        return returns.following(np.arange(self.sample.size)) - self.estimate.chain.values[self._state]
+
+    @cached_property
+    def misses(self) -> Floats:
+        """G − V, where the episodes that went on stand in for those that were cut."""
+        if (self.returns.stand_ins == 1).all():
+            return self.plain_misses
+        return linear_recurrence(self.returns.surprises, self._carried, backwards=True)
+
+    @cached_property
+    def earned(self) -> Floats:
+        """G."""
+        return self.plain_misses + self.estimate.chain.values[self._state]
+
+    def mean(self, of_steps: Floats) -> float:
+        return float(self.weight @ of_steps / (self.weight.sum() or 1))
+
+    def state_means(self, of_steps: Floats) -> Floats:
+        return ratio(totals(self._state, self.weight * of_steps, self._size), self._state_weight)
+
+    @cached_property
+    def states(self) -> Gaps:
+        return self.gaps(self._state, self._size, self.misses)
+
+    @cached_property
+    def mean_gap_noise(self) -> float:
+        """The variance of the mean of `misses`. Each step's surprise counts in every return that holds it:
+
+        Σ v (a² − f ā (2 a − ā)) / N²        where a = 1 + γ × the previous step's a
+
+        Fitting the model takes ā, about the state's mean of a, back out. f is the sampled share of the log.
+        """
+        age = linear_recurrence(self.movable[self._state] * 1.0, self._carried)
+        own, borrowed = self.state_means(age), self.estimate.chain.prior_weight
+        lent = borrowed * self._state_weight
+        fitted = (own + borrowed * (lent @ own / (lent.sum() or 1) - own))[self._state]
+        squares = age**2 - self._share * fitted * (2 * age - fitted)
+        variance = self._weight_sq * self._step_variance @ squares
+        return float(variance / (self.weight.sum() or 1) ** 2 + self._rounding)
+
+    def gaps(self, group: Codes, size: int, misses: Floats) -> Gaps:
+        """Measure the mean of `misses` in each group of steps, and its noise."""
+        weight_sum = totals(group, self.weight, size)
+
+        def means(of_steps: Floats) -> Floats:
+            return ratio(totals(group, self.weight * of_steps, size), weight_sum)
+
+        n, gap = weight_sum * ratio(weight_sum, totals(group, self._weight_sq, size)), means(misses)
+        # One path is a poor guide to σ, so the log's mean counts as one more.
+        paths = self._return_variance
+        variance = (n * means(paths) + self.mean(paths)) / (n + 1) + (n + 1) * self._rounding
+        # The model's variance is at least v / n, and by Cauchy-Schwarz at least σ² / Σ v over the log.
+        of_paths = variance / (self._total_variance or math.inf) * variance
+        shared = self._share * np.maximum(ratio(means(self._step_variance), n), of_paths)
+
+        at, ordered = stable_order(group, size)
+        enters, weight_sq = changes(ordered), self._weight_sq[at]
+        # Two returns share what follows the later one: c = Σ γ^|t − t'| over each stretch's pairs of visits.
+        logs = self._log_carried[at]
+        earlier = np.exp(np.diff(logs, prepend=0.0), out=np.zeros(len(at)), where=~enters)
+        overlap = totals(ordered, weight_sq * (2 * linear_recurrence(np.ones(len(at)), earlier) - 1), size)
+
+        heads = np.flatnonzero(enters | changes(self.returns.pieces[at]))
+        sums, owner = np.add.reduceat(misses[at] - gap[ordered], heads), ordered[heads]
+        squares = weight_sq[heads]
+        episodes = ratio(totals(owner, self.weight[at[heads]], size) ** 2, totals(owner, squares, size))
+        clustered = ratio(totals(owner, squares * sums**2, size), weight_sum**2)
+        return Gaps(n, episodes, gap, variance, variance * ratio(overlap, weight_sum**2), clustered, shared)
+
+    @cached_property
+    def _state_weight(self) -> Floats:
+        return totals(self._state, self.weight, self._size)
+
+    @cached_property
+    def _rounding(self) -> float:
+        return float(_ROUNDING * np.abs(self.earned).max() + self.estimate.chain.error_bound) ** 2
+
+    @cached_property
+    def _log_carried(self) -> Floats:
+        return np.cumsum(np.log(self._carried.clip(1e-30)))
+
+    @cached_property
+    def _step_variance(self) -> Floats:
+        """v = (Σ e² + (1 + β) s²) / (n + β) for the step's state. s² pools the variance within states."""
+        surprises, beta, weight = self.returns.surprises, self.estimate.chain.prior.beta, self._state_weight
+        n = weight * ratio(weight, totals(self._state, self._weight_sq, self._size))
+        squares = n * self.state_means((surprises - self.state_means(surprises)[self._state]) ** 2)
+        freedom = (n - 1).clip(0).sum()
+        pooled = squares.sum() / freedom if freedom >= 1 else self.earned.var()
+        return ratio(squares + self.movable * (1 + beta) * pooled, n + beta)[self._state]
+
+    @cached_property
+    def _total_variance(self) -> float:
+        """Σ v over the sample's effective steps."""
+        return self.mean(self._step_variance) * float(self.weight.sum() ** 2 / (self._weight_sq.sum() or 1))
+
+    @cached_property
+    def _return_variance(self) -> Floats:
+        """σ = v + γ² × the next step's σ."""
+        factors = self._carried * self.returns.carried * self.returns.stand_ins
+        return linear_recurrence(self._step_variance, factors, backwards=True)
