@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Unpack
 
 from rlpe_offline.analysis import compare as comparing
@@ -10,20 +12,25 @@ from rlpe_offline.analysis import explain as explaining
 from rlpe_offline.analysis.check import verdict
 from rlpe_offline.analysis.records import Check, Comparison, Explanation
 from rlpe_offline.api.logs import Stage, log_and_model_options, model_of
-from rlpe_offline.api.results import fit_counts
+from rlpe_offline.api.results import fit_counts, read_result
 from rlpe_offline.api.values import evaluate, fit
 from rlpe_offline.errors import UsageError
 from rlpe_offline.options.config import with_config
 from rlpe_offline.options.groups import Column
 from rlpe_offline.options.keywords import Keywords, KeywordsButPolicy, Label, Policy, takes
+from rlpe_offline.store.result_folder import holds_only_result
 
 
 @takes(Keywords)
 def check(log: Stage | None = None, **options: Unpack[Keywords]) -> Check:
     """Test whether the model should be believed, against the log's own episodes.
 
-    `log` is whatever `evaluate` takes. A long log is checked on a sample of its episodes.
+    `log` is whatever `evaluate` takes, or the folder of a saved result. A long log is checked on a sample of
+    its episodes.
     """
+    only = log[0] if isinstance(log, list | tuple) and len(log) == 1 else log
+    if isinstance(only, str | os.PathLike) and holds_only_result(Path(only)):
+        log = read_result(only)
     return verdict.check(evaluate(log, **options))
 
 

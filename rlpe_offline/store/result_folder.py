@@ -48,6 +48,14 @@ def read_summary(folder: Path) -> dict[str, Any]:
     return summary
 
 
+def holds_only_result(folder: Path) -> bool:
+    """Whether this is a saved result's folder, with no other file that could be a log."""
+    if not all(os.path.lexists(folder / name) for name in (SUMMARY_FILE, STATES_FILE)):
+        return False
+    others = (path for path in folder.iterdir() if path.name not in (SUMMARY_FILE, *FILES))
+    return all(path.name.startswith(".") or path.suffix in (".html", ".dot") for path in others)
+
+
 def check_destination(folder: str | os.PathLike[str], inputs: Iterable[str | os.PathLike[str]] = ()) -> None:
     """Refuse a folder where saving would fail, or would replace an input or a file that is not ours."""
     folder = Path(folder)

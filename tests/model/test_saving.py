@@ -72,7 +72,7 @@ def test_a_result_of_format_version_2_opens_whole():
     assert [len(getattr(result, table)) for table in TABLES] == [6, 7, 7, 6]
     assert by_state(result, "value_raw")["a"] == approx(0.5)
     assert by_state(result.model.solve(gamma=0.5))["a"] == approx(0.125, abs=0.002)
-    assert check(result).monte_carlo.filter(state="a")["monte_carlo"].item() == approx(1)
+    assert check([VERSION_2]).monte_carlo.filter(state="a")["monte_carlo"].item() == approx(1)
 
 
 @pytest.mark.parametrize("options", [{"gamma": 0.7}, {"horizon": 3}, {"gamma": 0.9, "policy": "uniform"}])
