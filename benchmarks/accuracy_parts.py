@@ -1,6 +1,6 @@
 """What composite states gain by borrowing from the states that share their parts.
 
-    python benchmarks/accuracy_parts.py [--repeats FACTOR] [--seed N] [--only NAME]
+    python benchmarks/accuracy_parts.py [--repeats FACTOR] [--seed N] [--only NAME] [--loans FILE]
 
 Prints Markdown tables. It is seeded, so the figures do not depend on the machine or its load.
 """
@@ -202,7 +202,7 @@ def expected_visits(world):
 
 
 def study(name, repeats, seed):
-    """Every estimate made on one model: by its parts, by the hub alone, and by parts dealt at random."""
+    """Every estimate made on one model."""
     (make, thin), rng, rows = MODELS[name], np.random.default_rng(seed), []
     world, parts = make()
     default, *others = settings(world, parts)
@@ -210,16 +210,51 @@ def study(name, repeats, seed):
         log, chosen = simulate(world, 10 * thin, rng), [default] if repeat % 3 else [default, *others]
         for episodes, (setting, exact, options, code) in itertools.product((thin, 10 * thin), chosen):
             frame = as_frame(log, episodes, parts).with_columns(exact=pl.lit(pl.Series(exact)).gather("code"))
-            plain = {option: given for option, given in options.items() if option not in ("history", "edges")}
-            runs = {
-                "parts": observe(frame, parts.columns, **options),
-                "hub": observe(frame.with_columns(code=code), ["code"], **plain),
-            }
-            if setting == "Default":
-                dealt = parts[rng.permutation(parts.height)][frame["code"]]
-                runs["dealt"] = observe(frame.with_columns(dealt), parts.columns)
-            keys = {"model": pl.lit(name), "episodes": episodes, "setting": pl.lit(setting)}
-            rows += [run.with_columns(**keys, method=pl.lit(method)) for method, run in runs.items()]
+            rows.append(compare(name, episodes, setting, frame, parts, rng, code, **options))
+    return pl.concat(rows)
+
+
+def compare(name, episodes, setting, frame, parts, rng, code, **options):
+    """Estimate one log by its parts, by the hub alone and, by default, by parts dealt at random."""
+    plain = {option: given for option, given in options.items() if option not in ("history", "edges")}
+    runs = {
+        "parts": observe(frame, parts.columns, **options),
+        "hub": observe(frame.with_columns(code=code), ["code"], **plain),
+    }
+    if setting == "Default":
+        dealt = parts[rng.permutation(parts.height)][frame["code"]]
+        runs["dealt"] = observe(frame.with_columns(dealt), parts.columns)
+    keys = {"model": pl.lit(name), "episodes": episodes, "setting": pl.lit(setting)}
+    return pl.concat(run.with_columns(**keys, method=pl.lit(method)) for method, run in runs.items())
+
+
+def study_loans(path, repeats, seed):
+    """BPI Challenge 2012 by activity and amount. Its closed cases are drawn with replacement, so the mean
+    returns of them all are the exact values."""
+    state, rng = ["concept:name", "lifecycle:transition", "case:AMOUNT_REQ"], np.random.default_rng(seed)
+    counts = rlpe_offline.load(path, state=state, finished=True, step_reward=1).counts
+    name, stage, amount = (counts.states[part].gather(counts.sample.steps["state"]) for part in counts.parts)
+    log = counts.sample.steps.select(
+        case="episode",
+        time=pl.int_range(pl.len()),
+        activity=name + " " + stage,
+        amount=pl.Series(np.searchsorted([5000, 7500, 10_000, 15_000, 25_000], amount.cast(float), "right")),
+        action=0,
+        reward=(name.shift(-1) == "A_ACTIVATED").cast(float),
+        done=name.shift(-1).is_in(["A_ACTIVATED", "A_DECLINED", "A_CANCELLED"]),
+    )
+    log = log.filter(pl.col("time") <= pl.col("time").filter("done").min().over("case"))
+    log = log.with_columns(
+        code=pl.struct("activity", "amount").rank("dense") - 1,
+        exact=pl.col("reward").last().over("case"),
+    ).with_columns(pl.col("exact").mean().over("code"))
+    parts, rows = log.unique("code").sort("code").select("activity", "amount"), []
+    for episodes, _ in itertools.product((100, 1000), range(max(1, round(12 * repeats)))):
+        drawn = pl.DataFrame({"case": rng.choice(log["case"].unique().sort(), episodes)}).with_row_index(
+            "episode"
+        )
+        frame = drawn.join(log, on="case").sort("episode", "time")
+        rows.append(compare("bpic2012", episodes, "Default", frame, parts, rng, pl.col("code")))
     return pl.concat(rows)
 
 
@@ -250,6 +285,7 @@ def main():
     parser.add_argument("--repeats", type=float, default=1, help="scales the number of logs")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", default="", help="the models with this in their name")
+    parser.add_argument("--loans", help="the XES file of BPI Challenge 2012, to resample it too")
     asked = parser.parse_args()
     rows = pl.concat(
         study(name, asked.repeats, asked.seed) for name in MODELS if asked.only.lower() in name.lower()
@@ -267,6 +303,9 @@ def main():
         "Under other options",
         table(rows.filter(~is_default).sort("setting", maintain_order=True), ["model", "setting"], **parts),
     )
+    if asked.loans:
+        loans = study_loans(asked.loans, asked.repeats, asked.seed)
+        show("A real log", table(loans, ["model", "episodes"], **parts, **others).head(-1))
 
 
 if __name__ == "__main__":
