@@ -28,7 +28,7 @@ from rlpe_offline.model.smoothing import Prior, pooled_prior
 from rlpe_offline.solver.horizon import HorizonSystem
 
 _TOLERANCES = (1e-2, 1e-5)  # a rough fit gives the values by which the second measures noise and oddity
-_MOST_SOLVES = 60  # of the chain, to settle the scores
+_MOST_SOLVES = 60  # of the chain, in each of GMRES's two tries
 _MOST_HORIZON_WORK = 5e8  # multiplications
 _MATCHING_ROUNDS = 8
 _FEWEST_PROBES, _MOST_PROBES = 4, 32
@@ -161,13 +161,12 @@ def _shifted(
     for _ in range(3):
         hub_value = chain.prior.hub_value(chain.next_values)
         low, high = _MARGIN * min(logged[0] - hub_value, 0), _MARGIN * max(logged[1] - hub_value, 0)
-        reach = float(np.ptp(fitted))
         centre = bisect(
             lambda centre, *limits: pool @ (fitted - centre).clip(*limits),
             fitted.min(),
             fitted.max(),
             args=(low, high),
-            xtol=1e-14 * reach or 1.0,
+            xtol=1e-14 * float(np.ptp(fitted)) or 1.0,
         )
         parts = PartsPrior(regression, coefficients, float(centre), (low, high), target)
         chain = solve(
@@ -177,11 +176,6 @@ def _shifted(
         if logged[0] <= values.min() and values.max() <= logged[1]:
             break
     return chain
-
-
-def probe_count(prior: Prior) -> int:
-    """How many draws of the regression's error a model of this size can afford."""
-    return int(np.clip(_PROBED_NUMBERS // len(prior.weight), _FEWEST_PROBES, _MOST_PROBES))
 
 
 def regression_errors(chain: SolvedChain, policy: Policy, matrix: Matrix) -> Floats:
@@ -195,7 +189,8 @@ def regression_errors(chain: SolvedChain, policy: Policy, matrix: Matrix) -> Flo
     """
     assert chain.prior.parts
     empirical, regression = chain.prior.empirical, chain.prior.parts.regression
-    rng, probes, weight = np.random.default_rng(0), probe_count(chain.prior), chain.prior_weight[:, None]
+    rng, weight = np.random.default_rng(0), chain.prior_weight[:, None]
+    probes = int(np.clip(_PROBED_NUMBERS // len(policy.mix), _FEWEST_PROBES, _MOST_PROBES))
 
     def signs(shares: Floats) -> Floats:
         """For each state, draws of size 1 that are made of its pairs' signs in these proportions."""

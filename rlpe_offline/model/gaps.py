@@ -130,6 +130,8 @@ class Evidence:
         # The model's variance is at least v / n, and by Cauchy-Schwarz at least σ² / Σ v over the log.
         of_paths = variance / (self._total_variance or math.inf) * variance
         shared = self._share * np.maximum(ratio(means(self._step_variance), n), of_paths)
+        if self.estimate.chain.prior.parts:  # then little of a thin state's own noise is left in its value
+            shared *= 1 - means(self.estimate.chain.prior_weight[self._state]) ** 2
 
         at, ordered = stable_order(group, size)
         enters, weight_sq = changes(ordered), self._weight_sq[at]
