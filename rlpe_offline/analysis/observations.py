@@ -36,30 +36,39 @@ def select_cells(rows: pl.DataFrame, options: LogOptions) -> pl.DataFrame:
 
 
 def parse_states(counts: Counts, cells: pl.DataFrame) -> pl.DataFrame:
-    """Make the cells `state:0` … what the encoder takes: numbers for a binned part, and flags as logged."""
+    """Make the cells `state:0` … what the encoder takes: numbers for a binned part, and else its labels."""
     names, encoder = key_columns(cells.columns, "state"), counts.encoder
     if len(names) != len(encoder.parts):
         expected = ", ".join(repr(part.name) for part in encoder.parts)
         raise DataError(f"These states have {len(names)} parts, and the log's have {expected}.")
     decimal = counts.provenance.log_options.get("decimal")
 
-    def parsed(part: pl.Series, logged: pl.Series, binned: bool) -> pl.Series:
-        if binned:
-            return part if part.dtype.is_float() else numbers(part, NumberStyle(decimal) if decimal else None)
-        if part.dtype == pl.Boolean and logged.dtype.is_numeric():
-            return part.cast(pl.Int8)
-        # An array of numbers holds a flag as 0 or 1.
-        is_flag = part.dtype.is_numeric() and ((part == 0) | (part == 1)).all()
-        return part.cast(pl.Boolean) if is_flag and _are_flags(logged) else part
+    cells, logged = cells.fill_nan(None), counts.parts or ["state"]
 
-    cells, logged = cells.fill_nan(None), [counts.states[name] for name in counts.parts or ["state"]]
-    return cells.with_columns(
-        parsed(cells[name], logged[at], at in encoder.numeric).alias(name) for at, name in enumerate(names)
-    )
+    def parsed(at: int, part: pl.Series) -> pl.Series:
+        if at not in encoder.numeric:
+            return _as_logged(part, counts.states[logged[at]].unique().drop_nulls())
+        return part if part.dtype.is_float() else numbers(part, NumberStyle(decimal) if decimal else None)
+
+    return cells.with_columns(parsed(at, cells[name]).alias(name) for at, name in enumerate(names))
 
 
-def _are_flags(labels: pl.Series) -> bool:
-    return bool(labels.unique().cast(pl.String).str.to_lowercase().is_in(["true", "false"]).all())
+def _as_logged(cells: pl.Series, labels: pl.Series) -> pl.Series:
+    """Write each cell as the log wrote it. Arrays and other readers turn `True` into 1, and `007` into 7."""
+    if labels.dtype.is_numeric():
+        return cells.cast(pl.Int8) if cells.dtype == pl.Boolean else cells
+    if labels.dtype not in (pl.String, pl.Boolean):
+        return cells
+    labels = labels.cast(pl.String)
+    found = labels.gather(find_labels(labels, cells))
+    if cells.dtype.is_numeric() and found.has_nulls():
+        meant = labels.str.to_lowercase().replace({"false": "0", "true": "1"}).cast(pl.Float64, strict=False)
+        clear = meant.is_not_null() & meant.is_unique()
+        by_number = cells.cast(pl.Float64).replace_strict(
+            meant.filter(clear), labels.filter(clear), default=None, return_dtype=pl.String
+        )
+        found = found.fill_null(by_number)
+    return found.fill_null(cells.cast(pl.String))
 
 
 def find_states(counts: Counts, cells: pl.DataFrame) -> pl.Series:

@@ -48,6 +48,14 @@ def test_an_array_of_floats_finds_whole_numbers_and_flags(log):
     assert result.predict(observations).tolist() == result.values["value"].to_list()
 
 
+def test_parts_are_found_however_a_file_spelled_them(log, tmp_path):
+    log.with_columns(pl.col("size").cast(str).str.zfill(3)).to_pandas().to_csv(tmp_path / "log.csv")
+    result = rlpe.evaluate(tmp_path / "log.csv", state=["size", "member"], one_step=True)
+    expected = result.values.filter(state="007|True")["value"].to_list()
+    for observations in ({"size": [7], "member": [True]}, [["007", "true"]], np.array([[7.0, 1.0]])):
+        assert result.predict(observations).tolist() == expected
+
+
 def test_raw_numbers_go_through_the_bins(log):
     result = rlpe.evaluate(log, state=["size", "device"], edges={"size": [3, 6, 9]}, one_step=True)
     expected = result.values.filter(device="desk")["value"].to_list()
