@@ -41,8 +41,8 @@ def scan(source: str, *, scratch: Path, hints: dict[str, Any] | None = None) -> 
     events = concat_cells(_read_batches(source), scratch)
     if not events.collect_schema():
         raise DataError("It holds no events.")
-    if hints is not None and _TIME in events.collect_schema():
-        hints["order"] = [_TIME]
+    if hints is not None:  # without times, events are in the order of the file
+        hints["order"] = [_TIME if _TIME in events.collect_schema() else ""]
     return events
 
 

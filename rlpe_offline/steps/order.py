@@ -5,6 +5,7 @@ import polars as pl
 
 from rlpe_offline.parsing.columns import SOURCE
 from rlpe_offline.parsing.layouts import FIRST
+from rlpe_offline.parsing.rows import BAD
 from rlpe_offline.steps.account import Account
 from rlpe_offline.steps.codes import Codes, changes, differs, pack, stable_order
 from rlpe_offline.steps.rules import Rules
@@ -49,6 +50,8 @@ def sort_into_episodes(
         rows = _sort_by_order(rows.with_columns(first.alias(FIRST)), rules.orders)
     if rules.orders:
         account.count(rows, tied=is_tied(rules.orders))
+        if rules.unordered:
+            _check_ties(rows, rules, account)
     if rules.scope is None and rules.has(SOURCE):
         _check_scope(rows, rules, account)
     return rows
@@ -100,6 +103,17 @@ def _ticks(values: pl.Series) -> tuple[Codes, int]:
     if values.dtype.is_float() or int(ticks.max()) - int(ticks.min()) > _WIDEST_TICKS:
         ticks = values.rank("dense").to_numpy()
     return np.subtract(ticks, ticks.min(), dtype=np.int64), int(ticks.max()) - int(ticks.min()) + 1
+
+
+def _check_ties(rows: pl.DataFrame, rules: Rules, account: Account) -> None:
+    """Rows that came in no fixed order may not tie. A skipped row only borrows its neighbour's order."""
+    beside_bad = pl.col(BAD) | pl.col(BAD).shift(fill_value=False) if BAD in rows.columns else pl.lit(False)
+    if (index := rules.find(rows, is_tied(rules.orders) & ~beside_bad)) is not None:
+        account.problems["tie"] = (
+            f"{rules.place(rows, index)}: Two rows tie in their order, and a database returns such rows in "
+            "no fixed order. Give --order once for each column that orders them, as in --order time "
+            "--order id, or pass --order '' to take all rows as they come."
+        )
 
 
 def _check_scope(rows: pl.DataFrame, rules: Rules, account: Account) -> None:

@@ -28,6 +28,7 @@ class Rules:
     one_step: bool
     skips: bool  # bad rows are gaps
     timed: bool  # the order is a clock
+    unordered: bool  # the rows came in no fixed order, so nothing can break a tie
     session_gap: float | None  # in the order column's own ticks
     elapsed_unit: float | None  # likewise
 
@@ -120,6 +121,7 @@ def make_rules(plan: ReadPlan, encoder: StateEncoder) -> Rules:
         guessed_flags=plan.describe_guesses("terminated", "truncated"),
         skips=plan.parser.skip,
         timed=plan.has_clock,
+        unordered=any(UNORDERED in table.schema for table in plan.tables),
         session_gap=gap,
         elapsed_unit=elapsed,
     )

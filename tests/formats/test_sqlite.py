@@ -139,3 +139,15 @@ def test_an_empty_table_is_in_order(database):
     assert (
         "__unordered__" not in read(database(f"CREATE TABLE log (id INTEGER PRIMARY KEY, {COLUMNS})")).columns
     )
+
+
+def test_rows_in_no_fixed_order_may_not_tie(database):
+    path = database(
+        "CREATE TABLE t (episode, time, n, state, reward); CREATE VIEW log AS SELECT * FROM t;"
+        "INSERT INTO t VALUES (1, 5, 2, 'buy', 2), (1, 5, 1, 'home', 1), (2, 5, 1, 'buy', 2);"
+    )
+    view = {"format_options": {"table": "log"}}
+    for order in ({}, {"order": "time"}):
+        with pytest.raises(DataError, match="episode '1': Two rows tie.*--order"):
+            values_of(path, **view, **order)
+    assert values_of(path, **view, order=["time", "n"]) == {"home": 3, "buy": 2}

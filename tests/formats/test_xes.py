@@ -120,3 +120,13 @@ def test_stray_attributes_do_not_beat_the_standard_ones(tmp_path, stray):
     )
     assert values_of(path) == {"home": 3, "buy": 2}
     assert cells(path)["case:concept:name"] == ["c", "c"]
+
+
+@pytest.mark.parametrize("stray", ["time", "step", "order"])
+def test_events_without_timestamps_keep_their_order(log, stray):
+    events = "".join(
+        f'<event><string key="concept:name" value="{state}"/><int key="{stray}" value="{9 - reward}"/>'
+        f'<int key="reward" value="{reward}"/></event>'
+        for state, reward in (("home", 1), ("buy", 2))
+    )
+    assert values_of(log(f"<log><trace>{events}</trace></log>")) == {"home": 3, "buy": 2}
