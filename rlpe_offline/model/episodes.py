@@ -126,6 +126,8 @@ def linear_recurrence(amounts: Floats, factors: Floats, *, backwards: bool = Fal
     """
     from scipy.linalg.blas import dtbsv
 
+    if not len(amounts):
+        return amounts
     bands = np.empty((2, len(amounts)), order="F")
     np.negative(factors, out=bands[0])
     return np.asarray(dtbsv(1, bands, amounts, trans=int(not backwards), diag=1))

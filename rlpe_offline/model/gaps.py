@@ -134,18 +134,26 @@ class Evidence:
             shared *= 1 - means(self.estimate.chain.prior_weight[self._state]) ** 2
 
         at, ordered = stable_order(group, size)
-        enters, weight_sq = changes(ordered), self._weight_sq[at]
-        # Two returns share what follows the later one: c = Σ γ^|t − t'| over each stretch's pairs of visits.
-        logs = self._log_carried[at]
-        earlier = np.exp(np.diff(logs, prepend=0.0), out=np.zeros(len(at)), where=~enters)
-        overlap = totals(ordered, weight_sq * (2 * linear_recurrence(np.ones(len(at)), earlier) - 1), size)
+        enters, episode = changes(ordered), self.returns.pieces[at]
+        again = np.flatnonzero(~(enters | changes(episode)))
+        before, later = at[again - 1], at[again]
+        follows = np.diff(again, prepend=-1) == 1  # the visit before was a repeat too
 
-        heads = np.flatnonzero(enters | changes(self.returns.pieces[at]))
-        sums, owner = np.add.reduceat(misses[at] - gap[ordered], heads), ordered[heads]
-        squares = weight_sq[heads]
-        episodes = ratio(totals(owner, self.weight[at[heads]], size) ** 2, totals(owner, squares, size))
-        clustered = ratio(totals(owner, squares * sums**2, size), weight_sum**2)
-        return Gaps(n, episodes, gap, variance, variance * ratio(overlap, weight_sum**2), clustered, shared)
+        def of_pairs(own: Floats, factors: Floats) -> Floats:
+            """For each group, Σ weight² × own × own' × Π factors, over each episode's pairs of visits."""
+            earlier = linear_recurrence(factors * own[before], factors * follows)
+            across = totals(ordered[again], self._weight_sq[later] * own[later] * earlier, size)
+            return ratio(totals(group, self._weight_sq * own**2, size) + 2 * across, weight_sum**2)
+
+        # Two returns share what follows the later one, so c = Σ γ^|t − t'|.
+        between = np.exp((self._log_carried[later] - self._log_carried[before]).clip(-100))
+        overlap = of_pairs(np.ones(len(group)), between)
+        clustered = of_pairs(misses - gap[group], np.ones(len(again))).clip(0)
+        first = np.ones(len(group))
+        first[later] = 0
+        total, squares = (totals(group, first * weight, size) for weight in (self.weight, self._weight_sq))
+        episodes = ratio(total**2, squares)
+        return Gaps(n, episodes, gap, variance, variance * overlap, clustered, shared)
 
     @cached_property
     def _state_weight(self) -> Floats:

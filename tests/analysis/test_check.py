@@ -50,6 +50,16 @@ def test_many_thin_states_that_are_all_off_are_doubted():
     assert (checked.verdict, checked.clear_gaps) == ("doubtful", 0)
 
 
+def test_skewed_returns_in_thousands_of_states_raise_no_alarm():
+    rng = np.random.default_rng(0)
+    steps = pl.DataFrame(
+        {"state": np.repeat(np.arange(2000), 30), "reward": rng.exponential(size=60_000) ** 2}
+    )
+    starts = steps.with_columns(reward=0.0).with_row_index("episode")
+    log = pl.concat([starts, steps.with_columns(state=pl.lit(-1, pl.Int64)).with_row_index("episode")])
+    assert rlpe.check(log.sort("episode", maintain_order=True), finished=True).clear_gaps == 0
+
+
 def test_a_long_log_is_checked_against_the_values_of_all_of_it(monkeypatch):
     monkeypatch.setattr("rlpe_offline.counting.sample.MOST_ROWS", 3000)
     checked = rlpe.check(frame(sample(3000)), gamma=0.9, policy="uniform")

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 import polars as pl
+from scipy.special import stdtrit
 
 from rlpe_offline.analysis.check.episodes import model_errors, need_episodes
 from rlpe_offline.analysis.check.outcome import GAP_LEVEL, CannotCheck, CheckOutcome
@@ -14,7 +15,6 @@ from rlpe_offline.findings import Finding
 from rlpe_offline.model.correction import correct, shows_bias
 from rlpe_offline.model.empirical import Floats, ratio, too_few, totals
 from rlpe_offline.model.gaps import Evidence
-from rlpe_offline.model.intervals import critical_value
 from rlpe_offline.model.result import Evaluation
 
 COLUMNS = pl.Schema(
@@ -77,7 +77,9 @@ def _averages(evidence: Evidence, as_logged: Evaluation) -> pl.DataFrame:
     return pl.DataFrame(
         {
             "monte_carlo": evidence.estimate.chain.values + states.gap,
-            "noise": np.hypot(own_error, errors),
+            # Skewed returns that happen to be low also vary little, so their own error is not enough.
+            "noise": np.hypot(np.fmax(own_error, np.sqrt(states.markov)), errors),
+            "freedom": (m - 1).clip(1),
             # Where the model completes the returns, it errs with the same episodes.
             "standard_error": own_error + evidence.state_means(returns.left_to_model(errors)),
             "episodes": totals(state, n, len(m)).astype(np.int64),
@@ -91,16 +93,16 @@ def _averages(evidence: Evidence, as_logged: Evaluation) -> pl.DataFrame:
 
 
 def _with_gaps(averages: pl.DataFrame, shift: Floats, least: float, as_logged: Evaluation) -> pl.DataFrame:
-    """Adds the values. A gap is clear if |gap| > z √(the average's error² + the model's error²)."""
+    """Adds the values. A gap is clear if |gap| > t √(the average's error² + the model's error²)."""
     estimate, gap = as_logged.estimate, pl.col("gap").abs()
     table = averages.with_columns(value=estimate.values + shift, value_model=estimate.values).head(-1)
     table = table.with_columns(
         estimate.empirical.counts.states["state"], gap=pl.col("monte_carlo") - pl.col("value")
     ).filter("shown")
     # Every judged state is a chance of a false alarm, so each is held to its share of the level.
-    bar = critical_value(1 - GAP_LEVEL / max(1, int(table["judged"].sum())))
+    bar = pl.Series(-stdtrit(table["freedom"].to_numpy(), GAP_LEVEL / 2 / max(1, int(table["judged"].sum()))))
     rounding = estimate.chain.error_bound + 1e-9 * np.abs(estimate.chain.values).max()
-    table = table.with_columns(clear=pl.col("judged") & (gap > bar * (pl.col("noise") + rounding)))
+    table = table.with_columns(clear=pl.col("judged") & (gap > (pl.col("noise") + rounding) * bar))
     table = table.with_columns(matters=pl.col("clear") & (gap > least))
     return table.sort("clear", "judged", gap.cast(pl.Float32), descending=True, maintain_order=True)
 
