@@ -92,12 +92,12 @@ def _successors(here: Evaluation, code: int | None) -> pl.DataFrame:
     estimate, corrected = here.estimate, here.corrected
     empirical, chain = estimate.empirical, estimate.chain
     labels = empirical.counts.states["state"]
-    if code is None:
+    if code is None or estimate.options.has_time_horizon:
         return pl.DataFrame(schema={"next_state": labels.dtype, "kind": pl.String, **_SUCCESSORS})
     taken, jump = _step_chances(estimate)
     chance = empirical.per_transition(taken * (empirical.pair_state == code)) * empirical.probability
     at = np.flatnonzero(chance)
-    ahead = corrected.finite_values if estimate.options.horizon is None else chain.next_values
+    ahead = corrected.finite_values if estimate.options.step_horizon is None else chain.next_values
     with np.errstate(invalid="ignore"):  # endless states may bring inf − inf
         next_value, following = (
             successors.values_after(np.where(estimate.loops.endless, estimate.values, ahead))[at]
@@ -107,6 +107,7 @@ def _successors(here: Evaluation, code: int | None) -> pl.DataFrame:
     outcomes = (
         empirical.steps[at]
         .with_columns(kind=kind.otherwise(pl.lit("step")), probability=chance[at], next_value=next_value)
+        .with_columns(reward=empirical.transitions.reward[at])
         .with_columns(contribution=pl.col("probability") * (pl.col("reward") + following))
         .group_by("next_state", "kind", maintain_order=True)
         .agg(
@@ -217,13 +218,16 @@ def _endings(here: Evaluation) -> tuple[pl.DataFrame, float | None, list[Finding
     nothing = pl.DataFrame(schema={"state": labels.dtype, "how": pl.String, "probability": pl.Float64})
     if start is None:
         return nothing, None, []
+    if options.has_time_horizon:
+        said = "Endings, next steps and removal effects are not worked out under a --horizon in time."
+        return nothing, None, [Finding("skipped", said)]
     shown, trapped = _shown_endings(here), _trapped(estimate)
     start = shown.rest if shown else start
     taken, jump = _step_chances(estimate)
     taken, jump = taken * ~trapped[empirical.pair_state], jump * ~trapped
     P = estimate.successors.between_states(taken)
     try:
-        system = make_system(P, jump, estimate.chain.prior.next_states, options.horizon)
+        system = make_system(P, jump, estimate.chain.prior.next_states, options.step_horizon)
         visits = system.solve_transposed(start).x.clip(0)
     except (SolverError, UsageError):
         return nothing, None, [Finding("skipped", "Episodes last too long to work out how they end.")]
@@ -231,13 +235,13 @@ def _endings(here: Evaluation) -> tuple[pl.DataFrame, float | None, list[Finding
     steps = float(visits @ ~empirical.terminal)
     if shown:
         reached, left, steps = reached + shown.reached, left + shown.left, steps + shown.steps
-    rest = max(0.0, 1 - reached.sum() - left.sum()) if trapped.any() or options.horizon else 0.0
+    rest = max(0.0, 1 - reached.sum() - left.sum()) if trapped.any() or options.step_horizon else 0.0
     table = pl.concat(
         [
             labels.to_frame().with_columns(how=pl.lit("reaching"), probability=reached[:-1]),
             labels.to_frame().with_columns(how=pl.lit("leaving"), probability=left[:-1]),
             pl.DataFrame(
-                [(None, "past the horizon" if options.horizon else "never", rest)],
+                [(None, "past the horizon" if options.step_horizon else "never", rest)],
                 nothing.schema,
                 orient="row",
             ),
@@ -262,12 +266,12 @@ class _ShownEndings:
 
 def _shown_endings(here: Evaluation) -> _ShownEndings | None:
     """Follows the sampled visits to the named state, so that its endings agree with its corrected value."""
-    estimate, logged = here.estimate, here.model.counts.sample
+    estimate, logged = here.estimate, here.estimate.empirical.sample
     if not here.corrected.applied or here.options.start is None or logged is None or estimate.start is None:
         return None
     sample, size = StepArrays(logged, estimate.empirical), estimate.empirical.size
     returns, at = Returns(sample, estimate), np.flatnonzero(estimate.start[sample.state])
-    if here.options.horizon and returns.unshown(at).any():
+    if here.options.step_horizon and returns.unshown(at).any():
         return None  # each cut would leave the model another number of steps
     trust = float(np.sum(estimate.start * here.corrected.correction.trust))
     share = trust * sample.weight_sum[at] / sample.weight_sum[at].sum()
@@ -289,7 +293,7 @@ def _shown_endings(here: Evaluation) -> _ShownEndings | None:
 def _trapped(estimate: Estimate) -> Flags:
     """The states from which no logged steps lead to an ending. Smoothing would hide them."""
     empirical, prior = estimate.empirical, estimate.chain.prior
-    if estimate.options.horizon is not None:
+    if estimate.options.step_horizon is not None:
         return np.zeros(empirical.size, bool)
     ends = (empirical.by_state(estimate.policy.mix * empirical.pair_ends) > 0) | empirical.terminal
     free = reaching(estimate.raw_matrix, ends)
@@ -344,7 +348,7 @@ def _removal_effects(result: Evaluation) -> tuple[pl.DataFrame, list[Finding]]:
     estimate = result.estimate
     empirical, chain, start = estimate.empirical, estimate.chain, estimate.start
     labels = empirical.counts.states["state"]
-    if start is None or not estimate.has_start:
+    if start is None or not estimate.has_start or estimate.options.has_time_horizon:
         return _no_states(labels), []
     visits = estimate.visits * ~estimate.loops.settled
     sweeps = max(1, chain.system.steps // 50) if isinstance(chain.system, HorizonSystem) else 1

@@ -49,9 +49,11 @@ def log_and_model_options(log: Any, keywords: Mapping[str, Any]) -> tuple[Log, M
     """Open a log, after all options have been checked."""
     given, solving = _split(keywords)
     configured, model = given.pop("log", None), ModelOptions(**solving)
-    if isinstance(log, Log):
-        return (log.reread(given) if given else log), model
-    return _opened(logs_named(log, configured), given), model
+    if not isinstance(log, Log):
+        log = _opened(logs_named(log, configured), given)
+    elif given:
+        log = log.reread(given)
+    return (replace(log, needs_waits=True) if model.goes_by_time and not log.needs_waits else log), model
 
 
 def _split(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -13,6 +13,7 @@ from rlpe_offline.model.empirical import Floats
 from rlpe_offline.model.result import Evaluation, FittedModel
 from rlpe_offline.model.saving import read_saved, save_result
 from rlpe_offline.model.tables import Matrices, matrices
+from rlpe_offline.model.timing import without_timing
 from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.options.keywords import ModelKeywords, takes
 
@@ -34,7 +35,7 @@ class Model(FittedModel):
     @takes(ModelKeywords)
     def matrices(self, **options: Unpack[ModelKeywords]) -> Matrices:
         """Give the model as scipy matrices with their labels."""
-        return matrices(self.solve(**options).estimate)
+        return matrices(without_timing(self.solve(**options).estimate))
 
     def __repr__(self) -> str:
         states, actions, steps = self.counts.states, self.counts.actions, self.counts.steps
@@ -79,7 +80,9 @@ class Result(Evaluation):
         if self.start_low is not None:
             start += f" [{self.start_low:.6g}, {self.start_high:.6g}]"
         counts = {name: f"{summary[name]:,}" for name in ("steps", "states", "starved", "unseen")}
-        return {"start_value": start, "gamma": f"{summary['gamma']:g}", **counts}
+        discount = self.options.discount
+        discounting = {"discount": discount} if discount else {"gamma": f"{summary['gamma']:g}"}
+        return {"start_value": start, **discounting, **counts}
 
     def __repr__(self) -> str:
         return f"Result({', '.join(f'{name}={text}' for name, text in self._headlines().items())})"

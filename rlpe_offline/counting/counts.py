@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from rlpe_offline.counting.group_by import KEY, count_starts, merge_groups, with_weights
+from rlpe_offline.counting.group_by import KEY, WAIT_MEANS, count_starts, merge_groups, with_weights
 from rlpe_offline.counting.labels import sort_labels
+from rlpe_offline.counting.open_episodes import NONE_OPEN, count_open
 from rlpe_offline.counting.partial import PartialCounts, merge_counts
 from rlpe_offline.counting.provenance import Provenance
 from rlpe_offline.counting.ratios import RATIO_MEANS, with_ratios
@@ -38,6 +39,18 @@ class Counts:
         reward          their weighted mean reward
         reward_m2       Σ weight × (reward − mean)²
         rated, ratio, … only if the log has propensities: see `ratios`
+
+    `waits`, if the log or the options call for them, is `steps` split further by how long the steps took:
+        bin             of the wait, on a log scale; null if it was not logged, and is taken to be as usual
+        wait, wait_sq   the mean of the waits and of their squares, in `provenance.wait_unit`
+        rate            how much of the reward is earned in each unit of the wait
+
+    `open_episodes` groups the episodes that are open or were cut:
+        state           where they were last seen
+        action          on their open row, if they have one
+        age             their mean time in that state so far; null if the log does not show it
+        n, weight_sum, weight_sq_sum
+        reward          the mean of the reward column on their open row, under --duration; else 0
     """
 
     states: pl.DataFrame
@@ -49,6 +62,8 @@ class Counts:
     encoder: StateEncoder = field(default_factory=StateEncoder, repr=False)
     sample: EpisodeSample | None = field(default=None, repr=False)
     segments: Mapping[str | None, "Counts"] = field(default_factory=dict, repr=False)  # if read with `by`
+    waits: pl.DataFrame | None = field(default=None, repr=False)
+    open_episodes: pl.DataFrame = field(default_factory=NONE_OPEN.to_frame, repr=False)
 
     @classmethod
     def from_groups(
@@ -56,20 +71,29 @@ class Counts:
     ) -> Self:
         """Pool groups of steps, and of episodes by their start. Loose steps have no `starts`."""
         ratios = pl.selectors.by_name(RATIO_MEANS, require_all=False)
-        steps = with_weights(merge_groups(groups)).select(*KEY, *WEIGHTS, "reward", "reward_m2", ratios)
+        columns, waits = (*KEY, *WEIGHTS, "reward", "reward_m2", ratios), None
+        if "bin" in groups.columns:
+            waits = with_weights(merge_groups(groups)).select(*columns, "bin", *WAIT_MEANS)
+            groups = waits.select(columns)
+        steps = with_weights(merge_groups(groups)).select(columns)
         if starts is None:
-            return cls(states.with_columns(starts=0.0), actions, steps, None, None)
+            return cls(states.with_columns(starts=0.0), actions, steps, None, None, waits=waits)
         starts = with_weights(starts)
         known = starts.drop_nulls("state")
         weights = np.bincount(known["state"].to_numpy(), known["weight_sum"].to_numpy(), states.height)
         n, total, squares = starts.select(WEIGHTS).sum().row(0)
         states = states.with_columns(pl.Series("starts", weights, pl.Float64))
-        return cls(states, actions, steps, n, total * (total / squares) if squares else 0.0)
+        return cls(states, actions, steps, n, total * (total / squares) if squares else 0.0, waits=waits)
 
     @property
     def parts(self) -> list[str]:
         """The columns of `states` that hold the parts of a composite state."""
         return [name for name in self.states.columns if name not in ("state", "terminal", "starts")]
+
+    @property
+    def has_ages(self) -> bool:
+        """Whether some open episodes are known to have been waiting for a time."""
+        return bool((self.open_episodes["age"] > 0).any())
 
     @property
     def sampled_share(self) -> float:
@@ -91,6 +115,8 @@ class Counts:
                 "Only one of these logs has propensities. Read both with --propensity, or neither."
             )
         sampled = self.sample is not None and other.sample is not None
+        if self.provenance.wait_unit != other.provenance.wait_unit:
+            raise DataError("These counts keep time differently. Read both logs with the same options.")
         both = merge_counts([_as_partial(self, sampled), _as_partial(other, sampled)])
         names = both.states.columns
         codes, labels = sort_labels(both.states.select(*names[1:], "state"))
@@ -104,6 +130,7 @@ class Counts:
         return replace(
             Counts.from_groups(states, both.actions.to_series(), both.groups, starts),
             episodes=episodes,
+            open_episodes=both.open.aged(0.0),
             provenance=self.provenance + other.provenance,
             encoder=self.encoder,
             sample=self.sample and other.sample and _renumber(both.sample.trim(), self.sample, other.sample),
@@ -120,7 +147,9 @@ def _as_partial(counts: Counts, sampled: bool) -> PartialCounts:
         episodes = counts.sample.episodes.drop("segment", strict=False)
         sample = SampledRows(counts.sample.steps, episodes, counts.sample.bound)
     states, actions = counts.states.drop("terminal", "starts"), counts.actions.to_frame("action")
-    return PartialCounts(states, actions, counts.steps, starts, starts[:0, :1], sample, Account())
+    groups = counts.steps if counts.waits is None else counts.waits
+    still_open = count_open(counts.open_episodes.with_columns(since=-pl.col("age")).drop("age"), 0.0)
+    return PartialCounts(states, actions, groups, starts, starts[:0, :1], sample, Account(), still_open)
 
 
 def _renumber(both: SampledRows, first: EpisodeSample, second: EpisodeSample) -> EpisodeSample:

@@ -7,6 +7,7 @@ A table of groups has the key's columns and:
     weight_sum, weight_sq_sum   Σ weight and Σ weight², under survey weights; otherwise both equal n
     arrival                     the mean of the part of the reward that depends on the next state, if any
     rated, ratio, …             more means, if the steps have propensities: see `ratios`
+Where waits are kept, their `bin` is a further key, and `wait`, `wait_sq` and `rate` are further means.
 """
 
 import math
@@ -25,7 +26,9 @@ from rlpe_offline.steps.transitions import WEIGHTS
 
 KEY = ("state", "action", "next_state", "ends")
 SEGMENTS = ("segment", "own_segment")  # further keys, where segments are compared
-MEANS = ("arrival", *RATIO_MEANS)
+_FURTHER_KEYS = (*SEGMENTS, "bin")
+WAIT_MEANS = ("wait", "wait_sq", "rate")
+MEANS = ("arrival", *RATIO_MEANS, *WAIT_MEANS)
 MEASURES = (*WEIGHTS, "reward", "reward_m2", *MEANS)
 
 n, reward = pl.col("n"), pl.col("reward")
@@ -37,7 +40,7 @@ _RANGES = 4
 
 def select_steps(rows: pl.DataFrame) -> pl.DataFrame:
     """The rows of `Steps` that are steps, with only the columns that are grouped."""
-    steps = with_ratios(rows).select(_present(*KEY, *SEGMENTS, *MEASURES))
+    steps = with_ratios(rows).select(_present(*KEY, *_FURTHER_KEYS, *MEASURES))
     return steps if rows["is_step"].all() else steps.filter(rows["is_step"])
 
 
@@ -46,7 +49,7 @@ def count_transitions(steps: pl.DataFrame, states: int) -> pl.DataFrame:
     if states > MANY_STATES:
         implied = {"n": pl.lit(1, pl.Int64), "reward_m2": pl.lit(0.0)}
         groups = steps.with_columns(**{name: value for name, value in implied.items() if name not in steps})
-        return groups.select(_present(*KEY, *SEGMENTS, *MEASURES))
+        return groups.select(_present(*KEY, *_FURTHER_KEYS, *MEASURES))
     return merge_groups(steps) if any(name in steps for name in WEIGHTS) else _group_by_hashing(steps)
 
 
@@ -157,9 +160,9 @@ def _pack_key(table: pl.DataFrame) -> _PackedKey:
             lambda digit: pl.when(digit < 2).then(digit == 1),
         ),
     }
-    for name in (name for name in SEGMENTS if name in table):
+    for name in (name for name in _FURTHER_KEYS if name in table):
         codes, labels = encode(table.select(name))
-        digits[name] = (pl.lit(codes), labels.height, partial(look_up, labels.to_series()))
+        digits[name] = (pl.lit(codes), labels.height or 1, partial(look_up, labels.to_series()))
     size = stride = math.prod(base for _, base, _ in digits.values())
     dtype = pl.UInt32 if size < 2**32 else pl.Int64 if size < 2**63 else pl.Int128
     packed, unpacked = pl.lit(0, dtype), []

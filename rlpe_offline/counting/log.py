@@ -29,6 +29,7 @@ class Log:
     tables: Sequence[Table]
     options: LogOptions
     keeps_alive: object = field(default=None, repr=False)  # whatever the tables read from
+    needs_waits: bool = False  # the model's options go by time
 
     def __repr__(self) -> str:
         more = f" and {len(self.tables) - 1:,} more" if len(self.tables) > 1 else ""
@@ -57,7 +58,9 @@ class Log:
         """Settle how cells are read, and how rows become steps."""
         plan = plan_reading(self.tables, self.options, None if by is None else {"segment": (by,)})
         encoder = fit_encoder(plan)
-        return with_numeric_parts(plan, encoder.numeric), make_rules(plan, encoder)
+        return with_numeric_parts(plan, encoder.numeric), make_rules(
+            plan, encoder, needs_waits=self.needs_waits
+        )
 
     @cached_property
     def counting_plan(self) -> tuple[ReadPlan, Rules]:

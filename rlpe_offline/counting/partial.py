@@ -9,6 +9,7 @@ import polars as pl
 
 from rlpe_offline.counting.batches import map_in_threads
 from rlpe_offline.counting.group_by import count_starts, count_transitions, merge_groups, select_steps
+from rlpe_offline.counting.open_episodes import OpenEpisodes, count_open, merge_open
 from rlpe_offline.counting.sample import SampledRows, Sampler, merge_samples, rank_episodes, sample_steps
 from rlpe_offline.parsing.plan import runs_of
 from rlpe_offline.steps.account import Account
@@ -34,10 +35,13 @@ class PartialCounts:
     breaks: pl.DataFrame  # see `Steps`
     sample: SampledRows
     account: Account
+    open: OpenEpisodes
 
     def pool(self) -> "PartialCounts":
         """Merge the rows of each key into one."""
-        return replace(self, groups=merge_groups(self.groups), starts=count_starts(self.starts))
+        return replace(
+            self, groups=merge_groups(self.groups), starts=count_starts(self.starts), open=self.open.pool()
+        )
 
     def recode(self, states: Recoding, actions: Recoding) -> "PartialCounts":
         """Give the states and the actions other codes."""
@@ -51,7 +55,8 @@ class PartialCounts:
 
         sample = replace(self.sample, rows=move(self.sample.rows), episodes=move(self.sample.episodes))
         groups, starts, breaks = map(move, (self.groups, self.starts, self.breaks))
-        return PartialCounts(states[1], actions[1], groups, starts, breaks, sample, self.account)
+        still_open = replace(self.open, groups=move(self.open.groups))
+        return PartialCounts(states[1], actions[1], groups, starts, breaks, sample, self.account, still_open)
 
     def drop_unused_labels(self) -> "PartialCounts":
         """Keep only the labels that a step or a start refers to."""
@@ -75,7 +80,10 @@ def prepare_steps(
     groups = select_steps(rows)
     starts = count_starts(episodes.filter(has_weight(episodes.columns)))
     sample = sample_steps(steps, rank_episodes(episodes, rules) if ranks is None else ranks, rules, sampler)
-    return PartialCounts(steps.states, steps.actions, groups, starts, steps.breaks, sample, steps.account)
+    still_open = count_open(steps.open_rows, steps.latest)
+    return PartialCounts(
+        steps.states, steps.actions, groups, starts, steps.breaks, sample, steps.account, still_open
+    )
 
 
 def add_up(batches: Iterable[PartialCounts]) -> PartialCounts:
@@ -125,6 +133,7 @@ def merge_counts(parts: Sequence[PartialCounts]) -> PartialCounts:
         pl.concat(part.breaks for part in parts).unique(),
         merge_samples([part.sample for part in parts]),
         account,
+        merge_open([part.open for part in parts]),
     )
 
 

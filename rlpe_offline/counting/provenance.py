@@ -36,6 +36,7 @@ class Provenance:
     assumptions: tuple[Finding, ...] = ()
     notes: tuple[Finding, ...] = ()
     first_row_reward: float | None = None  # what an episode earned on entering its first state
+    wait_unit: str | None = None  # of any waits that are kept: 'seconds', or 'raw' for the log's own
 
     def to_json(self) -> dict[str, Any]:
         """Its entries of a summary."""
@@ -48,6 +49,7 @@ class Provenance:
             "assumptions": list(self.assumptions),
             "notes": list(self.notes),
             **({} if self.first_row_reward is None else {"first_row_reward": self.first_row_reward}),
+            **({} if self.wait_unit is None else {"wait_unit": self.wait_unit}),
         }
 
     @classmethod
@@ -80,6 +82,7 @@ def describe_reading(
     notes: list[Finding],
     *,
     loose: bool,
+    as_of: float | None,
 ) -> Provenance:
     """Say how a log was read, from the account of its rows."""
     tally = counts.account.tally
@@ -100,6 +103,7 @@ def describe_reading(
         assumptions=(
             *([Finding("reading", unfolded)] if tally["unfolded"] else []),
             *(Finding("endings", said) for said in _endings(plan, rules, loose)),
+            *(Finding("endings", said) for said in _watching(rules, as_of) if tally["open"]),
             *(Finding("rewards", said) for said in _rewards(plan, rules)),
         ),
         notes=(
@@ -109,6 +113,9 @@ def describe_reading(
             *_doubts(tally, plan, rules),
         ),
         first_row_reward=first_row_reward,
+        wait_unit=("seconds" if clock.in_seconds else "raw")
+        if (clock := rules.clock) and clock.keeps_waits
+        else None,
     )
 
 
@@ -167,6 +174,17 @@ def _endings(plan: ReadPlan, rules: Rules, loose: bool) -> list[str]:
     return said
 
 
+def _watching(rules: Rules, as_of: float | None) -> list[str]:
+    if as_of is None or rules.clock is None:
+        return []
+    if rules.has("duration"):
+        return [f"Open episodes have been waiting for as long as {rules.clock.name!r} says."]
+    until = f"Open episodes were watched until {rules.clock.describe(as_of)}"
+    if rules.clock.as_of is not None:
+        return [f"{until}."]
+    return [f"{until}, the log's latest time. If each was seen only to its last row, pass --as-of last-row."]
+
+
 def _rewards(plan: ReadPlan, rules: Rules) -> list[str]:
     rewards, parts = rules.rewards, []
     if rules.has("conversions"):
@@ -187,7 +205,12 @@ def _rewards(plan: ReadPlan, rules: Rules) -> list[str]:
         parts.append(f"{rewards.step_reward:g} for each move")
     if rewards.elapsed_reward:
         unit = "" if rewards.elapsed_reward == "raw" else f", in {rewards.elapsed_reward}"
-        parts.append(f"the change in {_column(plan, 'order:0')} to the next row{unit}")
+        if rules.has("duration"):
+            parts.append(f"the time in {_column(plan, 'duration')}{unit}")
+        else:
+            parts.append(f"the change in {_column(plan, 'order:0')} to the next row{unit}")
+    per = (plan.options.time.time_unit or "unit of time").removesuffix("s")
+    parts += [f"{amount:g} for each {per} in {as_typed([label])[0]}" for label, amount in rewards.reward_rate]
     return [f"The reward is {'; plus '.join(parts)}."] if parts else []
 
 

@@ -12,7 +12,7 @@ from threading import Lock
 import numpy as np
 import polars as pl
 
-from rlpe_offline.counting.group_by import with_weights
+from rlpe_offline.counting.group_by import WAIT_MEANS, with_weights
 from rlpe_offline.parsing.columns import ROW, SOURCE, key_columns
 from rlpe_offline.parsing.labels import label_text
 from rlpe_offline.parsing.layouts import FIRST
@@ -29,6 +29,7 @@ _LEVELS = 64 * _LEVELS_A_HALVING + 1
 _SLACK = 4  # a sample may grow to so many times its size before it is trimmed
 _SEED = 1  # buckets hash the same ids with another
 _ROW_COLUMNS = ("is_step", "open", "state", "action", "next_state", "ends", "reward", "arrival", "propensity")
+_TIME_COLUMNS = (*WAIT_MEANS, "bin", "since")
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ class Sampler:
 
 def sample_steps(steps: Steps, ranks: pl.Series, rules: Rules, sampler: Sampler) -> SampledRows:
     """Draw from the episodes of one batch."""
-    kept = pl.selectors.by_name(FIRST, *_ROW_COLUMNS, *WEIGHTS, require_all=False)
+    kept = pl.selectors.by_name(FIRST, *_ROW_COLUMNS, *_TIME_COLUMNS, *WEIGHTS, require_all=False)
     order = {"order": rules.orders[0]} if rules.orders else {}
     place = pl.selectors.by_name(ROW, SOURCE, require_all=False)
     rows = steps.rows.select(kept, place, **order)
@@ -151,12 +152,14 @@ class EpisodeSample:
         linked       the row above is the step that led here; false at a start and after a gap
         time         sorts steps by when they happened: by the clock if `timed`, else by the files
         propensity   if the log has one; NaN where it is empty
+        wait, wait_sq, bin, rate   as in `Counts.waits`, if those are kept
 
     `episodes` has a row for each episode, also for one without a step:
         state        where it starts; null if that is unknown
         n, weight_sum, weight_sq_sum, time, segment   from its first row
         size         how many steps it has
         name         its id, if it has one
+        age          how long it has been waiting since its last step, if open episodes have ages
         rank         see above
     """
 
@@ -166,7 +169,7 @@ class EpisodeSample:
     bound: int = HIGHEST_RANK
 
 
-def finish_sample(sampled: SampledRows, *, timed: bool) -> EpisodeSample:
+def finish_sample(sampled: SampledRows, *, timed: bool, as_of: float | None = None) -> EpisodeSample:
     """Put the episodes in the order of the files, and keep the rows that are steps."""
     sampled = sampled.trim()
     sizes = sampled.episodes["size"]
@@ -181,9 +184,13 @@ def finish_sample(sampled: SampledRows, *, timed: bool) -> EpisodeSample:
         episode=(pl.col("first") & weighs).cum_sum().clip(1) - 1,
         linked=~pl.col("first") & pl.col("is_step").shift(fill_value=False),
     )
-    steps = rows.filter("is_step").drop("is_step", "open", "order", "position", strict=False)
+    steps = rows.filter("is_step").drop("is_step", "open", "order", "position", "since", strict=False)
     ids = key_columns(sampled.episodes.columns, "episode")
     episodes = with_weights(sampled.episodes).with_columns(rows["time"].filter(rows["first"])).filter(weighs)
+    if as_of is not None:
+        waiting = rows.filter(pl.col("since").is_not_null() & weighs)
+        ages = pl.repeat(None, episodes.height, dtype=pl.Float64, eager=True)
+        episodes = episodes.with_columns(age=ages.scatter(waiting["episode"], as_of - waiting["since"]))
     episodes = episodes.with_columns(name=label_text(ids)).drop(ids) if ids else episodes
     size = np.bincount(steps["episode"].to_numpy(), minlength=episodes.height)[: episodes.height]
     episodes = episodes.with_columns(size=pl.Series(size, dtype=pl.UInt32))

@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from rlpe_offline.counting.as_of import check_unwatched, settle_as_of
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.group_by import SEGMENTS, with_weights
 from rlpe_offline.counting.labels import check_discrete, check_typed, declared_states, with_final_labels
+from rlpe_offline.counting.open_episodes import NONE_OPEN
 from rlpe_offline.counting.partial import PartialCounts
 from rlpe_offline.counting.provenance import describe_reading
 from rlpe_offline.counting.sample import finish_sample
@@ -35,19 +37,27 @@ def finish_counts(counts: PartialCounts, plan: ReadPlan, rules: Rules) -> Counts
     _raise_problems(counts, rules, loose)
 
     groups, rows = (_settle_endings(table, is_left) for table in (counts.groups, counts.sample.rows))
-    if "arrival" in groups.columns:
-        usual = _usual_arrivals(groups, terminal)
-        groups, rows = (_pay_arrivals(table, usual) for table in (groups, rows))
-    sample = finish_sample(replace(counts.sample, rows=rows), timed=rules.timed)
+    if "arrival" in groups.columns:  # a step that was cut short did arrive somewhere, and 0 would be a bias
+        usual = _usual(groups, terminal, "arrival")
+        groups, rows = (_add_usual(table, usual, "reward").drop("arrival") for table in (groups, rows))
+    if "wait" in groups.columns and not rules.has("duration"):
+        usual = _usual(groups, terminal, "wait")
+        groups, rows = (_add_usual(table, usual, "wait") for table in (groups, rows))
+    as_of = settle_as_of(counts, plan, rules)
+    sample = finish_sample(replace(counts.sample, rows=rows), timed=rules.timed, as_of=as_of)
+    still_open = NONE_OPEN.to_frame() if loose else counts.open.aged(as_of)
     states = rules.encoder.name_states(counts.states).with_columns(terminal=terminal)
     actions, starts = counts.actions.to_series(), None if loose else counts.starts
     whole = replace(
         Counts.from_groups(states, actions, groups.drop(SEGMENTS, strict=False), starts),
-        provenance=describe_reading(counts, sample, plan, rules, notes, loose=loose),
+        provenance=describe_reading(counts, sample, plan, rules, notes, loose=loose, as_of=as_of),
         encoder=rules.encoder,
         sample=sample,
+        open_episodes=still_open.drop("segment", strict=False),
     )
-    return _with_segments(whole, groups, starts) if "segment" in groups.columns else whole
+    if as_of is None:
+        check_unwatched(whole, counts, rules)
+    return _with_segments(whole, groups, starts, still_open) if "segment" in groups.columns else whole
 
 
 def _label_states(
@@ -63,6 +73,7 @@ def _label_states(
             notes.append(Finding("reading", f"{extra:,} logged states are not in --states."))
     notes += check_typed(counts.states, rules.endings.terminal, "--terminal")
     notes += check_typed(counts.states, [label for label, _ in rules.rewards.reward_for], "--reward-for")
+    notes += check_typed(counts.states, [label for label, _ in rules.rewards.reward_rate], "--reward-rate")
     return counts, notes
 
 
@@ -82,7 +93,8 @@ def _raise_problems(counts: PartialCounts, rules: Rules, loose: bool) -> None:
         problems.pop("unsettled", None)
         need_episodes = {
             "--history": rules.encoder.history > 1,
-            "--elapsed-reward": rules.elapsed_unit,
+            "--elapsed-reward": rules.pays_until_next_row and rules.rewards.elapsed_reward,
+            "Time without --duration": rules.clock and not rules.has("duration"),
             "--step-limit": rules.endings.step_limit,
             "--finished": rules.endings.finished is True or rules.has("finished"),
             "--truncated without --terminated": rules.flagged and not rules.has("terminated"),
@@ -115,8 +127,8 @@ def _settle_endings(steps: pl.DataFrame, is_left: pl.Series) -> pl.DataFrame:
     return steps.with_columns(ends.fill_null(~look_up(is_left, next_state).fill_null(False)))
 
 
-def _usual_arrivals(groups: pl.DataFrame, terminal: pl.Series) -> pl.DataFrame:
-    """For each pair with a step that was cut short, what the steps that stand in for it earned by arriving.
+def _usual(groups: pl.DataFrame, terminal: pl.Series, column: str) -> pl.DataFrame:
+    """For each pair with a step that was cut short, a column's mean over the steps that stand in for it.
 
     They are the steps that went on to a state that is no terminal: the pair's, else the state's, else all.
     """
@@ -126,7 +138,7 @@ def _usual_arrivals(groups: pl.DataFrame, terminal: pl.Series) -> pl.DataFrame:
     weight = pl.col("weight_sum") * (~ends & ~look_up(terminal, next_state).fill_null(True))
     mean = (pl.col("earned").sum() / pl.col("weight").sum()).fill_nan(None)
     usual = pl.coalesce(mean.over("state", "action"), mean.over("state"), mean, 0.0)
-    shares = with_weights(groups).with_columns(weight=weight, earned=weight * pl.col("arrival"))
+    shares = with_weights(groups).with_columns(weight=weight, earned=weight * pl.col(column))
     return (
         shares.with_columns(usual=usual)
         .filter(is_cut_short)
@@ -135,16 +147,18 @@ def _usual_arrivals(groups: pl.DataFrame, terminal: pl.Series) -> pl.DataFrame:
     )
 
 
-def _pay_arrivals(steps: pl.DataFrame, usual: pl.DataFrame) -> pl.DataFrame:
-    """A step that was cut short did arrive somewhere, and paying it nothing would bias the values."""
+def _add_usual(steps: pl.DataFrame, usual: pl.DataFrame, column: str) -> pl.DataFrame:
+    """Add what `_usual` found to a column of the steps that were cut short."""
     if usual.is_empty():
-        return steps.drop("arrival")
+        return steps
     steps = steps.join(usual, on=["state", "action"], how="left", maintain_order="left")
     owed = pl.when(is_cut_short).then(pl.col("usual").fill_null(0.0)).otherwise(0.0)
-    return steps.with_columns(pl.col("reward") + owed).drop("arrival", "usual")
+    return steps.with_columns(pl.col(column) + owed).drop("usual")
 
 
-def _with_segments(whole: Counts, groups: pl.DataFrame, starts: pl.DataFrame | None) -> Counts:
+def _with_segments(
+    whole: Counts, groups: pl.DataFrame, starts: pl.DataFrame | None, still_open: pl.DataFrame
+) -> Counts:
     """Add the counts of each segment, in the order of their labels. A loose step goes by its own row."""
     assert whole.sample
     of_groups = groups["own_segment" if starts is None else "segment"]
@@ -159,6 +173,9 @@ def _with_segments(whole: Counts, groups: pl.DataFrame, starts: pl.DataFrame | N
         if (own := groups.filter(named_groups.eq_missing(name))).height:
             begun = None if starts is None else starts.filter(named_starts[0].eq_missing(name))
             counts = Counts.from_groups(whole.states, whole.actions, own, begun)
+            if starts is not None:
+                is_own = still_open["segment"].replace_strict(written, names, default=None).eq_missing(name)
+                counts = replace(counts, open_episodes=still_open.filter(is_own).drop("segment"))
             segments[name] = replace(counts, provenance=whole.provenance, encoder=whole.encoder)
     sample = replace(whole.sample, episodes=episodes.with_columns(segment=named_episodes))
     return replace(whole, sample=sample, segments=segments)

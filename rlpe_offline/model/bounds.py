@@ -39,13 +39,15 @@ def find_bounds(estimate: Estimate) -> Bounds:
     if stated:
         return Bounds(stated, stated)
     logged, allowed = _logged_rewards(counts), _allowed_rewards(counts)
+    if counts.has_ages:  # a wait that has not ended may earn more than any that has
+        logged[logged > 0] = np.where(np.isinf(allowed), math.inf, logged)[logged > 0]
     allowed = np.maximum(allowed, logged, where=np.isfinite(logged), out=allowed)
     return Bounds(_value_range(allowed, estimate), _value_range(np.minimum(allowed, logged), estimate))
 
 
 def _value_range(rewards: Floats, estimate: Estimate) -> tuple[float, float]:
     """Add up the rewards over an episode. `rewards` has the largest loss and gain of each kind of step."""
-    gamma, horizon = estimate.discounted.largest_discount, estimate.options.horizon or math.inf
+    gamma, horizon = estimate.options.gamma, estimate.options.step_horizon or math.inf
     steps = horizon if gamma == 1 else (1 - gamma**horizon) / (1 - gamma)
 
     def repeated(reward: Floats) -> Floats:

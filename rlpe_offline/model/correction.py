@@ -14,7 +14,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from rlpe_offline.model.empirical import EmpiricalModel, Floats, ratio
-from rlpe_offline.model.episodes import Returns, StepArrays
+from rlpe_offline.model.episodes import FEW_EPISODES, Returns, StepArrays
 from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.model.gaps import Evidence, Gaps
 from rlpe_offline.model.intervals import Uncertainty, critical_value
@@ -64,8 +64,8 @@ def find_correction(estimate: Estimate) -> Correction:
     empirical = estimate.empirical
     if nothing := find_obstacle(empirical, estimate.options):
         return nothing
-    assert empirical.counts.sample
-    evidence = Evidence(Returns(StepArrays(empirical.counts.sample, empirical), estimate))
+    assert empirical.sample
+    evidence = Evidence(Returns(StepArrays(empirical.sample, empirical), estimate))
     return correct(evidence) if shows_bias(evidence) else Correction("not needed")
 
 
@@ -74,6 +74,8 @@ def shows_bias(evidence: Evidence) -> bool:
 
     Σ u D² / noise > 1.5 + 2.5 √(2 Σ u²)
     """
+    if evidence.estimate.raw and evidence.sample.logged.episodes["n"].sum() < FEW_EPISODES:
+        return False  # the waits that were drawn for the open episodes could show a gap by themselves
     states = evidence.states
     say = states.say
     scattered = say @ ratio(states.gap**2, states.noise()) > 1.5 + 2.5 * math.sqrt(2 * say @ say)
@@ -147,7 +149,7 @@ def _at_start(
     if estimate.options.start is not None:
         return float(estimate.start @ shift), float(estimate.start @ variance)
     group = first.astype(np.intp)
-    if evidence.returns.undiscounted and estimate.options.horizon is None:
+    if evidence.returns.undiscounted and estimate.options.horizon is None and not estimate.raw:
         # The model's start value is then the whole log's mean return, and only the cuts can bias it.
         plain = evidence.gaps(group, 2, evidence.plain_misses)
         of_cuts = evidence.gaps(group, 2, evidence.misses - evidence.plain_misses)

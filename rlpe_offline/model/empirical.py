@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from rlpe_offline.counting.counts import Counts
+from rlpe_offline.counting.sample import EpisodeSample
 from rlpe_offline.errors import DataError
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -67,6 +68,21 @@ class EmpiricalModel:
 
     counts: Counts
     reweighted_from: EmpiricalModel | None = None  # with the same rows, if propensities weight these steps
+
+    @property
+    def logged(self) -> EmpiricalModel:
+        """The plain counts, which this is unless waits have moved its weights or its rewards."""
+        return self
+
+    @cached_property
+    def sample(self) -> EpisodeSample | None:
+        """The sampled episodes, with steps and rewards as this model counts them."""
+        return self.counts.sample
+
+    @cached_property
+    def sampled_share(self) -> float:
+        """The share of the model's steps that are in the sample."""
+        return self.counts.sampled_share
 
     def __post_init__(self) -> None:
         if self.steps.is_empty():
@@ -156,7 +172,8 @@ class EmpiricalModel:
     @cached_property
     def pair_n(self) -> Floats:
         """Kish's effective sample size, (Σw)² / Σw². Without survey weights it is the number of steps."""
-        return self.pair_weight * (self.pair_weight / self._pair_weight_sq)
+        weight = self.logged.pair_weight
+        return weight * (weight / self.logged._pair_weight_sq)
 
     @cached_property
     def frequency(self) -> Floats:
@@ -199,7 +216,8 @@ class EmpiricalModel:
     @cached_property
     def n(self) -> Floats:
         """Each state's sample size, as in `pair_n`."""
-        return self.weight_sum * ratio(self.weight_sum, self.by_state(self._pair_weight_sq))
+        weight = self.logged.weight_sum
+        return weight * ratio(weight, self.by_state(self.logged._pair_weight_sq))
 
     @cached_property
     def starts(self) -> Floats:

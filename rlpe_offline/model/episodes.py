@@ -157,6 +157,8 @@ class Returns:
     @cached_property
     def factors(self) -> Floats:
         """Each step's discount on what follows it. All the other discounts here are made from these."""
+        if "discount" in self.sample.logged.steps.columns:  # by its own wait
+            return self.sample.column("discount")
         discount = self.estimate.discounted.discount
         if isinstance(discount, np.ndarray):
             return discount[self.sample.row]
@@ -185,7 +187,7 @@ class Returns:
     def reach(self) -> float:
         """About how many steps matter to a return."""
         by_discount = math.inf if self.undiscounted else 1 / (1 - self.usual_factor)
-        return min(self.estimate.options.horizon or math.inf, by_discount)
+        return min(self.estimate.options.step_horizon or math.inf, by_discount)
 
     @cached_property
     def _log_discounts(self) -> Floats:
@@ -305,7 +307,7 @@ class Returns:
         """
         chain = self.estimate.chain
         places = self._at_places(chain.values)
-        if self.estimate.options.horizon is None or not self.was_cut.any():
+        if self.estimate.options.step_horizon is None or not self.was_cut.any():
             return np.arange(2), np.stack([np.zeros(len(places)), places])
         knots: Codes = np.arange(self.horizon + 1)
         if self.horizon > (most := max(_MOST_VALUES // len(places), _FEWEST_KNOTS)):

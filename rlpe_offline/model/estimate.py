@@ -43,6 +43,7 @@ class Estimate:
     loops: Loops
     unsmoothed: Solution  # the values without smoothing, but with the leaks of `loops`
     chain: SolvedChain
+    raw: Estimate | None = None  # of the plain counts, where open episodes have moved these
 
     @property
     def empirical(self) -> EmpiricalModel:
@@ -65,6 +66,8 @@ class Estimate:
     @cached_property
     def raw_values(self) -> Floats:
         """The values of the plain count model."""
+        if self.raw:
+            return self.raw.values
         if self.loops.leak.any() or self.empirical.reweighted_from:
             options, plain = self.options.updated(smoothing="none"), find_successors(self.empirical.plain)
             discounted = plain.discounted_by(self.discounted.discount)
@@ -131,7 +134,7 @@ def _solve(
     matrix = discounted.between_states(policy.mix)
     loops = find_loops(discounted, policy, matrix, options)
     prior = pooled_prior(successors, discounted, policy, loops, beta=0.0)
-    solve = partial(solve_chain, policy=policy, matrix=matrix, loops=loops, horizon=options.horizon)
+    solve = partial(solve_chain, policy=policy, matrix=matrix, loops=loops, horizon=options.step_horizon)
     chain = plain = solve(prior)
     if options.smoothing != "none":
         prior = choose_prior(options.smoothing, prior, policy, loops, plain.next_values)

@@ -13,6 +13,7 @@ import numpy as np
 
 from rlpe_offline.model.empirical import Flags, Floats, ratio, too_few, totals
 from rlpe_offline.model.episodes import Returns, linear_recurrence
+from rlpe_offline.model.timing import TimedModel, returns_within_horizon
 from rlpe_offline.steps.codes import Codes, changes, stable_order
 
 _FEWEST_EPISODES = 5  # for a group's own gap to be evidence
@@ -66,14 +67,16 @@ class Evidence:
         self._state, self._size = self.sample.state.astype(np.intp), empirical.size
         self.weight = self.sample.weight_sum * self.movable[self._state]
         self._weight_sq = self.sample.weight_sq_sum * self.movable[self._state]
-        self._share = empirical.counts.sampled_share
+        self._share = empirical.sampled_share
         # For the noise alone, a horizon counts as a discount of the same reach.
         self._carried = returns.carried * returns.stand_ins * math.exp(-1 / returns.horizon)
 
     @cached_property
     def plain_misses(self) -> Floats:
         """G − V, with the model's value in place of all that follows a cut."""
-        returns = self.returns
+        returns, empirical = self.returns, self.estimate.empirical
+        if isinstance(empirical, TimedModel) and empirical.countdown:
+            return returns_within_horizon(empirical) - self.estimate.chain.values[self._state]
         if self.estimate.options.horizon is None:
             return linear_recurrence(returns.surprises, returns.carried, backwards=True)
         return returns.following(np.arange(self.sample.size)) - self.estimate.chain.values[self._state]

@@ -42,7 +42,7 @@ class Loops:
 def find_loops(successors: Successors, policy: Policy, P: Matrix, options: ModelOptions) -> Loops:
     """Find the loops that neither end nor are discounted. `successors` and `P` are discounted."""
     empirical = successors.empirical
-    if options.horizon is not None or successors.largest_discount < 1:
+    if options.step_horizon is not None or successors.largest_discount < 1:
         return Loops.none(empirical.size)
     ends = (empirical.by_state(policy.mix * successors.pair_stops) > 0) | empirical.terminal
     classes = closed_classes(P, ends | empirical.unseen)

@@ -21,6 +21,8 @@ from rlpe_offline.model.estimate import Estimate, estimate
 from rlpe_offline.model.intervals import Uncertainty
 from rlpe_offline.model.successors import Successors, find_successors
 from rlpe_offline.model.summary import summarise
+from rlpe_offline.model.timing import estimate_in_time, without_timing
+from rlpe_offline.model.waiting import WaitingModel
 from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.options.keywords import ModelKeywords
 
@@ -45,6 +47,13 @@ class FittedModel:
     @cached_property
     def successors(self) -> Successors:
         return find_successors(self.empirical)
+
+    @cached_property
+    def waiting_successors(self) -> Successors:
+        """The successors, allowing for the episodes that are still waiting."""
+        if not self.counts.has_ages:
+            return self.successors
+        return find_successors(WaitingModel(self.counts, finished=self.empirical))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -110,7 +119,17 @@ class Evaluation:
     @cached_property
     def estimate(self) -> Estimate:
         """The model's arrays, before the correction, for analyses to build on."""
-        return estimate(self.model.successors, self.options, self.options.gamma)
+        model, options = self.model, self.options
+
+        def solve(successors: Successors, options: ModelOptions) -> Estimate:
+            if options.goes_by_time:
+                return estimate_in_time(successors, options)
+            return estimate(successors, options, options.gamma)
+
+        if options.smoothing == "none" or not model.counts.has_ages:
+            return solve(model.successors, options)
+        raw = solve(model.successors, options.updated(smoothing="none"))
+        return replace(solve(model.waiting_successors, options), raw=raw)
 
     @cached_property
     def uncertainty(self) -> Uncertainty:
@@ -136,4 +155,4 @@ class Evaluation:
 
     @cached_property
     def _transition_tables(self) -> tuple[pl.DataFrame, pl.DataFrame]:
-        return tables.transition_tables(self.estimate)
+        return tables.transition_tables(without_timing(self.estimate))

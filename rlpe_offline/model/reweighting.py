@@ -68,6 +68,10 @@ def _weights(plain: EmpiricalModel, means: pl.DataFrame, rated: Floats) -> tuple
     transitions = plain.transitions
     weights = transitions.weight_sum * ratio(means["ratio"].to_numpy(), rated)
     squares = transitions.weight_sum * ratio(means["ratio_sq"].to_numpy(), rated**2)
+    logged = plain.logged.transitions  # where waits weight the steps, those weights are squared too
+    squares *= (transitions.weight_sq_sum / transitions.weight_sum) / (
+        logged.weight_sq_sum / logged.weight_sum
+    )
     usual = ratio(plain.by_pair(weights), plain.by_pair(transitions.weight_sum * (rated > 0)))
     usual = plain.per_transition(np.where(usual > 0, usual, 1.0)) * (rated == 0)
     return weights + usual * transitions.weight_sum, squares + usual**2 * transitions.weight_sq_sum

@@ -33,12 +33,14 @@ from rlpe_offline.store.result_folder import (
     EPISODES_FILE,
     FILES,
     FORMAT,
+    OPEN_FILE,
     POLICY_FILE,
     STATES_FILE,
     STEPS_FILE,
     SUMMARY_FILE,
     TABLES,
     VERSION,
+    WAITS_FILE,
     check_destination,
     read_summary,
 )
@@ -84,6 +86,8 @@ def _frames(result: Evaluation) -> Iterator[tuple[str, pl.DataFrame]]:
     yield "coverage.parquet", result.coverage
     yield STATES_FILE, counts.states
     yield ACTIONS_FILE, counts.actions.to_frame("action")
+    yield WAITS_FILE, pl.DataFrame() if counts.waits is None else counts.waits
+    yield OPEN_FILE, counts.open_episodes
     yield POLICY_FILE, SCHEMA.to_frame() if policy is None else policy
     _ = result.summary  # while the last tables are being encoded
 
@@ -184,7 +188,9 @@ def _counts(frames: dict[str, pl.DataFrame], summary: dict[str, Any], saved: dic
     history = provenance.log_options.get("history", 1)
     encoder = StateEncoder.from_saved(counts.parts, summary.get("edges", {}), history)
     sample = _sample(frames, **saved["sample"]) if saved.get("sample") else None
-    return replace(counts, encoder=encoder, sample=sample)
+    waits = frames[WAITS_FILE] if provenance.wait_unit else None
+    still_open = frames.get(OPEN_FILE, counts.open_episodes)
+    return replace(counts, encoder=encoder, sample=sample, waits=waits, open_episodes=still_open)
 
 
 def _sample(frames: dict[str, pl.DataFrame], *, timed: bool, bound: int) -> EpisodeSample:

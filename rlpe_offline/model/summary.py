@@ -39,6 +39,7 @@ def summarise(corrected: Corrected) -> dict[str, Any]:
         "start_supported": not support.start_unsupported,
         "confidence": options.confidence,
         "gamma": options.gamma,
+        "discount": options.discount,
         "horizon": options.horizon,
         "steps": int(empirical.counts.steps["n"].sum()),
         "episodes": empirical.counts.episodes,

@@ -78,5 +78,7 @@ def _chance_of_meeting(estimate: Estimate, at_once: Floats, otherwise: Floats) -
     P = scale_rows(P, is_open.astype(float))
     undecided = reaching(P, at_once > 0) & is_open
     P, nothing = scale_rows(P, undecided.astype(float)), np.zeros(len(at_once))
-    system = make_system(P, nothing, nothing, estimate.options.horizon, estimate.discounted.largest_discount)
+    system = make_system(
+        P, nothing, nothing, estimate.options.step_horizon, estimate.discounted.largest_discount
+    )
     return np.where(undecided, system.solve(at_once).x.clip(0, 1), at_once)

@@ -106,9 +106,9 @@ def transition_tables(estimate: Estimate) -> tuple[pl.DataFrame, pl.DataFrame]:
         **(weights if empirical.weighted else {}),
         **{name: name for name in RATIO_MEANS if name in steps},
     )
-    return keys.hstack([pl.Series("p_raw", empirical.probability), pl.Series("p", probability)]), keys.hstack(
-        rewards
-    )
+    return keys.hstack(
+        [pl.Series("p_raw", empirical.logged.probability), pl.Series("p", probability)]
+    ), keys.hstack(rewards)
 
 
 @dataclass(frozen=True, eq=False)

@@ -81,6 +81,7 @@ class Columns(Group):
     weight: Column | None = _column("How many times the row happened: a whole number.")
     survey_weight: Column | None = _column("Any other weight; n goes by effective sample size.")
     propensity: Column | None = _column("The logged chance of the action taken, to judge --policy by.")
+    duration: Column | None = _column("The time spent in the row's state; on an open last row, so far.")
     episode_scope: str | None = option(
         "Whether an id names one episode per file, or in all files.", kind.one_of("file", "all"), "file|all"
     )
@@ -122,8 +123,30 @@ class Rewards(Group):
     )
     step_reward: float | None = option("Pay X for each move between two states.", kind.number(), "X")
     elapsed_reward: str | None = option(
-        "Pay the time to the next row: seconds, minutes, hours, days, weeks, or raw for a numeric order.",
+        "Pay the time spent in each state: seconds, minutes and so on to years, or raw for plain numbers.",
         kind.one_of(*kind.SECONDS, "raw"),
+        "UNIT",
+    )
+    reward_rate: tuple[tuple[Any, float], ...] = option(
+        "Pay X for each unit of time spent in STATE. Repeatable.",
+        kind.pairs(kind.number(), key_holds_equals=True),
+        "STATE=X",
+        repeat=True,
+    )
+
+
+@dataclass(frozen=True)
+class Time(Group):
+    title = "Time"
+
+    as_of: str | None = option(
+        "Until when open episodes were watched. For dates the default is the log's latest time.",
+        kind.moment,
+        "TIME|last-row",
+    )
+    time_unit: str | None = option(
+        "What a numeric order or duration counts, and what a reward rate is per: seconds to years.",
+        kind.one_of(*kind.SECONDS),
         "UNIT",
     )
 
@@ -207,7 +230,12 @@ class ModelOptions(Group):
     title = "Model"
 
     gamma: float = option("The discount per step.", kind.number(0, 1), "0..1", 1.0)
-    horizon: int | None = option("Count only the next H steps.", kind.whole(1, 10**7), "H")
+    discount: str | None = option(
+        "A discount by elapsed time, such as 3%/year, in place of the one per step.", kind.discount, "RATE"
+    )
+    horizon: int | str | None = option(
+        "Count only the next H steps, or a time such as 5y.", kind.steps_or_time, "H"
+    )
     start: Any = option("Take the start value here, not where episodes start.", kind.anything, "STATE")
     policy: Any = option(
         "'logged', 'uniform', or a table of state, action and probability.", kind.policy_source, "FILE"
@@ -227,6 +255,20 @@ class ModelOptions(Group):
         "W",
     )
 
+    @property
+    def step_horizon(self) -> int | None:
+        """The horizon, if it is a number of steps."""
+        return None if isinstance(self.horizon, str) else self.horizon
+
+    @property
+    def has_time_horizon(self) -> bool:
+        return isinstance(self.horizon, str)
+
+    @property
+    def goes_by_time(self) -> bool:
+        """Whether the values depend on how long the steps took."""
+        return self.discount is not None or self.has_time_horizon
+
 
 @dataclass(frozen=True)
 class LogOptions:
@@ -235,6 +277,7 @@ class LogOptions:
     columns: Columns = field(default_factory=Columns)
     endings: Endings = field(default_factory=Endings)
     rewards: Rewards = field(default_factory=Rewards)
+    time: Time = field(default_factory=Time)
     layout: Layout = field(default_factory=Layout)
     shaping: Shaping = field(default_factory=Shaping)
     reading: Reading = field(default_factory=Reading)
@@ -259,7 +302,7 @@ class LogOptions:
 
 
 LOG_GROUPS = tuple(type(group) for group in LogOptions().groups().values())
-GROUPS: tuple[type[Group], ...] = (*LOG_GROUPS[:3], ModelOptions, *LOG_GROUPS[3:])  # in the order of the help
+GROUPS: tuple[type[Group], ...] = (*LOG_GROUPS[:4], ModelOptions, *LOG_GROUPS[4:])  # in the order of the help
 CONFIG = kind.declared(
     "config",
     option("A TOML file of options, with `log` for what to read. Options given here win.", kind.path, "FILE"),

@@ -11,7 +11,7 @@ import re
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
-from datetime import timedelta
+from datetime import date, timedelta
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypedDict, TypeVar
 
 from rlpe_offline.options.groups import OPTIONS, Column
@@ -30,6 +30,7 @@ class Frame(Protocol):
 File: TypeAlias = str | os.PathLike[str]
 Policy: TypeAlias = "File | Frame | pl.LazyFrame | Mapping[Any, Any]"
 Key: TypeAlias = "Column | Sequence[Column]"
+TimeUnit: TypeAlias = Literal["seconds", "minutes", "hours", "days", "weeks", "months", "years"]
 Label: TypeAlias = object  # text, a number, a date, or a tuple of them for a composite state
 
 
@@ -45,6 +46,7 @@ class LogKeywords(TypedDict, total=False):
     weight: Column | None
     survey_weight: Column | None
     propensity: Column | None
+    duration: Column | None
     episode_scope: Literal["file", "all"] | None
 
     terminated: Column | None
@@ -57,7 +59,11 @@ class LogKeywords(TypedDict, total=False):
     reward_on: Literal["leave", "enter"]
     reward_for: Mapping[Any, float] | Sequence[str] | None
     step_reward: float | None
-    elapsed_reward: Literal["seconds", "minutes", "hours", "days", "weeks", "raw"] | None
+    elapsed_reward: TimeUnit | Literal["raw"] | None
+    reward_rate: Mapping[Any, float] | Sequence[str] | None
+
+    as_of: str | float | date | None
+    time_unit: TimeUnit | None
 
     path: Column | None
     path_sep: str
@@ -88,7 +94,8 @@ class LogKeywords(TypedDict, total=False):
 
 class _ModelKeywordsButPolicy(TypedDict, total=False):
     gamma: float
-    horizon: int | None
+    discount: str | None
+    horizon: int | str | timedelta | None
     start: Label
     smoothing: str
     min_count: int

@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import Field, dataclass, field, replace
 from datetime import timedelta
 from typing import Any
@@ -199,6 +200,8 @@ def smoothing_rule(value: Any) -> str:
 
 
 SECONDS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400, "weeks": 604800}
+SECONDS |= {"months": 2_629_800, "years": 31_557_600}  # a year is 365.25 days, and twelve equal months
+LAST_ROW = "last-row"
 _BYTES = {"kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 
 
@@ -217,6 +220,47 @@ def duration(value: Any) -> str | float:
         value = f"{value.total_seconds()}s"
     amount, unit = _quantity(value, SECONDS, "a duration such as 90s, 30m, 2h or 1d, or a bare number")
     return amount if unit is None else f"{amount * unit}s"
+
+
+def seconds_in(time: str) -> float:
+    """The length of a time such as 5y, or of a bare unit such as year."""
+    example = "a time such as 30d, 6mo or 5y"
+    amount, unit = _quantity(time if time.strip()[:1].isdigit() else f"1{time}", SECONDS, example)
+    if unit is None:
+        raise ValueError(example)
+    return amount * unit
+
+
+def steps_or_time(value: Any) -> int | str:
+    """A whole number of steps, or a time as text."""
+    text = f"{value.total_seconds()}s" if isinstance(value, timedelta) else str(value).strip()
+    with suppress(ValueError):
+        if text.isdigit():
+            return int(whole(1, 10**7)(text))
+        if text[:1].isdigit() and seconds_in(text):
+            return text
+    raise ValueError("a whole number of steps from 1 to 10,000,000, or a time such as 30d, 6mo or 5y")
+
+
+def rate_a_second(discount: str) -> float:
+    """The continuous rate of a discount such as 3%/year, under which 1 is worth 1 / 1.03 a year earlier."""
+    percent, mark, period = discount.replace(" ", "").partition("%/")
+    with suppress(ValueError):
+        if mark:
+            return math.log1p(number(0)(percent) / 100) / seconds_in(period)
+    raise ValueError("a percentage and its period, such as 3%/year")
+
+
+def discount(value: Any) -> str:
+    rate_a_second(str(value))
+    return str(value).replace(" ", "")
+
+
+def moment(value: Any) -> str:
+    """A time or a number as text. Only the log can show how to read it."""
+    if not str(value).strip():
+        raise ValueError(f"a time or {LAST_ROW}")
+    return str(value).strip()
 
 
 def byte_size(value: Any) -> int:

@@ -205,6 +205,8 @@ def _unquoted(column: Column) -> Column:
 def _usable(role: str, cell: _Cell) -> _Cell:
     """Refuses a type that cannot play the role."""
     dtype, is_label = cell.dtype, role in (*_KEYS, *_JOINED, "path")
+    if role == "duration" and dtype == pl.Duration:
+        return cell
     unfit = (
         dtype == pl.Object,
         getattr(dtype, "fields", None) == [],

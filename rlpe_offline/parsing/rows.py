@@ -161,6 +161,13 @@ class _Audit:
         self.reject(column, (values < 0) | (values > 1 + 1e-6), "is not a probability")
         return values.fill_null(float("nan"))
 
+    def duration(self, column: str) -> pl.Series:
+        cells = self.rows[column]
+        is_typed = cells.dtype == pl.Duration
+        values = cells.dt.total_seconds(fractional=True) if is_typed else self.number(column).fill_nan(None)
+        self.reject(column, (values < 0) | (values > LARGEST_REWARD), "is no length of time")
+        return values.clip(0, LARGEST_REWARD)
+
     def flag(self, column: str) -> pl.Series:
         values = flags(self.rows[column])
         self._unread(column, values, "is not a flag such as true, false, 1 or 0")
@@ -215,7 +222,7 @@ def _reader(column: str) -> Callable[[_Audit, str], pl.Series] | None:
         return _Audit.flag
     if role in ("weight", "survey_weight", "conversions", "nulls"):
         return _Audit.weight
-    return getattr(_Audit, role) if role in ("reward", "propensity", "order", "episode") else None
+    return getattr(_Audit, role) if role in ("reward", "propensity", "duration", "order", "episode") else None
 
 
 def _trimmed_ids(ids: pl.Series) -> pl.Series:

@@ -28,6 +28,7 @@ __all__ = [
     "correction",
     "count",
     "decimals",
+    "describe_horizon",
     "fixed",
     "interval",
     "label",
@@ -77,6 +78,11 @@ def label(value: Any, width: int = 40) -> str:
 
 def level(confidence: float) -> str:
     return f"{100 * confidence:g}%"
+
+
+def describe_horizon(horizon: int | str) -> str:
+    """A horizon as a number of steps, or as the time that was given."""
+    return horizon if isinstance(horizon, str) else count(horizon, "step")
 
 
 def correction(summary: Mapping[str, Any]) -> str:

@@ -68,7 +68,7 @@ def column_named(name: Column, columns: Sequence[str]) -> str | None:
 def chosen_roles(options: LogOptions) -> Roles:
     """Returns the roles that options name. An empty name switches a role off."""
     chosen = {**options.columns.given(), **options.endings.given(), **options.layout.given()}
-    roles = (*USUAL_NAMES, "weight", "survey_weight", "propensity", "finished", "path")
+    roles = (*USUAL_NAMES, "weight", "survey_weight", "propensity", "duration", "finished", "path")
     return {
         role: tuple(column for column in several(chosen[role]) if not isinstance(column, str) or column)
         for role in roles

@@ -76,7 +76,7 @@ def _left_open(rules: Rules) -> pl.Expr:
     left_open = pl.lit(False)
     if rules.endings.finished is not None and not rules.one_step:
         left_open |= is_undecided & goes_on & has_no_successor
-    if rules.elapsed_unit:  # the time that a step took is known only from the row after it
+    if rules.pays_until_next_row:
         left_open |= (is_undecided | at_limit) & goes_on & ~has_no_successor
     if rules.rewards.reward_on == "enter":  # the last row only shows where the last step arrived
         left_open |= at_limit

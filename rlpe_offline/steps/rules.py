@@ -11,6 +11,7 @@ from rlpe_offline.options.parsers import SECONDS
 from rlpe_offline.parsing.columns import MOST_PARTS, ROW, SOURCE, key_columns
 from rlpe_offline.parsing.plan import ReadPlan
 from rlpe_offline.sources.tables import UNORDERED
+from rlpe_offline.steps.clock import Clock, make_clock
 from rlpe_offline.steps.states import StateEncoder
 
 
@@ -30,7 +31,7 @@ class Rules:
     timed: bool  # the order is a clock
     unordered: bool  # the rows came in no fixed order, so nothing can break a tie
     session_gap: float | None  # in the order column's own ticks
-    elapsed_unit: float | None  # likewise
+    clock: Clock | None
 
     def has(self, role: str) -> bool:
         return role in self.columns or f"{role}:0" in self.columns
@@ -67,10 +68,23 @@ class Rules:
         return bool(self.endings.terminal) or self.endings.finished is not None or self.flagged
 
     @property
+    def may_be_open(self) -> bool:
+        return self.endings.finished is not None and self.endings.finished is not True
+
+    @property
     def derives_rewards(self) -> bool:
         """Whether options supply rewards, beside any column."""
         rewards = self.rewards
-        return bool(rewards.reward_for or rewards.step_reward is not None or rewards.elapsed_reward)
+        return bool(rewards.reward_for or rewards.step_reward is not None or self.pays_for_time)
+
+    @property
+    def pays_for_time(self) -> bool:
+        return bool(self.rewards.elapsed_reward or self.rewards.reward_rate)
+
+    @property
+    def pays_until_next_row(self) -> bool:
+        """Whether a step's reward is known only from the time of the row after it."""
+        return self.pays_for_time and not self.has("duration")
 
     @property
     def row_limit(self) -> int | None:
@@ -98,18 +112,9 @@ class Rules:
         return f"{source}, episode {'|'.join(ids)!r}" if ids else f"{source}, row {row[ROW]}"
 
 
-def make_rules(plan: ReadPlan, encoder: StateEncoder) -> Rules:
+def make_rules(plan: ReadPlan, encoder: StateEncoder, *, needs_waits: bool = False) -> Rules:
     """Settle the rules for a log, and refuse options that do not fit it."""
     options = plan.options
-    gap, unit = options.shaping.session_gap, options.rewards.elapsed_reward
-    if isinstance(gap, str):
-        gap = float(gap.removesuffix("s")) * _ticks(plan, "--session-gap", "a bare number")
-    elif gap is not None:
-        _raw_ticks(plan, "--session-gap", "a unit, such as 30m")
-    if unit == "raw":
-        elapsed = _raw_ticks(plan, "--elapsed-reward", "a unit, such as days")
-    else:
-        elapsed = unit and SECONDS[unit] * _ticks(plan, "--elapsed-reward", "raw")  # type: ignore[assignment]
     rules = Rules(
         columns=tuple(plan.columns),
         sources=tuple(plan.parser.sources),
@@ -122,8 +127,8 @@ def make_rules(plan: ReadPlan, encoder: StateEncoder) -> Rules:
         skips=plan.parser.skip,
         timed=plan.has_clock,
         unordered=any(UNORDERED in table.schema for table in plan.tables),
-        session_gap=gap,
-        elapsed_unit=elapsed,
+        session_gap=_session_gap(plan),
+        clock=make_clock(plan, needs_waits=needs_waits),
     )
     _check_episodes(rules)
     _check_row_order(plan, rules)
@@ -131,30 +136,25 @@ def make_rules(plan: ReadPlan, encoder: StateEncoder) -> Rules:
     return rules
 
 
-def _order_ticks(plan: ReadPlan, flag: str) -> tuple[float | None, bool]:
-    """Ticks a second, if the order is a time; and whether it is written as a number."""
+def _session_gap(plan: ReadPlan) -> float | None:
+    """The gap in the order column's own ticks."""
+    gap, unit = plan.options.shaping.session_gap, plan.options.time.time_unit
+    if gap is None:
+        return None
     if len(plan.parser.orders) != 1:
-        raise DataError(f"{flag} needs the time of each row. Name that one column with --order.")
+        raise DataError("--session-gap needs the time of each row. Name that one column with --order.")
     style = plan.parser.orders["order:0"]
-    return style.ticks, not (style.time or plan.sample.schema["order:0"].is_temporal())
-
-
-def _ticks(plan: ReadPlan, flag: str, plain: str) -> float:
-    ticks, _ = _order_ticks(plan, flag)
-    if ticks is None:
+    holds = f"--session-gap: the order column {plan.parser.names['order:0']!r} holds"
+    if not isinstance(gap, str):
+        if style.time or plan.sample.schema["order:0"].is_temporal():
+            raise DataError(f"{holds} times. Give a unit, such as 30m.")
+        return gap
+    if not (ticks := style.ticks or (1 / SECONDS[unit] if unit else None)):
         raise DataError(
-            f"{flag}: the order column {plan.parser.names['order:0']!r} holds plain numbers. Give {plain}, "
-            "name a column of times with --order, or name their unit with --time-format s, ms, us or ns."
+            f"{holds} plain numbers. Give a bare number, name a column of times with --order, or say what "
+            "they count with --time-unit."
         )
-    return ticks
-
-
-def _raw_ticks(plan: ReadPlan, flag: str, timed: str) -> float:
-    if not _order_ticks(plan, flag)[1]:
-        raise DataError(
-            f"{flag}: the order column {plan.parser.names['order:0']!r} holds times. Give {timed}."
-        )
-    return 1.0
+    return float(gap.removesuffix("s")) * ticks
 
 
 def _check_episodes(rules: Rules) -> None:
@@ -174,7 +174,7 @@ def _check_episodes(rules: Rules) -> None:
         )
     if rules.rewards.reward_on == "enter" and (rules.has_next_state or rules.one_step):
         raise UsageError("Each row here is a whole step, with its own reward: leave out --reward-on enter.")
-    if rules.elapsed_unit and rules.has_next_state and not rules.marks_endings:
+    if rules.pays_until_next_row and rules.has_next_state and not rules.marks_endings:
         raise DataError(
             f"{rules.sources[0]}: The time that an episode's last step took is not logged. Pass --finished "
             "true if that step ends the episode, or --finished false to leave it out."

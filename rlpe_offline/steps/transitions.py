@@ -26,6 +26,7 @@ from rlpe_offline.steps.order import is_first, runs_backwards, sort_into_episode
 from rlpe_offline.steps.rewards import pay_rewards, reward
 from rlpe_offline.steps.rules import Rules
 from rlpe_offline.steps.states import with_history
+from rlpe_offline.steps.waits import find_open_rows, latest_time, time_rows
 
 MOST_SEGMENTS = 30
 WEIGHTS = ("n", "weight_sum", "weight_sq_sum")
@@ -44,6 +45,7 @@ class Steps:
         arrival      the part of the reward that depends on the next state
         n            how many times the step happened
         weight_sum, weight_sq_sum   the sum of the survey weights of those times, and of their squares
+        wait, wait_sq, bin, rate, since   see `time_rows` and `pay_rewards`
         segment      that of its episode; `own_segment` is the row's own, for steps that may turn out loose
 
     `episodes` has a row for each episode: its start `state` (null if unknown), its `size` in rows, and its
@@ -55,6 +57,8 @@ class Steps:
     rows: pl.DataFrame
     episodes: pl.DataFrame
     breaks: pl.DataFrame  # without ids: each next `state` that the row below did not go on from
+    open_rows: pl.DataFrame  # see `find_open_rows`
+    latest: float | None  # see `latest_time`
     account: Account
 
 
@@ -67,17 +71,21 @@ def make_steps(batch: Batch, rules: Rules, *, interleaved: bool = False) -> Step
     breaks = _find_breaks(rows, rules, account)
     if KEEP in rows.columns:  # flagged rows that --where left out have now done their work
         rows = rows.filter(KEEP)
+    latest = latest_time(rows, rules)
     rows = mark_endings(settle_late_rows(rows, rules, account), rules, account)
     rows = _mark_steps(_with_weights(rows), account)
     if rules.rewards.reward_on == "enter" and "reward" in rows.columns:
         weight = pl.coalesce(pl.selectors.by_name("weight_sum", "n", require_all=False), 1)
         account.count(rows, first_rewards=(reward * weight).filter(is_first))
-    rows = pay_rewards(rows, states, rules)
+    if rules.rewards.reward_on == "leave" and rules.has("reward") and rules.may_be_open:
+        account.count(rows, open_reward=reward.abs().filter(is_open), all_reward=reward.abs())
+    rows = time_rows(pay_rewards(rows, states, rules), rules, account)
     if (length := rules.encoder.history) > 1:
         rows, states = with_history(rows, states, matching(states, rules.endings.terminal), length, is_first)
     rows, actions = _code_actions(rows)
     rows = _with_segments(rows, rules, account) if "segment" in rows.columns else rows
-    return Steps(states, actions, rows, _episodes(rows), breaks, account)
+    open_rows = find_open_rows(rows if account.tally["cut"] else rows.clear(), rules)
+    return Steps(states, actions, rows, _episodes(rows), breaks, open_rows, latest, account)
 
 
 def _find_breaks(rows: pl.DataFrame, rules: Rules, account: Account) -> pl.DataFrame:

@@ -9,6 +9,7 @@ from itertools import accumulate, pairwise
 import polars as pl
 
 from rlpe_offline.counting.group_by import MEASURES
+from rlpe_offline.counting.open_episodes import SUMS, OpenEpisodes
 from rlpe_offline.counting.partial import PartialCounts, merge_counts
 from rlpe_offline.counting.sample import SampledRows
 from rlpe_offline.steps.account import Account
@@ -33,11 +34,12 @@ def write_counts(cache: Cache, way: str, kept: KeptCounts) -> None:
     """Keep counts as a line of JSON, followed by the tables as Arrow."""
     own, sample = kept.counts, kept.counts.sample
     tables = (own.states, own.actions, own.groups, own.starts, own.breaks, sample.rows, sample.episodes)
-    pieces = [table.write_ipc(None).getvalue() for table in tables]
+    pieces = [table.write_ipc(None).getvalue() for table in (*tables, own.open.groups)]
     header = {
         "parts": sorted(kept.parts),
         "tally": own.account.tally,
         "bound": sample.bound,
+        "latest": own.open.latest,
         "sizes": list(map(len, pieces)),
     }
     line = json.dumps(header).encode()
@@ -52,11 +54,12 @@ def read_counts(cache: Cache, way: str) -> KeptCounts | None:
     line = io.BytesIO(content).readline()
     header = json.loads(line)
     bounds = pairwise(accumulate(header["sizes"], initial=len(line)))
-    states, actions, groups, starts, breaks, rows, episodes = (
+    states, actions, groups, starts, breaks, rows, episodes, open_groups = (
         pl.read_ipc(bytes(content[start:stop])) for start, stop in bounds
     )
     sample, account = SampledRows(rows, episodes, header["bound"]), Account(Counter(header["tally"]))
-    counts = PartialCounts(states, actions, groups, starts, breaks, sample, account)
+    still_open = OpenEpisodes(open_groups, header["latest"])
+    counts = PartialCounts(states, actions, groups, starts, breaks, sample, account, still_open)
     return KeptCounts(counts, frozenset(header["parts"]))
 
 
@@ -105,6 +108,7 @@ def _negate(counts: PartialCounts) -> PartialCounts:
     tally = Counter[str]()
     tally.subtract(counts.account.tally)
     groups, starts = counts.groups.with_columns(sums), counts.starts.with_columns(sums)
+    counts = replace(counts, open=OpenEpisodes(counts.open.groups.with_columns(-pl.col(SUMS))))
     return replace(counts, groups=groups, starts=starts, sample=_no_sample(counts), account=Account(tally))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -48,13 +48,20 @@ class StoreLog(Log):
         return read_consistently(self.snapshot, read)
 
     def _on(self, snapshot: Snapshot) -> "StoreLog":
-        return self if snapshot is self.snapshot else _log_of(snapshot, self.given, self.keeps_alive)
+        if snapshot is self.snapshot:
+            return self
+        return replace(_log_of(snapshot, self.given, self.keeps_alive), needs_waits=self.needs_waits)
 
     def _count_rows(self, plan: ReadPlan, rules: Rules) -> PartialCounts:
         counts = count_store(self.snapshot, plan, rules)
         # A remembered label that a new state does not have would quietly end nothing, or pay nothing.
         paid = [label for label, _ in rules.rewards.reward_for]
-        for option, labels in (("terminal", rules.endings.terminal), ("reward_for", paid)):
+        rated = [label for label, _ in rules.rewards.reward_rate]
+        for option, labels in (
+            ("terminal", rules.endings.terminal),
+            ("reward_for", paid),
+            ("reward_rate", rated),
+        ):
             is_inherited = self.redefined and labels and option not in self.given
             if is_inherited and not matching(present(counts.states), labels).any():
                 raise DataError(

@@ -16,10 +16,11 @@ FORMAT, VERSION = "rlpe-result", 2
 SUMMARY_FILE, STATES_FILE, ACTIONS_FILE = "summary.json", "model-states.parquet", "model-actions.parquet"
 TABLES = ("transitions", "rewards", "values", "coverage")
 STEPS_FILE, EPISODES_FILE = "sample-steps.parquet", "sample-episodes.parquet"
+WAITS_FILE, OPEN_FILE = "model-waits.parquet", "model-open.parquet"
 # Each Parquet file, with the version that first had it. A save writes them all, so that none is left stale.
 FILES = {
     **dict.fromkeys((*(f"{table}.parquet" for table in TABLES), STATES_FILE, ACTIONS_FILE, POLICY_FILE), 1),
-    **dict.fromkeys((STEPS_FILE, EPISODES_FILE), 2),
+    **dict.fromkeys((STEPS_FILE, EPISODES_FILE, WAITS_FILE, OPEN_FILE), 2),
 }
 
 

@@ -64,7 +64,8 @@ def _longer_blocks(units: Units, reach: float) -> Units:
 
 def _with_previous_state(sample: StepArrays) -> Counts:
     """The same log with one more state of history. Only its sample and its states are of use."""
-    counts, logged = sample.empirical.counts, sample.logged
+    counts = sample.empirical.counts
+    logged = counts.sample or sample.logged  # its rewards are not discounted by time
     before = counts.states.select("terminal")
     steps, labels = with_history(
         logged.steps, before, before["terminal"], 2, pl.lit(pl.Series(~sample.linked))

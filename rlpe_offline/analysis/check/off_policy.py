@@ -85,6 +85,8 @@ def off_policy_check(sample: StepArrays, result: Evaluation) -> CheckOutcome:
     """Estimates the start value by importance sampling and by the doubly robust method."""
     need_episodes(sample)
     estimate = result.estimate
+    if estimate.options.has_time_horizon:
+        raise CannotCheck("it cannot follow a --horizon in time")
     if not estimate.has_start:
         raise CannotCheck("the policy has no finite start value")
     returns = Returns(sample, estimate)

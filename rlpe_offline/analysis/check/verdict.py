@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -13,6 +14,7 @@ from rlpe_offline.analysis.check.outcome import CannotCheck, CheckOutcome
 from rlpe_offline.analysis.records import Check, Verdict
 from rlpe_offline.errors import UsageError
 from rlpe_offline.findings import Finding
+from rlpe_offline.model.empirical import EmpiricalModel
 from rlpe_offline.model.episodes import Returns, StepArrays
 from rlpe_offline.model.gaps import Evidence
 from rlpe_offline.model.result import Evaluation
@@ -31,7 +33,12 @@ def check(result: Evaluation) -> Check:
             f"({counts.sampled_share:.1%} of the log)."
         )
         notes.append(Finding("sample", said))
-    sample = StepArrays(counts.sample, result.model.empirical)
+    empirical = result.model.empirical
+    if counts.has_ages:
+        empirical = EmpiricalModel(replace(counts, sample=result.model.waiting_successors.empirical.sample))
+        said = "For the checks, each episode that still waits was given one of its state's longer waits."
+        notes.append(Finding("sample", said))
+    sample = StepArrays(as_logged.estimate.empirical.sample or counts.sample, empirical)
     units, returns = divide_log(sample), Returns(sample, as_logged.estimate)
     evidence = Evidence(returns)
     least = monte_carlo.least_that_matters(evidence)

@@ -21,7 +21,7 @@ from rlpe_offline.report.terminal.page import (
     some_of,
     statuses,
 )
-from rlpe_offline.report.words import count, label, listed, number, percent
+from rlpe_offline.report.words import count, describe_horizon, label, listed, number, percent
 
 HIGH_EXPOSURE = 0.25
 _MOST_NAMED, _ROOM_FOR_NAMES = 5, 70
@@ -77,7 +77,9 @@ def _meaning(summary: Mapping[str, Any], origin: str) -> str:
     policy = summary["model_options"]["policy"]
     clauses = [f"total reward to expect from {origin}"]
     if summary["horizon"]:
-        clauses[0] += f" over {count(summary['horizon'], 'step')}"
+        clauses[0] += f" over {describe_horizon(summary['horizon'])}"
+    if summary.get("discount"):
+        clauses.append(f"discounted by {summary['discount']}")
     if summary["gamma"] != 1:
         clauses.append(f"discounted by {summary['gamma']} a step")
     if policy == "uniform":

@@ -10,7 +10,17 @@ import polars as pl
 
 from rlpe_offline.findings import Finding, of_kind
 from rlpe_offline.report.states import busiest, plain_values
-from rlpe_offline.report.words import count, interval, label, level, listed, number, percent, with_interval
+from rlpe_offline.report.words import (
+    count,
+    describe_horizon,
+    interval,
+    label,
+    level,
+    listed,
+    number,
+    percent,
+    with_interval,
+)
 
 if TYPE_CHECKING:
     from rlpe_offline.analysis.records import Check
@@ -56,12 +66,14 @@ def meaning(result: Evaluation) -> list[str]:
 
 def _total(summary: Mapping[str, Any], origin: str) -> str:
     policy, horizon, gamma = summary["model_options"]["policy"], summary["horizon"], summary["gamma"]
-    span = f"over the {count(horizon, 'step')} after {origin}" if horizon else f"from {origin} onward"
+    span = f"over the {describe_horizon(horizon)} after {origin}" if horizon else f"from {origin} onward"
     if policy is None:
         acting = "if things go on as in the log"
     else:
         acting = "if actions are chosen " + ("at random" if policy == "uniform" else "by the given policy")
     discount = f", with each step's reward counting {gamma} times as much as the one before" * (gamma != 1)
+    if summary.get("discount"):
+        discount = f", discounted by {summary['discount']}"
     return f"total reward to expect {span}, {acting}{discount}"
 
 
