@@ -14,11 +14,12 @@ import rlpe_offline as rlpe
 from accuracy_worlds import END, WORLDS, simulate
 from rlpe_offline.analysis.check import drift, markov, monte_carlo, off_policy
 from rlpe_offline.analysis.check.episodes import divide_log
-from rlpe_offline.analysis.check.outcome import DRIFT_LEVEL, MARKOV_LEVEL, CannotCheck
+from rlpe_offline.analysis.check.outcome import CannotCheck
 from rlpe_offline.model.episodes import Returns, StepArrays
 from rlpe_offline.model.gaps import Evidence
 
 EPISODES = 300
+LEVEL = 0.05  # at which the two p-values are measured
 SMALL = {name: WORLDS[name]() for name in ("FrozenLake 4×4", "Random walk", "Garnet")}
 CUT_AFTER = {"FrozenLake 4×4": 25, "Random walk": 80, "Garnet": 10}  # about half of the episodes last longer
 
@@ -62,9 +63,9 @@ def opened(frame, **options):
     return StepArrays(counts.sample, result.model.empirical), result
 
 
-def alarm(level, test, *arguments):
+def alarm(test, *arguments):
     try:
-        return test(*arguments).figure <= level
+        return test(*arguments).figure <= LEVEL
     except CannotCheck:
         return False
 
@@ -73,7 +74,7 @@ def markov_rates(runs):
     def rate(world, runs, merge=1, **sampling):
         rng = np.random.default_rng(1)
         logs = (sampled(world, rng, **sampling).with_columns(pl.col("state") // merge) for _ in range(runs))
-        return [alarm(MARKOV_LEVEL, markov.markov_test, opened(log, smoothing="none")[0]) for log in logs]
+        return [alarm(markov.markov_test, opened(log, smoothing="none")[0]) for log in logs]
 
     def rows():
         cells = []
@@ -85,7 +86,7 @@ def markov_rates(runs):
 
     header = ("Model", "False alarms, 30 episodes", "300", "300, cut", "Merged states caught, 300")
     table(
-        f"Markov test at the {MARKOV_LEVEL:.0%} level: {runs} logs a cell, {runs // 4} in the last",
+        f"Markov test at the {LEVEL:.0%} level: {runs} logs a cell, {runs // 4} in the last",
         header,
         rows(),
     )
@@ -129,7 +130,7 @@ def drift_rates(runs):
             first, second = (sampled(each, rng, EPISODES // 2) for each in (world, later))
             log = pl.concat([first, second.with_columns(pl.col("episode") + EPISODES)])
             sample, result = opened(log.with_columns(pl.col("state") // merge), intervals=False)
-            alarms.append(alarm(DRIFT_LEVEL, drift.drift_test, sample, divide_log(sample), result, 0.0))
+            alarms.append(alarm(drift.drift_test, sample, divide_log(sample), result, 0.0))
         return share(alarms)
 
     def rows():

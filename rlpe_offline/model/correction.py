@@ -98,8 +98,8 @@ class _Shrinkage:
         scale = max(1.0, evidence.mean(evidence.misses**2) / usual)
         common = mean * max(0.0, 1 - scale * evidence.mean_gap_noise / (mean**2 or 1))
         precision = ratio(states.say, states.noise(scale))
-        excess = max(0.0, precision @ (states.gap - common) ** 2 - 1)
-        return cls(scale, common, excess / (precision @ states.return_variance or 1))
+        excess = max(0.0, float(precision @ (states.gap - common) ** 2) - 1)
+        return cls(scale, common, excess / float(precision @ states.return_variance or 1))
 
     def apply(self, gaps: Gaps, expected: Numbers) -> tuple[Floats, Floats, Floats]:
         """Shrink each gap toward what is expected of it. Gives the new gaps, their variances, and k:

@@ -48,7 +48,8 @@ class StepArrays:
     def pair(self) -> Codes:
         empirical, actions = self.empirical, np.int64(len(self.empirical.counts.actions))
         logged = empirical.pair_state * actions + empirical.pair_action
-        return np.searchsorted(logged, self.state * actions + self.column("action"))
+        pair: Codes = np.searchsorted(logged, self.state * actions + self.column("action"))
+        return pair
 
     @cached_property
     def row(self) -> Codes:
@@ -256,7 +257,7 @@ class Returns:
         """
         sample, cut = self.sample, self.was_cut
         if self.estimate.options.horizon is not None or not cut.any():
-            return np.ones(sample.size), cut * 1.0
+            return np.ones(sample.size), cut.astype(float)
         lengths = np.diff(sample.stops, prepend=0)
         age, ages = np.arange(sample.size) - (sample.stops - lengths)[sample.stretch], lengths.max() + 1
         live = ~sample.empirical.terminal[sample.state]

@@ -111,7 +111,7 @@ class Evidence:
 
         Fitting the model takes ā, about the state's mean of a, back out. f is the sampled share of the log.
         """
-        age = linear_recurrence(self.movable[self._state] * 1.0, self._carried)
+        age = linear_recurrence(self.movable[self._state].astype(float), self._carried)
         own, borrowed = self.state_means(age), self.estimate.chain.prior_weight
         lent = borrowed * self._state_weight
         fitted = (own + borrowed * (lent @ own / (lent.sum() or 1) - own))[self._state]
