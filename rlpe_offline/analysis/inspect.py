@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.counting.counts import Counts
+from rlpe_offline.counting.evidence import find_doubt
 from rlpe_offline.counting.log import Log
 from rlpe_offline.counting.routes import count_log
 from rlpe_offline.counting.whole_log import finish_counts
@@ -125,6 +126,11 @@ def _read_steps(log: Log, problems: list[Finding], *, complete: bool) -> tuple[p
     """The table of steps and their account. `complete` is false if the last episode may go on later."""
     rows, rules = log.reread({"executor": None, "scheduler": None}).plan()
     steps = count_log(rows, rules)
+    if doubt := find_doubt(steps, rows, rules, complete=complete):
+        if doubt.settled:
+            table, summary = _read_steps(log.reread(doubt.settled), problems, complete=complete)
+            return table, summary | {"notes": [Finding("reading", doubt.text), *summary["notes"]]}
+        problems.append(Finding("problem", str(DataError(doubt.text))))
     account = steps.account
     if not complete and account.tally["ended"] + account.tally["cut"] <= 1:
         account.problems.pop("unsettled", None)

@@ -55,7 +55,13 @@ def _guessed(log: Log, seen: Inspection) -> dict[str, Any]:
     if hinted or not alike or seen.summary["problems"]:
         return {}
     usual = {role: names for role, names in mapping.items() if role in USUAL_NAMES}
-    return {role: names[0] for role, names in usual.items() if len(names) == 1 and names != [role]}
+    # An option is believed, so to name these would switch off the checks on the rest of the log.
+    checked = ("order", "terminated")
+    return {
+        role: names[0]
+        for role, names in usual.items()
+        if len(names) == 1 and names != [role] and role not in checked
+    }
 
 
 def formats() -> pl.DataFrame:

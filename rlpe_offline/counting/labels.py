@@ -1,7 +1,7 @@
 """The final labels of states and actions: cleaned, sorted, and checked against what the user typed."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import SequenceMatcher
 from typing import Any
 
@@ -127,6 +127,33 @@ def check_typed(states: pl.DataFrame, typed: Iterable[Any], flag: str) -> list[F
         absent = f"{flag} {text}: No step of this log reaches that state.{did_you_mean(text, others)}"
         notes.append(Finding("reading", absent))
     return notes
+
+
+def check_twins(labels: pl.DataFrame, noun: str, named: Mapping[str, Sequence[Any]]) -> list[Finding]:
+    """Point out labels that differ only in case or invisible characters, or refuse if an option parts them.
+
+    `named` has the labels that each option names.
+    """
+    if pl.String not in labels.dtypes:
+        return []
+    text = label_text(labels.columns)
+    look = text.str.to_lowercase().str.replace_all(r"[\p{Cf}\p{Cc}\x{FE0F}]", "").str.replace_all(r"\s+", " ")
+    twins = labels.unique(maintain_order=True).with_columns(look=look.str.strip_chars())
+    twins = twins.filter(pl.col("look").is_duplicated()).with_columns(text=text)
+    if twins.is_empty():
+        return []
+    for flag, typed in named.items():
+        is_named = matching(twins.select(labels.columns), typed)
+        parted = twins.filter(is_named).join(twins.filter(~is_named), on="look", maintain_order="left_right")
+        for one, other in parted.select("text", "text_right").head(1).rows():
+            raise DataError(
+                f"{flag} names {one!r}, and the log also has {other!r}, which differs only in case or "
+                f"invisible characters. Name both with {flag}, or spell them alike, as with "
+                '--state "lower(COLUMN)". If they are two states, list them in --states.'
+            )
+    example = " and ".join(map(repr, twins.filter(pl.col("look") == pl.col("look").first())["text"][:2]))
+    said = f"{twins.height:,} {noun} differ from another only in case or invisible characters"
+    return [Finding("reading", f"{said}, as {example} do. They are kept apart.")]
 
 
 def _is_misspelling(typed: str, label: str) -> bool:

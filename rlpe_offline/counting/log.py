@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from rlpe_offline.counting.counts import Counts
+from rlpe_offline.counting.evidence import find_doubt
 from rlpe_offline.counting.labels import check_discrete
 from rlpe_offline.counting.partial import PartialCounts, add_up, prepare_steps
 from rlpe_offline.counting.rejects import check_rejects_file, write_rejects
 from rlpe_offline.counting.routes import count_log
 from rlpe_offline.counting.sample import Sampler
 from rlpe_offline.counting.whole_log import finish_counts
-from rlpe_offline.errors import UsageError
+from rlpe_offline.errors import DataError, UsageError
+from rlpe_offline.findings import Finding
 from rlpe_offline.options.groups import Column, LogOptions
 from rlpe_offline.parsing.plan import ReadPlan, plan_reading
 from rlpe_offline.sources.tables import Table
@@ -44,9 +46,17 @@ class Log:
         """Read the log. With `by`, a column or an expression, each of its segments is counted too."""
         plan, rules = self.counting_plan if by is None else self._checked_plan(by)
         counts = self._count_rows(plan, rules)
+        counts = replace(counts, sample=counts.sample.trim())  # so that it is the same on every route
         if self.options.reading.bad_rows:
             write_rejects(counts.account.rejects, self.tables, Path(self.options.reading.bad_rows))
-        return finish_counts(counts, plan, rules)
+        if (doubt := find_doubt(counts, plan, rules)) is None:
+            return finish_counts(counts, plan, rules)
+        if not doubt.settled:
+            raise DataError(doubt.text)
+        del counts  # to make room for the second reading
+        again = self.reread(doubt.settled).count(by)
+        notes = (Finding("reading", doubt.text), *again.provenance.notes)
+        return replace(again, provenance=replace(again.provenance, notes=notes))
 
     def reread(self, options: Mapping[str, Any]) -> "Log":
         """The same tables under other log options."""

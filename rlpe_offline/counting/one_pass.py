@@ -123,7 +123,8 @@ def _sort_by_time(batch: Batch, rules: Rules) -> Batch:
     if batch.rows.select(rules.orders).is_duplicated().any():
         raise DataError(
             f"{rules.sources[0]}: The rows are not in order, and without episode ids their order values are "
-            "ambiguous. Name the episode with --episode, or keep the rows' own order with --order ''."
+            "ambiguous. Name the episode with --episode, or keep the rows' own order with --order ''. If "
+            "exports overlap, pass --duplicates drop."
         )
     return replace(batch, rows=batch.rows.sort(rules.orders))
 

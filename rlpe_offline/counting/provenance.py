@@ -6,11 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-import polars as pl
-
 from rlpe_offline.counting.group_by import with_weights
 from rlpe_offline.counting.partial import PartialCounts
-from rlpe_offline.counting.sample import EpisodeSample
 from rlpe_offline.findings import Finding
 from rlpe_offline.json_data import as_plain
 from rlpe_offline.options.groups import Column, LogOptions, ModelOptions, Resources
@@ -76,7 +73,6 @@ class Provenance:
 
 def describe_reading(
     counts: PartialCounts,
-    sample: EpisodeSample,
     plan: ReadPlan,
     rules: Rules,
     notes: list[Finding],
@@ -102,6 +98,7 @@ def describe_reading(
         skipped_by_cause=dict(causes.most_common(20)),
         assumptions=(
             *([Finding("reading", unfolded)] if tally["unfolded"] else []),
+            *(Finding("reading", said) for said in _order(plan, rules)),
             *(Finding("endings", said) for said in _endings(plan, rules, loose)),
             *(Finding("endings", said) for said in _watching(rules, as_of) if tally["open"]),
             *(Finding("rewards", said) for said in _rewards(plan, rules)),
@@ -109,8 +106,7 @@ def describe_reading(
         notes=(
             *(Finding("reading", note) for note in plan.notes),
             *notes,
-            *([] if loose or rules.endings.step_limit else _pile_up(sample)),
-            *_doubts(tally, plan, rules),
+            *_remarks(tally, plan, rules),
         ),
         first_row_reward=first_row_reward,
         wait_unit=("seconds" if clock.in_seconds else "raw")
@@ -148,6 +144,10 @@ def _endings(plan: ReadPlan, rules: Rules, loose: bool) -> list[str]:
         said.append(f"Reaching {_some(endings.terminal)} ends an episode; later rows {later}.")
     if endings.step_limit:
         said.append(f"Episodes of {endings.step_limit:,} steps were cut, and would have gone on.")
+    if endings.autoreset == "next-step":
+        said.append("The row after each ending only resets the environment, and is dropped.")
+    if endings.autoreset == "same-step":
+        said.append("The next state of a flagged row belongs to the next episode, and is not used.")
     others = "Other episodes" if endings.terminal or endings.step_limit else "Episodes"
     if isinstance(endings.finished, bool):
         said.append(f"{others} {'ended with their last row' if endings.finished else 'are still open'}.")
@@ -155,6 +155,9 @@ def _endings(plan: ReadPlan, rules: Rules, loose: bool) -> list[str]:
         said.append(
             f"{others} ended if {_column(plan, 'finished')} is true on their last row, else are open."
         )
+    elif rules.cut_wins:
+        done, cut = _column(plan, "terminated"), _column(plan, "truncated")
+        said.append(f"{others} end where {done} is true and {cut} is not; any other last row was cut.")
     elif rules.has("terminated"):
         said.append(f"{others} end where {_column(plan, 'terminated')} is true; any other last row was cut.")
     elif rules.has("truncated"):
@@ -214,22 +217,16 @@ def _rewards(plan: ReadPlan, rules: Rules) -> list[str]:
     return [f"The reward is {'; plus '.join(parts)}."] if parts else []
 
 
-def _pile_up(sample: EpisodeSample) -> list[Finding]:
-    """Point out many episodes that end at the greatest length."""
-    lasts = sample.steps.filter(pl.col("episode").ne_missing(pl.col("episode").shift(-1)) & pl.col("ends"))
-    sizes = sample.episodes["size"].gather(lasts["episode"])
-    longest = int(sizes.to_numpy().max(initial=0))
-    at, *before = (int((sizes == longest - fewer).sum()) for fewer in range(3)) if longest > 2 else (0, 0)
-    if at < max(5, len(sizes) / 100, 5 * max(before)):
+def _order(plan: ReadPlan, rules: Rules) -> list[str]:
+    if rules.row_is_episode:
         return []
-    said = (
-        f"{at:,} episodes end after exactly {longest:,} steps, and none later. If that is "
-        f"a time limit and not their natural end, pass --step-limit {longest}."
-    )
-    return [Finding("endings", said)]
+    if not rules.orders or (rules.undelimited and rules.has_next_state):
+        return [f"Rows are in {'the reverse of ' * rules.reverses_ties}the file's order."]
+    names = ", then ".join(_column(plan, order) for order in rules.orders)
+    return [f"Rows are ordered by {names}{', with ties in reverse file order' * rules.reverses_ties}."]
 
 
-def _doubts(tally: Counter[str], plan: ReadPlan, rules: Rules) -> list[Finding]:
+def _remarks(tally: Counter[str], plan: ReadPlan, rules: Rules) -> list[Finding]:
     notes, parts = [], len(rules.encoder.parts)
     if plan.options.shaping.bins and (whole := parts - len(rules.encoder.numeric)):
         notes.append(f"--bins left {whole:,} of the state's {parts:,} parts as labels: no fractions.")

@@ -8,7 +8,13 @@ import polars as pl
 from rlpe_offline.counting.as_of import check_unwatched, settle_as_of
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.group_by import SEGMENTS, with_weights
-from rlpe_offline.counting.labels import check_discrete, check_typed, declared_states, with_final_labels
+from rlpe_offline.counting.labels import (
+    check_discrete,
+    check_twins,
+    check_typed,
+    declared_states,
+    with_final_labels,
+)
 from rlpe_offline.counting.open_episodes import NONE_OPEN
 from rlpe_offline.counting.partial import PartialCounts
 from rlpe_offline.counting.provenance import describe_reading
@@ -50,7 +56,7 @@ def finish_counts(counts: PartialCounts, plan: ReadPlan, rules: Rules) -> Counts
     actions, starts = counts.actions.to_series(), None if loose else counts.starts
     whole = replace(
         Counts.from_groups(states, actions, groups.drop(SEGMENTS, strict=False), starts),
-        provenance=describe_reading(counts, sample, plan, rules, notes, loose=loose, as_of=as_of),
+        provenance=describe_reading(counts, plan, rules, notes, loose=loose, as_of=as_of),
         encoder=rules.encoder,
         sample=sample,
         open_episodes=still_open.drop("segment", strict=False),
@@ -71,9 +77,15 @@ def _label_states(
         counts = with_final_labels(counts, rules, declared)
         if extra := counts.states.height - declared.n_unique():
             notes.append(Finding("reading", f"{extra:,} logged states are not in --states."))
-    notes += check_typed(counts.states, rules.endings.terminal, "--terminal")
-    notes += check_typed(counts.states, [label for label, _ in rules.rewards.reward_for], "--reward-for")
-    notes += check_typed(counts.states, [label for label, _ in rules.rewards.reward_rate], "--reward-rate")
+    named = {
+        "--terminal": list(rules.endings.terminal),
+        "--reward-for": [label for label, _ in rules.rewards.reward_for],
+        "--reward-rate": [label for label, _ in rules.rewards.reward_rate],
+    }
+    notes += check_twins(present(counts.states), "states", named if shaping.states is None else {})
+    notes += check_twins(counts.actions, "actions", {})
+    for flag, labels in named.items():
+        notes += check_typed(counts.states, labels, flag)
     return counts, notes
 
 

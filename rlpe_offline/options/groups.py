@@ -85,6 +85,11 @@ class Columns(Group):
     episode_scope: str | None = option(
         "Whether an id names one episode per file, or in all files.", kind.one_of("file", "all"), "file|all"
     )
+    ties: str | None = option(
+        "Rows of an episode with the same order happened as in the file, or in reverse.",
+        kind.one_of("file", "reverse"),
+        "file|reverse",
+    )
 
 
 @dataclass(frozen=True)
@@ -102,6 +107,11 @@ class Endings(Group):
     step_limit: int | None = option("Episodes of this many steps were cut.", kind.whole(1), "N")
     after_terminal: str | None = option(
         "Rows after an ending are dropped, or start anew.", kind.one_of("drop", "restart"), "drop|restart"
+    )
+    autoreset: str | None = option(
+        "How a Gymnasium vector environment's resets show in the log.",
+        kind.one_of("next-step", "same-step", "off"),
+        "next-step|same-step|off",
     )
 
 
@@ -203,6 +213,15 @@ class Reading(Group):
     )
     decimal: str | None = option(
         "The decimal mark of numbers that are written as text.", kind.one_of(".", ","), ".|,"
+    )
+    missing: tuple[Any, ...] = option(
+        "This text in a state, action or id means empty; '' says that none does. Repeatable.",
+        kind.several,
+        "TEXT",
+        repeat=True,
+    )
+    duplicates: str | None = option(
+        "Rows that repeat in full are dropped, or kept.", kind.one_of("drop", "keep"), "drop|keep"
     )
     on_error: str = option(
         "Stop at a bad row, or treat it as a gap.", kind.one_of("stop", "skip"), "stop|skip", "stop"

@@ -48,6 +48,7 @@ class LogKeywords(TypedDict, total=False):
     propensity: Column | None
     duration: Column | None
     episode_scope: Literal["file", "all"] | None
+    ties: Literal["file", "reverse"] | None
 
     terminated: Column | None
     truncated: Column | None
@@ -55,6 +56,7 @@ class LogKeywords(TypedDict, total=False):
     finished: Column | bool | None
     step_limit: int | None
     after_terminal: Literal["drop", "restart"] | None
+    autoreset: Literal["next-step", "same-step", "off"] | None
 
     reward_on: Literal["leave", "enter"]
     reward_for: Mapping[Any, float] | Sequence[str] | None
@@ -81,6 +83,8 @@ class LogKeywords(TypedDict, total=False):
     format_options: Mapping[str, Any] | None
     time_format: str | None
     decimal: Literal[".", ","] | None
+    missing: str | Sequence[str] | None
+    duplicates: Literal["drop", "keep"] | None
     on_error: Literal["stop", "skip"]
     bad_rows: File | None
 

@@ -13,11 +13,13 @@ from rlpe_offline.parsing.expressions import Computed, ExpressionTyper
 from rlpe_offline.parsing.labels import joined
 from rlpe_offline.parsing.sql import split_alias
 from rlpe_offline.sources.roles import Roles, column_named, has_final_rows, role_flag, start_column
-from rlpe_offline.sources.tables import FAULT, LINE, START, Table
+from rlpe_offline.sources.tables import FAULT, LINE, RESERVED, START, Table
 
 SOURCE = "__source__"  # the table's position among the log's tables, if there are several
 ROW = "__row__"  # the row's number in its table, from 1
 KEEP = "__keep__"  # false on a row that --where leaves out
+REPEAT = "__repeat__"  # under --duplicates drop, true on a row that repeats an earlier one
+BEGINS = "__begins__"  # without ids, true on a row that begins an episode
 FINAL = "__final__"  # true on a row that only shows where its episode's last step arrived
 
 MOST_PARTS = 4096
@@ -55,6 +57,13 @@ def numbered(table: Table) -> pl.LazyFrame:
     return table.frame if ROW in table.schema else table.frame.with_row_index(ROW, offset=1)
 
 
+def row_digest(columns: Sequence[str], folder_columns: Sequence[str]) -> pl.Expr:
+    """Hashes a row's own cells: not its place, its folder's name, or the row number that pandas and R add."""
+    about_place = {ROW, SOURCE, *RESERVED, *folder_columns, "", "Unnamed: 0", "__index_level_0__"}
+    own = pl.selectors.by_name([name for name in columns if name not in about_place])
+    return pl.struct(own - pl.selectors.object()).hash()
+
+
 def pick_columns(
     typer: ExpressionTyper, roles: Roles, where: Column | None, episode_columns: Sequence[str] = ()
 ) -> PickedColumns:
@@ -65,16 +74,22 @@ def pick_columns(
     picker = _Picker(typer, typer.frame, [pl.col(FAULT)] if FAULT in typer.schema else [])
     if where is not None:
         picker.mark_kept_rows(where)
-        if episode_columns and "episode" in roles:
-            picker.move_to_last_kept_row(episode_columns, roles["episode"])
+    if REPEAT in picker.frame.collect_schema():
+        is_kept = pl.lit(True) if where is None else pl.col(KEEP)
+        picker.frame = picker.frame.with_columns((is_kept & ~pl.col(REPEAT)).alias(KEEP))
+    if where is not None and episode_columns and "episode" in roles:
+        picker.move_to_last_kept_row(episode_columns, roles["episode"])
     cells = {key: cell for role, columns in roles.items() for key, cell in picker.cells(role, columns)}
     about_rows = {FAULT: pl.coalesce(picker.faults)} if picker.faults else {}
     if has_final_rows(roles):
         about_rows[FINAL] = pl.lit(True)  # the parser narrows it down, once it has read the flags
-    if where is None and START not in typer.schema and (first := start_column(roles, list(typer.schema))):
-        cells[START] = _Cell(first, pl.col(first), None)
+    if first := start_column(roles, list(typer.schema)):
+        if where is None and START not in typer.schema:
+            cells[START] = _Cell(first, pl.col(first), None)
+        if "episode" not in roles:
+            cells[BEGINS] = _Cell(first, pl.col(first), None)
     frame = picker.frame.select(
-        pl.selectors.by_name(ROW, SOURCE, LINE, START, KEEP, require_all=False),
+        pl.selectors.by_name(ROW, SOURCE, LINE, START, KEEP, REPEAT, require_all=False),
         **{key: cell.value for key, cell in cells.items()},
         **about_rows,
     )

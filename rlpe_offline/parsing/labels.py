@@ -7,6 +7,8 @@ import polars as pl
 
 from rlpe_offline.errors import DataError
 
+# What programs write for an empty cell.
+MISSING_WORDS = ("NA", "<NA>", "N/A", "#N/A", "NULL", "null", "\\N", "NaN", "nan")
 _WHOLE_NUMBER = r"^[+-]?\d+(\.0)?$"
 
 
@@ -16,15 +18,20 @@ def trimmed(text: pl.Expr) -> pl.Expr:
     return pl.when(stripped != "").then(stripped)
 
 
+def normalized(text: pl.Expr) -> pl.Expr:
+    """Trimmed, and in one Unicode form: é is the same, be it one character or two."""
+    return trimmed(text).str.normalize("NFC")
+
+
 def cleaned(labels: pl.Series) -> pl.Series:
-    """Trimmed, and without a trailing `.0` if the whole column holds whole numbers."""
+    """Normalized, and without a trailing `.0` if the whole column holds whole numbers."""
     if labels.dtype.is_float():
         labels = labels.fill_nan(None)
         whole = ((labels == labels.floor()) & (labels.abs() < 2.0**63)).all()
         return labels.cast(pl.Int64) if whole else labels
     if labels.dtype != pl.String:
         return labels
-    labels = pl.select(trimmed(pl.lit(labels))).to_series().alias(labels.name)
+    labels = pl.select(normalized(pl.lit(labels))).to_series().alias(labels.name)
     if labels.str.ends_with(".0").any() and labels.str.contains(_WHOLE_NUMBER).all():
         return labels.str.strip_suffix(".0")
     return labels
@@ -43,7 +50,7 @@ def label_text(parts: Sequence[str]) -> pl.Expr:
 def spelling(text: pl.Expr) -> pl.Expr:
     """What a label has in common with the other ways to type it: 4, '4.0' and ' 4' share one."""
     return (
-        trimmed(text)
+        normalized(text)
         .str.replace_all(r"(^|\|)([+-]?\d+)\.0(\||$)", "${1}${2}${3}")
         .str.replace_all(r"(\|[+-]?\d+)\.0(\||$)", "${1}${2}")
         .replace(BOOLEANS)

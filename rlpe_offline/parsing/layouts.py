@@ -5,11 +5,10 @@ from collections.abc import Collection, Sequence
 import polars as pl
 
 from rlpe_offline.parsing.columns import key_columns
-from rlpe_offline.parsing.labels import common_type, trimmed
+from rlpe_offline.parsing.labels import MISSING_WORDS, common_type, trimmed
 
 FIRST = "__first__"  # true on an episode's first row
 _STATE, _EPISODE = "state:0", "unfolded"
-_PADDING = ("NA", "<NA>", "N/A", "#N/A", "NULL", "\\N", "NaN", "nan")
 
 
 def is_folded(columns: Collection[str]) -> bool:
@@ -47,7 +46,7 @@ def find_padding(sample: pl.DataFrame, separator: str, labels: Collection[object
     rows, state = _explode(sample, separator), pl.col(_STATE)
     if rows.schema[_STATE] != pl.String:
         return ()
-    words = tuple(word for word in _PADDING if word not in labels)
+    words = tuple(word for word in MISSING_WORDS if word not in labels)
     is_word = state.is_in(words).fill_null(False)
     others = rows.filter(~is_word)[_STATE]
     if 0 < others.count() == others.cast(pl.Float64, strict=False).count():

@@ -165,7 +165,7 @@ def _first_rows(selections: list[Selection]) -> pl.DataFrame:
     return pl.concat(pieces, rechunk=True)
 
 
-def _named_states(options: LogOptions) -> list[str]:
+def named_states(options: LogOptions) -> list[str]:
     """Lists the labels that options name, which are states whatever they look like."""
     return [*map(str, options.endings.terminal), *(str(label) for label, _ in options.rewards.reward_for)]
 
@@ -183,7 +183,7 @@ def _drop_totals(
     data, notes = [], []
     for selection in selections:
         for table in selection.tables:
-            totals = find_totals(table, selection.roles, options.shaping.where, _named_states(options))
+            totals = find_totals(table, selection.roles, options.shaping.where, named_states(options))
             notes += [
                 f"{table.name}, row {row.number}: It holds the total of {row.column!r}, and is left out."
                 for row in totals
@@ -196,6 +196,9 @@ def _drop_totals(
 def _make_parser(selections: list[Selection], sample: pl.DataFrame, options: LogOptions) -> Parser:
     first, separator = selections[0], options.layout.path_sep
     style = _number_style(selections, sample, options)
+    padding = missing = tuple(word for text in options.reading.missing if (word := str(text).strip()))
+    if is_folded(sample.columns) and not options.reading.missing:
+        padding = find_padding(sample, separator, named_states(options))
     return Parser(
         sources=[table.name for table in _tables_of(selections)],
         names=first.names,
@@ -205,7 +208,8 @@ def _make_parser(selections: list[Selection], sample: pl.DataFrame, options: Log
         path_sep=separator,
         numbered_ids=tuple(c for c in key_columns(sample.columns, "episode") if _is_numbered(sample[c])),
         guessed=tuple(sorted(guessed_roles(first.roles, options))),
-        padding=find_padding(sample, separator, _named_states(options)) if is_folded(sample.columns) else (),
+        padding=padding,
+        missing=missing,
     )
 
 
@@ -215,7 +219,7 @@ def _is_numbered(ids: pl.Series) -> bool:
 
 def _note_padding(parser: Parser, sample: pl.DataFrame) -> list[str]:
     """Says which words of the first rows are read as padding."""
-    states = list_states(sample, parser.path_sep) if parser.padding else ()
+    states = list_states(sample, parser.path_sep) if parser.padding and not parser.missing else ()
     return [
         f"{word!r} is read as an empty cell, not as a state." for word in parser.padding if word in states
     ]

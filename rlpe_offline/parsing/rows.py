@@ -9,7 +9,7 @@ from functools import reduce
 import polars as pl
 
 from rlpe_offline.errors import DataError
-from rlpe_offline.parsing.columns import FINAL, KEEP, ROW, SOURCE, key_columns
+from rlpe_offline.parsing.columns import BEGINS, FINAL, KEEP, REPEAT, ROW, SOURCE, key_columns
 from rlpe_offline.parsing.labels import trimmed
 from rlpe_offline.parsing.layouts import is_folded, unfold
 from rlpe_offline.parsing.numbers import NumberStyle, flags, is_missing, numbers
@@ -21,6 +21,7 @@ from rlpe_offline.sources.tables import FAULT, LINE, START
 BAD = "__bad__"  # true on a row that --on-error skip has turned into a gap
 LARGEST_REWARD = 1e100  # its square must stay finite
 LARGEST_WEIGHT = 1e12  # and sums of weights must fit 64 bits
+_LABELS = r"^(state:|next_state:|episode:|action$)"
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,17 @@ class Parser:
     numeric_parts: tuple[str, ...] = ()  # parts of the state that are to be binned
     guessed: tuple[str, ...] = ()  # roles whose columns were taken only for their names
     padding: tuple[str, ...] = ()  # the words that fill a path or a wide row up to its length
+    missing: tuple[str, ...] = ()  # the words that mean an empty label or id
 
     def parse(self, rows: pl.DataFrame) -> Batch:
         """Types a batch. A bad cell is an error, or under --on-error skip marks its row as BAD."""
         tally = Counter(read=rows.height)
+        if REPEAT in rows.columns:
+            tally["repeated"] = int(rows[REPEAT].sum())
+            rows = rows.filter(~pl.col(REPEAT)).drop(REPEAT)
+        if self.missing:
+            text = (pl.selectors.matches(_LABELS) & pl.selectors.string()).as_expr()
+            rows = rows.with_columns(pl.when(~text.str.strip_chars().is_in(self.missing)).then(text))
         if KEEP in rows.columns:
             tally["filtered"] = rows.height - int(rows[KEEP].sum())
             rows = _drop_filtered(rows)
@@ -80,7 +88,7 @@ class Parser:
 
 def _drop_filtered(rows: pl.DataFrame) -> pl.DataFrame:
     """Drops the rows that --where leaves out. Where flags alone part the episodes, flagged rows stay."""
-    roles = [role for role in ("terminated", "truncated") if role in rows.columns]
+    roles = [role for role in ("terminated", "truncated", BEGINS) if role in rows.columns]
     if not roles or {"episode:0", "next_state:0", "path", "wide:0"} & set(rows.columns):
         return rows.filter(KEEP).drop(KEEP)
     return rows.filter(pl.any_horizontal(KEEP, *(flags(rows[role]).fill_null(False) for role in roles)))
@@ -218,7 +226,7 @@ class _Audit:
 def _reader(column: str) -> Callable[[_Audit, str], pl.Series] | None:
     """Finds the method that reads a column. Labels need none."""
     role = column.partition(":")[0]
-    if role in ("terminated", "truncated", "finished", START):
+    if role in ("terminated", "truncated", "finished", START, BEGINS):
         return _Audit.flag
     if role in ("weight", "survey_weight", "conversions", "nulls"):
         return _Audit.weight

@@ -11,7 +11,7 @@ import polars as pl
 
 from rlpe_offline.errors import DataError
 from rlpe_offline.options.groups import LogOptions
-from rlpe_offline.parsing.columns import ROW, SOURCE, Selection, numbered, pick_columns
+from rlpe_offline.parsing.columns import REPEAT, ROW, SOURCE, Selection, numbered, pick_columns, row_digest
 from rlpe_offline.parsing.expressions import ExpressionTyper
 from rlpe_offline.parsing.labels import BOOLEANS, common_type
 from rlpe_offline.parsing.numbers import NUMERIC_ROLES, NumberStyle, hinted_style, missing, proven_style
@@ -85,7 +85,7 @@ def _groups(tables: Sequence[Table]) -> Iterator[slice]:
 def _select_from(
     tables: Sequence[Table], frame: pl.LazyFrame, options: LogOptions, style: NumberStyle, extra: Roles
 ) -> tuple[Selection, bool]:
-    """Returns the selection, and whether one of its expressions looks beyond its own row."""
+    """Returns the selection, and whether a row's cells depend on other rows."""
     where = options.shaping.where
     schema = pl.Schema(item for item in frame.collect_schema().items() if item[0] not in (ROW, SOURCE))
     found = (
@@ -93,10 +93,15 @@ def _select_from(
         | extra
     )
     roles = {role: columns for role, columns in found.items() if columns}
+    if drops_repeats := options.reading.duplicates == "drop":
+        by_file = [SOURCE] * (options.columns.episode_scope == "file" and SOURCE in frame.collect_schema())
+        named = {name for columns in roles.values() for name in columns if isinstance(name, str)}
+        digest = row_digest(list(schema), [name for name in tables[0].folder_columns if name not in named])
+        frame = frame.with_columns((~pl.struct(digest, *by_file).is_first_distinct()).alias(REPEAT))
     typer = ExpressionTyper(frame, schema, style, options.reading.time_format)
     own = [name for name in tables[0].hints.get("episode_columns", ()) if name in schema]
     picked = pick_columns(typer, roles, where, own)
-    is_windowed = any(computed.is_windowed for computed in picked.expressions)
+    is_windowed = drops_repeats or any(computed.is_windowed for computed in picked.expressions)
     may_run_code = any(
         isinstance(column, pl.Expr) for named in (*roles.values(), [where]) for column in named
     )

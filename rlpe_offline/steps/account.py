@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 # What can become of a row. These add up to the rows that were read.
-FATES = ("used", "filtered", "after_terminal", "gap", "open", "weightless", "skipped")
+FATES = ("used", "filtered", "repeated", "after_terminal", "gap", "open", "weightless", "skipped")
 
 
 @dataclass

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rlpe_offline.parsing.labels import as_typed, label_text, spelling, trimmed
+from rlpe_offline.parsing.labels import as_typed, label_text, normalized, spelling
 
 Codes: TypeAlias = NDArray[np.signedinteger[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
@@ -71,11 +71,11 @@ def _encode_column(column: pl.Series) -> tuple[pl.Series, pl.Series]:
 
 
 def encode_labels(parts: pl.DataFrame) -> tuple[pl.Series, pl.DataFrame]:
-    """Encode labels without their surrounding spaces. Only the distinct ones are trimmed, not every cell."""
+    """Encode labels in their normal form. Only the distinct ones are normalized, not every cell."""
     codes, labels = encode(parts)
     if not any(dtype == pl.String or dtype.is_float() for dtype in labels.dtypes):
         return codes, labels
-    tidy = labels.with_columns(trimmed(pl.col(pl.String)), pl.selectors.float().fill_nan(None))
+    tidy = labels.with_columns(normalized(pl.col(pl.String)), pl.selectors.float().fill_nan(None))
     if tidy.equals(labels):
         return codes, labels
     merged, labels = encode(tidy)

@@ -38,6 +38,8 @@ def mark_endings(rows: pl.DataFrame, rules: Rules, account: Account) -> pl.DataF
     rows = rows.with_columns(open=_left_open(rules))
     _check_endings(rows, rules, account)
     _count_endings(rows, account)
+    if rules.cut_wins:
+        account.count(rows, cut_and_done=truncated & terminated, cut_not_done=truncated & ~terminated)
     return rows
 
 
@@ -59,6 +61,8 @@ def _last_row_ends(rules: Rules) -> pl.Expr:
         return pl.lit(True)
     if rules.endings.finished is not None:
         return finished | (rules.endings.finished is True)
+    if rules.cut_wins:
+        return terminated & ~truncated
     if rules.flagged:
         return terminated if rules.has("terminated") else ~truncated
     return has_no_successor | (pl.lit(False) if rules.endings.terminal else ends_if_never_left)

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from rlpe_offline.parsing.columns import SOURCE
+from rlpe_offline.parsing.columns import BEGINS, ROW, SOURCE
 from rlpe_offline.parsing.labels import common_type, spelling
 from rlpe_offline.parsing.layouts import FIRST
 from rlpe_offline.parsing.rows import BAD
@@ -58,6 +58,8 @@ def code_states(rows: pl.DataFrame, rules: Rules) -> tuple[pl.DataFrame, pl.Data
         rows = rows.with_columns(state=pl.when(~is_bad | at_terminal).then(state))
     if rules.has_next_state:
         rows = rows.with_columns(logged_next=codes[rows.height :])
+        if rules.endings.autoreset == "same-step":  # what follows a flag is the next episode's first state
+            rows = rows.with_columns(pl.when(~terminated & ~truncated).then(logged_next))
         rows = rows.with_columns(into_terminal=is_terminal(logged_next), chains=_chains(labels))
     return rows, labels
 
@@ -76,6 +78,22 @@ def split_after(rows: pl.DataFrame, stops: pl.Expr) -> pl.DataFrame:
     return rows.with_columns((is_first | stops.shift(fill_value=False)).alias(FIRST))
 
 
+def keep_rows(rows: pl.DataFrame, is_kept: pl.Expr) -> pl.DataFrame:
+    """Drop the other rows. An episode that loses its first row begins with the next."""
+    numbered = rows.with_columns(is_first.cum_sum()).filter(rows.select(is_kept).to_series())
+    return numbered.with_columns(differs([FIRST]).alias(FIRST))
+
+
+def _drop_last_rows(rows: pl.DataFrame, is_dropped: pl.Expr, rules: Rules) -> pl.DataFrame:
+    """Drop rows at the end of episodes. An episode's own reward and flags go to its new last row."""
+    is_new_last = ~is_last & is_dropped.shift(-1, fill_value=False)
+    moved = (
+        pl.when(is_new_last).then(pl.when(is_last).then(role).backward_fill()).otherwise(role)
+        for role in rules.episode_roles
+    )
+    return rows.with_columns(moved).filter(~is_dropped)
+
+
 def split_episodes(rows: pl.DataFrame, rules: Rules, account: Account) -> pl.DataFrame:
     """Mark the beginnings that no id shows.
 
@@ -87,7 +105,12 @@ def split_episodes(rows: pl.DataFrame, rules: Rules, account: Account) -> pl.Dat
     if not rules.undelimited:
         return rows
     terminals_split = rules.has_next_state or rules.endings.after_terminal == "restart"
-    rows = split_after(rows, has_end_flag | (reaches_terminal & terminals_split))
+    stops = has_end_flag
+    if rules.endings.after_terminal == "drop" and not rules.endings.terminal:  # the flag may stay on
+        stops &= truncated | ~terminated.shift(-1, fill_value=False)
+    if rules.has(BEGINS):
+        stops |= pl.col(BEGINS).shift(-1, fill_value=False)
+    rows = split_after(rows, stops | (reaches_terminal & terminals_split))
     if rules.has_next_state:
         new_weight = differs(["weight"] if rules.has("weight") else []).shift(-1, fill_value=False)
         rows = rows.with_columns(broken=~is_last & (~chains | new_weight))
@@ -127,7 +150,29 @@ def settle_late_rows(rows: pl.DataFrame, rules: Rules, account: Account) -> pl.D
         account.problems["after flag"] = (
             f"{rules.place(rows, index)}: More rows follow an end flag. Pass "
             "--after-terminal drop or restart; or --episode-scope file if ids start anew in each file; or "
-            f"--finished COLUMN if the flag describes the whole episode.{rules.guessed_flags}"
+            f"--finished COLUMN if the flag describes the whole episode; or --duplicates drop if "
+            f"exports overlap.{rules.guessed_flags}"
         )
     account.count(rows, after_terminal=late & ~is_bad, skipped=late & is_bad)
-    return rows.filter(~late)
+    return _drop_last_rows(rows, late, rules)
+
+
+def drop_blank_ends(rows: pl.DataFrame, rules: Rules, account: Account) -> pl.DataFrame:
+    """Where a record has its own reward or flags, its last rows without a state are no part of it."""
+    if not rules.episode_roles or not rows["state"].has_nulls():
+        return rows
+    episode = is_first.cum_sum()
+    owner = pl.when(state.is_not_null() | is_bad).then(episode)
+    is_blank_end = episode.eq_missing(owner.forward_fill()) & episode.ne_missing(owner.backward_fill())
+    account.count(rows, gap=is_blank_end)
+    return _drop_last_rows(rows.with_columns(blank_end=is_blank_end), pl.col("blank_end"), rules)
+
+
+def drop_resets(rows: pl.DataFrame, rules: Rules, account: Account) -> pl.DataFrame:
+    """Under next-step autoreset, drop the false step from each ending to the next episode's first state."""
+    if rules.endings.autoreset != "next-step":
+        return rows
+    is_idle = ~terminated & ~truncated & ~is_bad & (pl.col("reward") == 0 if rules.has("reward") else True)
+    is_reset = is_first & is_idle & (pl.col(ROW) > 1)
+    account.count(rows, after_terminal=is_reset)
+    return keep_rows(rows, ~is_reset)

@@ -32,7 +32,7 @@ def runs_backwards(orders: list[str]) -> pl.Expr:
 def sort_into_episodes(
     rows: pl.DataFrame, rules: Rules, account: Account, *, interleaved: bool = False
 ) -> pl.DataFrame:
-    """Sort the rows if they need it, and mark each episode's first. Ties keep the order of the file.
+    """Sort the rows if they need it, and mark each episode's first. Ties go by the order of the file.
 
     `interleaved` spares the check when the episodes are known not to lie together.
     """
@@ -43,6 +43,7 @@ def sort_into_episodes(
     if not rules.ids:
         by_file = rules.scope == "file" and rules.has(SOURCE)
         return rows.with_columns(differs([SOURCE] if by_file else []).alias(FIRST))
+    rows = rows.reverse() if rules.reverses_ties else rows
     first = None if interleaved else rows.select(differs(rules.ids)).to_series()
     if first is None or not are_distinct(rows.select(pl.col(rules.ids).filter(first))):
         rows = _group_by_id(rows, rules)
@@ -124,5 +125,5 @@ def _check_scope(rows: pl.DataFrame, rules: Rules, account: Account) -> None:
         account.problems["scope"] = (
             f"{rules.place(rows, index)}: {rules.sources[rows[SOURCE][index - 1]]} has this id too, "
             f"{cause}. Pass --episode-scope file if ids start anew in each file, or --episode-scope all if "
-            "they are one episode."
+            "they are one episode. If the exports overlap, pass --duplicates drop."
         )

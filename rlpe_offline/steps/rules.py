@@ -9,10 +9,14 @@ from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.options.groups import Endings, Rewards
 from rlpe_offline.options.parsers import SECONDS
 from rlpe_offline.parsing.columns import MOST_PARTS, ROW, SOURCE, key_columns
+from rlpe_offline.parsing.layouts import is_folded
 from rlpe_offline.parsing.plan import ReadPlan
+from rlpe_offline.sources.roles import folded
 from rlpe_offline.sources.tables import UNORDERED
 from rlpe_offline.steps.clock import Clock, make_clock
 from rlpe_offline.steps.states import StateEncoder
+
+ROWS_A_SOURCE = 2**40  # the positions that each source has to itself
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,9 @@ class Rules:
     endings: Endings
     rewards: Rewards
     scope: str | None
+    reverses_ties: bool
+    cut_wins: bool  # the end flag is Gym's `done`, which is also set at a time limit
+    episode_roles: tuple[str, ...]  # those that a last row holds for its whole episode
     guessed_flags: str  # what to add to a refusal that end flags cause, if their columns were guessed
     one_step: bool
     skips: bool  # bad rows are gaps
@@ -95,7 +102,7 @@ class Rules:
     def position(self) -> pl.Expr:
         """A number for each row that follows the order of the files."""
         row = pl.col(ROW).cast(pl.Int64)
-        return row + pl.col(SOURCE).cast(pl.Int64) * 2**40 if self.has(SOURCE) else row
+        return row + pl.col(SOURCE).cast(pl.Int64) * ROWS_A_SOURCE if self.has(SOURCE) else row
 
     def find(self, rows: pl.DataFrame, condition: pl.Expr) -> int | None:
         """The index of the row that comes first in the files, of those that meet a condition."""
@@ -122,6 +129,9 @@ def make_rules(plan: ReadPlan, encoder: StateEncoder, *, needs_waits: bool = Fal
         endings=options.endings,
         rewards=options.rewards,
         scope=options.columns.episode_scope,
+        reverses_ties=options.columns.ties == "reverse" and "episode:0" in plan.columns,
+        cut_wins=is_guessed_as(plan, "terminated", "done") and "truncated" in plan.columns,
+        episode_roles=_episode_roles(plan),
         one_step=options.layout.one_step,
         guessed_flags=plan.describe_guesses("terminated", "truncated"),
         skips=plan.parser.skip,
@@ -134,6 +144,19 @@ def make_rules(plan: ReadPlan, encoder: StateEncoder, *, needs_waits: bool = Fal
     _check_row_order(plan, rules)
     _check_states(rules, declared=options.shaping.states is not None)
     return rules
+
+
+def is_guessed_as(plan: ReadPlan, role: str, *words: str) -> bool:
+    """Whether a role's column was taken for its name, and that has one of these words in it."""
+    return role in plan.guessed and any(w in folded(str(plan.selections[0].roles[role][0])) for w in words)
+
+
+def _episode_roles(plan: ReadPlan) -> tuple[str, ...]:
+    own, names = plan.tables[0].hints.get("episode_columns", ()), plan.parser.names
+    roles = [role for role in ("reward", "terminated", "truncated", "finished") if role in names]
+    if is_folded(plan.columns):
+        return tuple(dict.fromkeys(roles + ["reward"] * ("conversions" in names)))
+    return tuple(role for role in roles if names[role] in own)
 
 
 def _session_gap(plan: ReadPlan) -> float | None:
@@ -172,6 +195,8 @@ def _check_episodes(rules: Rules) -> None:
             "--episode, --terminated or --next-state, or --one-step if each row stands alone. "
             "If all rows are one episode, pass --episode 1."
         )
+    if rules.endings.autoreset in ("next-step", "same-step") and (rules.row_is_episode or not rules.flagged):
+        raise UsageError("--autoreset needs a row for each step, with --terminated or --truncated.")
     if rules.rewards.reward_on == "enter" and (rules.has_next_state or rules.one_step):
         raise UsageError("Each row here is a whole step, with its own reward: leave out --reward-on enter.")
     if rules.pays_until_next_row and rules.has_next_state and not rules.marks_endings:

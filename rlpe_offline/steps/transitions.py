@@ -6,7 +6,7 @@ import polars as pl
 
 from rlpe_offline.errors import DataError
 from rlpe_offline.parsing.columns import KEEP, ROW, SOURCE
-from rlpe_offline.parsing.labels import trimmed
+from rlpe_offline.parsing.labels import MISSING_WORDS, trimmed
 from rlpe_offline.parsing.layouts import FIRST
 from rlpe_offline.parsing.rows import Batch
 from rlpe_offline.sources.tables import START
@@ -15,7 +15,10 @@ from rlpe_offline.steps.codes import encode_labels, matching
 from rlpe_offline.steps.endings import is_open, mark_endings
 from rlpe_offline.steps.episodes import (
     code_states,
+    drop_blank_ends,
+    drop_resets,
     is_bad,
+    keep_rows,
     logged_next,
     of_first_row,
     settle_late_rows,
@@ -70,9 +73,10 @@ def make_steps(batch: Batch, rules: Rules, *, interleaved: bool = False) -> Step
     rows = split_episodes(rows, rules, account)
     breaks = _find_breaks(rows, rules, account)
     if KEEP in rows.columns:  # flagged rows that --where left out have now done their work
-        rows = rows.filter(KEEP)
+        rows = keep_rows(rows, pl.col(KEEP))
     latest = latest_time(rows, rules)
-    rows = mark_endings(settle_late_rows(rows, rules, account), rules, account)
+    for rule in (drop_blank_ends, settle_late_rows, drop_resets, mark_endings):
+        rows = rule(rows, rules, account)
     rows = _mark_steps(_with_weights(rows), account)
     if rules.rewards.reward_on == "enter" and "reward" in rows.columns:
         weight = pl.coalesce(pl.selectors.by_name("weight_sum", "n", require_all=False), 1)
@@ -84,8 +88,12 @@ def make_steps(batch: Batch, rules: Rules, *, interleaved: bool = False) -> Step
         rows, states = with_history(rows, states, matching(states, rules.endings.terminal), length, is_first)
     rows, actions = _code_actions(rows)
     rows = _with_segments(rows, rules, account) if "segment" in rows.columns else rows
+    episodes = _episodes(rows)
+    if episodes.schema.get("episode:0") == pl.String and not rules.has("episode:1"):
+        ids = episodes["episode:0"]
+        account.tally.update(f"id {word}" for word in ids.filter(ids.is_in(MISSING_WORDS)))
     open_rows = find_open_rows(rows if account.tally["cut"] else rows.clear(), rules)
-    return Steps(states, actions, rows, _episodes(rows), breaks, open_rows, latest, account)
+    return Steps(states, actions, rows, episodes, breaks, open_rows, latest, account)
 
 
 def _find_breaks(rows: pl.DataFrame, rules: Rules, account: Account) -> pl.DataFrame:

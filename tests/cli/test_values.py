@@ -26,7 +26,7 @@ def test_the_lecture_is_told_in_plain_words(cli):
 def test_a_large_log_with_long_labels_fits_one_screen(cli):
     state = pl.format("https://example.org/" + "界" * 40 + "/{}", pl.int_range(30_000) * 7 % 9_001)
     pl.select(episode=pl.int_range(30_000) // 6, state=state, reward=1234.5).write_parquet("log.parquet")
-    lines = cli("evaluate", "log.parquet").out.splitlines()
+    lines = cli("evaluate", "log.parquet", "--finished", "true").out.splitlines()
     assert 15 < len(lines) <= 32
     assert max(map(cell_len, lines)) <= 80
 

@@ -36,7 +36,7 @@ def drifting_log():
 
 
 def in_batches(log, **options):
-    return rlpe.load(log, memory="4MB", **options).counts
+    return rlpe.load(log, memory="4MB", finished=True, **options).counts
 
 
 @pytest.mark.parametrize("labels", [pl.Int64, pl.String])
@@ -54,7 +54,7 @@ def in_batches(log, **options):
 )
 def test_batches_give_the_counts_of_the_whole(labels, options):
     log = drifting_log().cast({"state": labels, "action": labels})
-    found, whole = in_batches(log, **options), rlpe.load(log, **options).counts
+    found, whole = in_batches(log, **options), rlpe.load(log, finished=True, **options).counts
     assert_frame_equal(found.steps, whole.steps, rel_tol=1e-9, abs_tol=1e-12)
     assert_frame_equal(found.states, whole.states)
     assert found.actions.equals(whole.actions)

@@ -39,8 +39,8 @@ def cluster():
 
 
 def assert_counts_as_usual(log, scratch, options=None, **resources):
-    found = rlpe.load(log, scratch=scratch, **options or {}, **resources).counts
-    usual = rlpe.load(log, **options or {}).counts
+    found = rlpe.load(log, scratch=scratch, finished=True, **options or {}, **resources).counts
+    usual = rlpe.load(log, finished=True, **options or {}).counts
     assert_frame_equal(found.steps, usual.steps, rel_tol=1e-9)
     assert_frame_equal(found.states, usual.states)
     assert found.provenance.rows == usual.provenance.rows
@@ -160,8 +160,8 @@ def sessions(ids):
 
 
 def assert_counts_as_if_contiguous(log, **resources):
-    found = rlpe.load(log, memory="8MB", **resources).counts
-    usual = rlpe.load(log.sort("episode", "step")).counts
+    found = rlpe.load(log, memory="8MB", finished=True, **resources).counts
+    usual = rlpe.load(log.sort("episode", "step"), finished=True).counts
     assert_frame_equal(found.steps, usual.steps, rel_tol=1e-9)
     assert found.episodes == usual.episodes == 5000
 

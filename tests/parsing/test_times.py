@@ -41,7 +41,9 @@ def log(earlier, later):
 
 @pytest.mark.parametrize("style", A_DAY_APART)
 def test_times_sort_and_subtract_as_times(style):
-    assert values_of(log(*A_DAY_APART[style]), elapsed_reward="hours") == pytest.approx({"A": 24, "B": 0})
+    assert values_of(log(*A_DAY_APART[style]), order="time", elapsed_reward="hours") == pytest.approx(
+        {"A": 24, "B": 0}
+    )
 
 
 @pytest.mark.parametrize(
@@ -63,13 +65,13 @@ def test_a_period_is_the_day_on_which_it_begins(earlier, later, days):
 
 @pytest.mark.parametrize("times", [(202412, 202413), (10000101, 10000102), (20240131, 20240132)])
 def test_numbers_that_are_not_all_dates_stay_numbers(times):
-    assert values_of(log(*times), elapsed_reward="raw")["A"] == 1
+    assert values_of(log(*times), order="time", elapsed_reward="raw")["A"] == 1
 
 
 def test_a_late_number_that_is_no_date_is_seen():
     weeks = pl.concat([log(202401, 202402).with_columns(episode=n) for n in range(600)])
     late = log(202413, 202414).with_columns(episode=600)
-    assert values_of(pl.concat([weeks, late]), elapsed_reward="raw")["A"] == pytest.approx(1)
+    assert values_of(pl.concat([weeks, late]), order="time", elapsed_reward="raw")["A"] == pytest.approx(1)
 
 
 def test_an_ambiguous_zone_needs_its_offset():
@@ -148,7 +150,7 @@ def test_a_time_of_day_beside_a_date_asks_for_both(write):
 
 @pytest.mark.parametrize("dtype", [pl.UInt32, pl.Int128, pl.Decimal(38, 0), pl.Float32])
 def test_any_kind_of_number_is_an_order(dtype):
-    assert values_of(log(3, 10).cast({"time": dtype}), elapsed_reward="raw") == {"A": 7, "B": 0}
+    assert values_of(log(3, 10).cast({"time": dtype}), order="time", elapsed_reward="raw") == {"A": 7, "B": 0}
 
 
 def test_an_enum_has_its_own_order():

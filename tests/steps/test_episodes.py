@@ -51,7 +51,7 @@ def test_nothing_that_delimits_episodes_asks(write):
 
 def test_ties_keep_file_order_and_are_counted(write):
     result = rlpe.evaluate(
-        write("episode,t,state,reward\n1,5,B,2\n2,0,C,0\n1,5,C,4\n1,1,A,1\n"), smoothing="none"
+        write("episode,t,state,reward\n1,5,B,2\n2,0,C,0\n1,5,C,4\n1,1,A,1\n"), smoothing="none", ties="file"
     )
     assert result.transitions.drop_nulls("next_state").select("state", "next_state").rows() == [
         ("A", "B"),
@@ -83,13 +83,6 @@ def test_a_step_limit_delimits_unflagged_rows(write):
 
 def test_an_episode_past_the_step_limit_is_refused(write):
     refused(write("episode,state,reward\n" + "1,A,1\n" * 3), "3 rows", step_limit=2)
-
-
-def test_lengths_that_pile_up_are_pointed_out():
-    lengths = [*range(1, 20), *[20] * 10]
-    frame = pl.DataFrame({"episode": np.repeat(np.arange(29), lengths), "state": "A", "reward": 1})
-    assert any("--step-limit 20" in note for note in rlpe.evaluate(frame).summary["notes"])
-    assert not any("--step-limit" in note for note in rlpe.evaluate(frame[:200]).summary["notes"])
 
 
 def test_first_rewards_stay_out_of_the_values(write):

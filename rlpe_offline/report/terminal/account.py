@@ -13,6 +13,7 @@ if TYPE_CHECKING:  # a CSV's row account is spared the time to import rich
 _FATES = {
     "used": "used",
     "filtered": "left out by --where",
+    "repeated": "dropped as repeats",
     "after_terminal": "after an ending",
     "gap": "in a gap",
     "open": "last rows of open episodes",
@@ -73,9 +74,7 @@ def rows_in_words(summary: Mapping[str, Any]) -> list[str]:
     if not (rows := summary.get("rows")):
         return []
     fates = ", all used" if rows["used"] == rows["read"] else f": {_parts(rows, _FATES)}"
-    remarks = _parts(
-        rows, {"tied": "tied in order (file order kept)", "empty_rewards": "with no reward (taken as 0)"}
-    )
+    remarks = _parts(rows, {"tied": "tied in order", "empty_rewards": "with no reward (taken as 0)"})
     causes = summary.get("skipped_by_cause", {})
     worst = [f"{label(cause, 60)} ({count(n)})" for cause, n in list(causes.items())[:3]]
     lines = [f"{count(rows['read'])} read{fates}" + (f"; {remarks}" if remarks else "")]
