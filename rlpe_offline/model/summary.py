@@ -145,6 +145,11 @@ def _notes(estimate: Estimate, uncertainty: Uncertainty | None, support: Support
             f"The return has no finite total from {named(endless)}: the log leads into a loop that pays and "
             "never ends. Discount with --gamma 0.99, or count a fixed number of steps with --horizon.",
         )
+    if options.smoothing == "none" and empirical.counts.has_ages:
+        note(
+            "endings",
+            "--smoothing none gives the plain counts, which leave out the waits that have not ended.",
+        )
     if loops.leak.any():
         note(
             "loops",

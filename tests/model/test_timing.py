@@ -9,6 +9,7 @@ import pytest
 from scipy.linalg import expm
 
 import rlpe_offline as rlpe
+from known_answers import REAL_LOGS
 from timed_logs import events
 
 DECAY = math.log(1.03)
@@ -126,3 +127,22 @@ def test_policies_and_analyses_go_by_time(options, tmp_path):
 def test_time_that_is_not_clear_is_refused(options, cause):
     with pytest.raises((rlpe.DataError, rlpe.UsageError), match=cause):
         rlpe.evaluate(LIFE, terminal="dead", step_reward=1, **options)
+
+
+ONC3P = REAL_LOGS / "more/onc3p.rda"
+
+
+@pytest.mark.skipif(not ONC3P.exists(), reason="needs the shared logs")
+def test_five_year_survival_on_onc3p_is_kaplan_and_meiers():
+    log = rlpe.load(ONC3P, episode="patient_id", terminal="Death", finished=False, time_unit="years")
+    rows = log.tables[0].frame.collect()
+    lives = (
+        rows.group_by("patient_id")
+        .agg(pl.col("time").max(), died=pl.col("state").last() == "Death")
+        .sort("time")
+    )
+    alive = np.cumprod(1 - lives["died"].to_numpy() / np.arange(lives.height, 0, -1))
+    expected = np.diff(lives["time"].clip(0, 5), prepend=0) @ np.append(1, alive[:-1])
+    model = rlpe.fit(log, elapsed_reward="years")
+    assert model.solve(horizon="5y").start_value == pytest.approx(expected, rel=0.01)
+    assert model.solve().start_value == pytest.approx(15.52, abs=0.005)

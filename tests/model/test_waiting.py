@@ -60,6 +60,7 @@ def test_slow_approvals_count_and_the_plain_figures_stay():
     assert_frame_equal(result.values.select("value_raw", "n"), plain.values.select("value_raw", "n"))
     assert_frame_equal(result.transitions.drop("p"), plain.transitions.drop("p"))
     assert "watched until 2026-03-01" in " ".join(result.summary["assumptions"])
+    assert "have not ended" in " ".join(plain.summary["notes"])
     days = rlpe.evaluate(log, **LOANS | {"reward_for": None}, elapsed_reward="days")
     assert days.start_low < 16 < days.start_high < days.start_low + 2
 
