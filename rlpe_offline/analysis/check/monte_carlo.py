@@ -74,9 +74,12 @@ def _averages(evidence: Evidence, as_logged: Evaluation) -> pl.DataFrame:
     errors, m, first = model_errors(as_logged), states.episodes, sample.first_visits(returns.pieces)
     own_error = np.where(m > 1.5, np.sqrt(states.clustered * ratio(m, m - 1)), np.nan)
     state, n = sample.state[first], sample.n[first]
+    means, rounding = evidence.estimate.chain.values + states.gap, 1e-12 * np.abs(evidence.earned).max()
+    for figures in (means, own_error):
+        figures[np.abs(figures) <= rounding] = 0  # and not 5e-17
     return pl.DataFrame(
         {
-            "monte_carlo": evidence.estimate.chain.values + states.gap,
+            "monte_carlo": means,
             # Skewed returns that happen to be low also vary little, so their own error is not enough.
             "noise": np.hypot(np.fmax(own_error, np.sqrt(states.markov)), errors),
             "freedom": (m - 1).clip(1),
