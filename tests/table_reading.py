@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory, mkdtemp
 from rlpe_offline.options.groups import LogOptions
 from rlpe_offline.sources.discover import find_sources
 from rlpe_offline.sources.roles import wanted_by
+from rlpe_offline.sources.tables import Scratch, open_tables
 
 
 def read(log, *, format=None, **options):
@@ -28,3 +29,10 @@ def written(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     return path
+
+
+def steps_of(log, **options):
+    """The table once the core has given each step a row."""
+    scratch = Scratch()
+    [table] = open_tables([log], LogOptions().updated(**options), scratch)
+    return table.frame.collect()

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from rlpe_offline_formats.shared.arrow_schema import polars_can_scan
+from rlpe_offline_formats.parquet import polars_can_scan
 
 name = "arrow"
 extensions = (".arrow", ".arrows", ".feather", ".ipc")

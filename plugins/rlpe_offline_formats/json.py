@@ -23,7 +23,6 @@ from rlpe_offline_formats.shared.files import ensure_utf8, read_opening
 from rlpe_offline_formats.shared.records import (
     FAULT,
     flatten_records,
-    is_dict_of_arrays,
     parse_with_schema,
     to_record,
 )
@@ -59,7 +58,7 @@ def scan(
             frame = concat_cells(_read_batches(_standardise(text), wanted, records, hints), scratch)
     except RecursionError:
         raise DataError(f"Values are nested more than {MAX_DEPTH} deep. Export flatter records.") from None
-    return flatten_records(frame, source, wanted, steps, {} if hints is None else hints)
+    return flatten_records(frame, steps, hints)
 
 
 def _standardise(text: bytes) -> bytes:
@@ -87,16 +86,18 @@ def _read_batches(
     if not values:
         raise DataError("The file is empty.")
     records = values if len(values) > 1 else _decode_one_level(values[0])
-    if isinstance(records, dict) and path is None and _holds_arrays(records):
-        records = values
     if isinstance(records, dict):
-        arrays = dict(_find_arrays(records, ""))
+        is_log = path is None and _holds_arrays(records, wanted)
+        arrays = {"": records} if is_log else dict(_find_arrays(records, "", wanted))
         if not arrays and path is None:
             yield _from_pandas(decode(text))
             return
-        key = choose_part(arrays, path, "records", lambda key: wanted(_keys_in(arrays[key])), hints)
+        key = _choose_array(arrays, path, wanted, hints)
         # One episode to a file: the fields beside its steps belong to them.
         records = values if path is None and key == "steps" else arrays[key]
+    if isinstance(records, dict):
+        yield _from_arrays({key: decode(member) for key, member in records.items()}, wanted)
+        return
     if not isinstance(records, list):
         raise DataError("It holds a single value. A log is an array of objects.")
     yield from _parse_records(records, size=max(1, len(records) * _BATCH_BYTES // len(text)))
@@ -124,20 +125,32 @@ def _decode_one_level(value: Any) -> Any:
     return decode(value, type=list[Raw] | dict[str, Raw]) if nested else None
 
 
-def _holds_arrays(members: dict[str, Any]) -> bool:
-    return is_dict_of_arrays([key for key, text in members.items() if re.match(rb"\s*\[", memoryview(text))])
+def _holds_arrays(members: dict[str, Any], wanted: Wanted) -> bool:
+    """Whether an object holds many steps: it has an array of states, and one of rewards."""
+    arrays = [key for key, text in members.items() if re.match(rb"\s*\[", memoryview(text))]
+    return bool(wanted(arrays, "state") and wanted(arrays, "reward"))
 
 
-def _find_arrays(members: dict[str, Any], prefix: str, depth: int = 0) -> Iterator[tuple[str, list[Any]]]:
-    """The arrays of records, by dotted path."""
+def _find_arrays(
+    members: dict[str, Any], prefix: str, wanted: Wanted, depth: int = 0
+) -> Iterator[tuple[str, Any]]:
+    """The arrays of records and the dicts of arrays, by dotted path."""
     for key, text in members.items():
         value = _decode_one_level(text)
-        if isinstance(value, list) and value and re.match(rb"\s*(\[\s*)?\{", memoryview(value[0])):
+        has_records = isinstance(value, list) and value and re.match(rb"\s*(\[\s*)?\{", memoryview(value[0]))
+        if has_records or (isinstance(value, dict) and _holds_arrays(value, wanted)):
             yield prefix + key, value
-        elif isinstance(value, dict) and _holds_arrays(value):
-            yield prefix + key, [text]
         elif isinstance(value, dict) and depth < _SEARCH_DEPTH:
-            yield from _find_arrays(value, f"{prefix}{key}.", depth + 1)
+            yield from _find_arrays(value, f"{prefix}{key}.", wanted, depth + 1)
+
+
+def _choose_array(
+    arrays: dict[str, Any], path: str | None, wanted: Wanted, hints: dict[str, Any] | None
+) -> str:
+    """An array without the state is no log, whatever else it has that a role or --where could use."""
+    keys = {key: list(held) if isinstance(held, dict) else _keys_in(held) for key, held in arrays.items()}
+    logs = [key for key in keys if wanted(keys[key], "state")] or keys
+    return choose_part(arrays, path, "records", lambda key: wanted(keys[key]) * (key in logs), hints)
 
 
 def _keys_in(records: list[Any]) -> list[str]:
@@ -152,6 +165,22 @@ def _keys_in(records: list[Any]) -> list[str]:
                 yield from keys(member, f"{prefix}{key}.")
 
     return list(dict.fromkeys(keys([decode(record) for record in records[:_SAMPLED_RECORDS]], "")))
+
+
+def _from_arrays(members: dict[str, Any], wanted: Wanted) -> pl.DataFrame:
+    """A table, if each member in use is an array and all are of one length. Else the record of an episode."""
+    used = [member for key, member in members.items() if wanted([key])]
+    lengths = {key: len(member) for key, member in members.items() if isinstance(member, list)}
+    if not all(isinstance(member, list) and len(member) == len(used[0]) for member in used):
+        return to_frame([members])
+    steps = len(used[0])
+    return pl.DataFrame(
+        {
+            key: to_series(member if key in lengths else [member] * steps)
+            for key, member in members.items()
+            if lengths.get(key, steps) == steps
+        }
+    )
 
 
 def _from_pandas(document: dict[str, Any]) -> pl.DataFrame:

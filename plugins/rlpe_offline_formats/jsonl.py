@@ -15,7 +15,6 @@ from msgspec.json import Decoder
 from rlpe_offline import DataError
 from rlpe_offline_formats.shared.batches import concat_cells
 from rlpe_offline_formats.shared.cells import MAX_DEPTH, to_frame
-from rlpe_offline_formats.shared.choice import Wanted, anything
 from rlpe_offline_formats.shared.files import ensure_utf8, read_opening
 from rlpe_offline_formats.shared.records import (
     FAULT,
@@ -50,7 +49,6 @@ def scan(
     source: str,
     *,
     scratch: Path,
-    wanted: Wanted = anything,
     hints: dict[str, Any] | None = None,
     steps: str | None = None,
     encoding: str | None = None,
@@ -59,7 +57,7 @@ def scan(
     if set(records.collect_schema()) == {FAULT, "__line__"}:
         cause, line = records.select(FAULT, "__line__").drop_nulls().head(1).collect().row(0)
         raise DataError(f"Line {line} is {cause}, and no line is a record. Is this JSON Lines?")
-    return flatten_records(records, source, wanted, steps, {} if hints is None else hints)
+    return flatten_records(records, steps, hints)
 
 
 def _read_batches(path: str) -> Iterator[pl.DataFrame]:

@@ -5,7 +5,7 @@ it also lists them in `rlpe_offline.extensions`, as entry points named `FORMAT.E
 """
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -28,7 +28,7 @@ _GENERAL = ("parquet", "arrow", "jsonl", "json", "csv")
 _PLAIN_TEXT = "csv"
 
 Scratch = Callable[[], Path]
-Wanted = Callable[[Sequence[str]], int]
+Wanted = Callable[..., int]  # see `roles.wanted_by`
 T = TypeVar("T")
 
 _SUPPLIED_BY_CORE = ("scratch", "wanted", "hints")

@@ -76,18 +76,26 @@ def chosen_roles(options: LogOptions) -> Roles:
     }
 
 
-def wanted_by(options: LogOptions) -> Callable[[Sequence[str]], int]:
-    """Makes a function that counts the names in a header that a run with these options could use."""
-    asked = [column for columns in chosen_roles(options).values() for column in columns]
-    words = (options.layout.wide or "").split(":")
-    for column in asked if options.shaping.where is None else [*asked, options.shaping.where]:
-        words += (
-            [column, *re.findall(r"[^\W\d]\w*", column)]
-            if isinstance(column, str)
-            else column.meta.root_names()
-        )
-    usable = _KNOWN | set(map(folded, words)) - {""}
-    return lambda names: len(usable.intersection(map(folded, names)))
+def names_in(column: Column) -> list[str]:
+    """Lists the column names that an option's value may refer to, be it a name or an expression."""
+    if not isinstance(column, str):
+        return column.meta.root_names()
+    return [column, *re.findall(r"[^\W\d][\w.]*", column), *re.findall(r"[^\W\d]\w*", column)]
+
+
+def wanted_by(options: LogOptions) -> Callable[..., int]:
+    """Makes `wanted(names, role=None)`, which counts the names that this run could use, or use for a role."""
+    named = {
+        role: {folded(name) for column in columns for name in names_in(column)}
+        for role, columns in chosen_roles(options).items()
+    }
+    if options.layout.wide or "path" in named:  # these hold the states
+        named["state"] = named.get("path", set()) | set(map(folded, (options.layout.wide or "").split(":")))
+    usable: dict[str | None, set[str]] = {role: set().union(*ranks) for role, ranks in _RANKS.items()}
+    usable.update(named.items())
+    filtered = [] if options.shaping.where is None else names_in(options.shaping.where)
+    usable[None] = _KNOWN.union(*named.values(), map(folded, filtered))
+    return lambda names, role=None: len(usable[role].intersection(map(folded, names)) - {""})
 
 
 def find_roles(columns: Sequence[str], options: LogOptions, from_folders: Sequence[str] = ()) -> Roles:

@@ -154,6 +154,7 @@ def open_source(source: Source, options: LogOptions, scratch: Scratch) -> Table:
     except RlpeError as error:
         error.args = (f"{source.name}: {error}",)
         raise
+    steps = hints.pop("steps", None)
     table = make_table(source.name, frame, hints)
     own = set(map(folded, table.schema)) if source.keys else set()
     keys = {
@@ -161,16 +162,20 @@ def open_source(source: Source, options: LogOptions, scratch: Scratch) -> Table:
     }
     if keys:
         table = make_table(source.name, frame.with_columns(**keys), hints | {"folder_columns": [*keys]})
-    return replace(_as_steps(table, options), size=source.size)
+    return replace(_as_steps(table, options, steps), size=source.size)
 
 
-def _as_steps(table: Table, options: LogOptions) -> Table:
-    """Give each step a row, if each row holds an episode."""
-    if pl.List not in table.schema.dtypes() or "steps" in dict(options.reading.format_options):
+def _as_steps(table: Table, options: LogOptions, steps: str | None = None) -> Table:
+    """Give each step a row, if each row holds an episode. `steps` names their list, or is empty for none."""
+    if steps == "" or not any(dtype in (pl.List, pl.Struct) for dtype in table.schema.dtypes()):
         return table
     hinted = {name: value for name, value in table.hints.items() if name in options.names()}
     try:
-        frame, hints = expand_episodes(table.undecoded, LogOptions().updated(**hinted | options.given()))
+        frame, hints = expand_episodes(
+            table.undecoded, LogOptions().updated(**hinted | options.given()), steps
+        )
+    except DataError as error:
+        raise DataError(f"{table.name}: {error}") from None
     except POLARS_FAILURES as error:
         raise unreadable(table.name, error) from error
     return make_table(table.name, frame, {**table.hints, **hints})

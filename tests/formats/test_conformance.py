@@ -74,7 +74,7 @@ def sample(request, tmp_path):
 
 
 def test_the_contract_is_kept(sample):
-    check_format(*sample, rows=LOG.height)
+    check_format(*sample, rows=3 if sample[1].stem == "episodes" else LOG.height)
 
 
 def test_the_values_are_the_same_with_and_without_the_extension(sample):

@@ -5,7 +5,7 @@ import pytest
 
 from known_answers import values_of
 from rlpe_offline import DataError
-from table_reading import cells, read, written
+from table_reading import cells, read, steps_of, written
 
 STEPS = [{"state": "007", "reward": 1}, {"state": "7", "reward": 0.5}]
 TABLE = {"state": ["007", "7"], "reward": [1.0, 0.5]}
@@ -47,7 +47,7 @@ def test_two_possible_arrays_are_a_question(log):
 
 def test_episodes_keep_their_ids_and_give_their_flags_to_the_last_step(log):
     episodes = [{"episode_id": n, "truncated": n == 2, "reward": 1.5, "events": STEPS} for n in (1, 2)]
-    assert cells(log({"episodes": episodes})) == {
+    assert steps_of(log({"episodes": episodes})).to_dict(as_series=False) == {
         "state": ["007", "7"] * 2,
         "reward": [1.0, 0.5] * 2,
         "episode_id": [1, 1, 2, 2],
@@ -57,10 +57,8 @@ def test_episodes_keep_their_ids_and_give_their_flags_to_the_last_step(log):
 
 
 def test_episodes_without_ids_stay_apart_across_files(log):
-    first = cells(log([STEPS, STEPS], "a.json"))["episode"]
-    second = cells(log({"steps": STEPS}, "b.json"))["episode"]
-    assert first[0] == first[1] and first[2] == first[3]
-    assert len({*first, *second}) == 3
+    files = [log([STEPS, STEPS], "a.json"), log({"steps": STEPS[:1]}, "b.json")]
+    assert values_of(files) == pytest.approx({"007": 1 + 0.5 * 2 / 3, "7": 0.5})
 
 
 @pytest.mark.parametrize("indent", [None, 2])
@@ -134,8 +132,8 @@ def test_a_dict_of_arrays_holds_steps(tmp_path, text):
 
 @pytest.mark.parametrize("odd", [{"obs": ["a", "b", "c"], "reward": [1]}, {"obs": ["a"]}])
 def test_arrays_that_do_not_line_up_are_refused(tmp_path, odd):
-    with pytest.raises(DataError, match="differ in length|no reward"):
-        read(written(tmp_path / "log.json", json.dumps([*EPISODES, odd])))
+    with pytest.raises(DataError, match="do not fit"):
+        values_of(written(tmp_path / "log.json", json.dumps([*EPISODES, odd])))
 
 
 def test_a_vector_with_one_reward_is_one_step(tmp_path):
@@ -143,3 +141,42 @@ def test_a_vector_with_one_reward_is_one_step(tmp_path):
         "obs": [[1, 2]],
         "reward": [1],
     }
+
+
+PAGES = [{"page": "home", "paid": 1, "at": {"x": 2}}, {"page": "buy", "paid": 2, "at": {"x": 4}}]
+USERS = [{"country": "fr", "session_id": 1, "time": 0}]
+
+
+@pytest.mark.parametrize("where", [None, "country = 'fr'", "country = 'fr' and paid > 0"])
+@pytest.mark.parametrize(
+    "document",
+    [
+        [{"country": "fr", "visits": PAGES}],
+        [{"country": "fr", "session_id": 1, "time": 0, "log": {"visits": PAGES}, "tags": [{"a": 1, "r": 2}]}],
+        [{"country": "fr", "sessions": [{"visits": PAGES}, {"visits": []}, {"visits": PAGES}]}],
+        [{"country": "fr", "event": "x", "trips": [{"events": PAGES}]}, {"country": "fr", "trips": []}],
+        {"users": USERS, "data": {"trips": [{"country": "fr", "visits": PAGES}]}},
+    ],
+)
+def test_the_array_with_the_named_column_is_found(log, document, where):
+    for reward in ("paid", '"at.x" / 2'):
+        assert values_of(log(document), state="page", reward=reward, where=where) == {"home": 3, "buy": 2}
+
+
+def test_an_episodes_own_column_is_paid_once_but_scales_every_step(log):
+    path = log([{"price": 10, "visits": PAGES}])
+    assert values_of(path, state="page", reward="price") == {"home": 10, "buy": 10}
+    assert values_of(path, state="page", reward="price * paid") == {"home": 30, "buy": 20}
+
+
+def test_pieces_of_one_episode_follow_each_other(log):
+    pieces = [[{"state": state, "reward": 1} for state in states] for states in ("ab", "cd")]
+    path = log([{"episode": 1, "steps": steps} for steps in pieces])
+    assert values_of(path) == {"a": 4, "b": 3, "c": 2, "d": 1}
+
+
+def test_two_lists_of_steps_are_a_question(log):
+    path = log([{"ours": STEPS, "theirs": STEPS[1:]}])
+    with pytest.raises(DataError, match="log.json: The steps could be 'ours' or 'theirs'.*-O steps"):
+        values_of(path)
+    assert values_of(path, format_options={"steps": "theirs"}) == {"7": 0.5}

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from rlpe_offline import DataError, evaluate
 from rlpe_offline_formats import jsonl
-from table_reading import cells, read, written
+from table_reading import cells, read, steps_of, written
 
 
 @pytest.fixture(params=["one block", "a block a line"])
@@ -90,7 +90,7 @@ def test_a_line_may_be_an_episode(log):
         "cut",
         '{"user": "u", "reward": 4, "steps": [{"state": "c"}]}',
     )
-    table = read(path)
+    table = steps_of(path)
     assert table.select("state", "at.x", "user", "reward", "__line__", "__fault__").rows() == [
         ("a", None, "u", None, 1, None),
         ("b", 1, "u", 9, 1, None),
@@ -107,8 +107,8 @@ def test_an_array_called_steps_is_left_alone_if_the_columns_in_use_are_outside_i
 
 def test_a_basket_is_not_taken_for_steps(log):
     path = log('{"event": "buy", "items": [{"a": 1, "r": 2}, {"a": 3, "r": 4}]}', '{"event": "go"}')
-    assert cells(path)["event"] == ["buy", "go"]
-    assert cells(path, steps="items")["a"] == [1, 3]
+    assert steps_of(path)["event"].to_list() == ["buy", "go"]
+    assert steps_of(path, format_options={"steps": "items"})["a"].to_list() == [1, 3]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

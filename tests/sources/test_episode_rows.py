@@ -20,6 +20,8 @@ LAYOUTS = {
     "vectors": {"obs": [[[0, 0], [0, 1]], [[1, 1]]], "rewards": REWARDS, "episode_id": ["p", "q"]},
     "one reward": {"states": STATES, "dones": [[False, True], [True]], "reward": [4, 6]},
     "steps": {"run": ["p", "q", "empty"], "steps": [*STEPS, []]},
+    "a record of lists": {"steps": [{"state": s, "reward": r} for s, r in zip(STATES, REWARDS, strict=True)]},
+    "events": {"episode_id": ["p", "q"], "timestamp": [5, 5], "events": STEPS},
     "steps and a region": {"state": ["CA", "NY"], "steps": STEPS},
     "steps and a total": {"reward": [4, 6], "steps": STEPS},
 }

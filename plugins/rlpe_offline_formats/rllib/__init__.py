@@ -22,7 +22,7 @@ from typing import Any
 
 import polars as pl
 
-from rlpe_offline_formats.shared.arrow_schema import may_have_odd_offset
+from rlpe_offline_formats.parquet import may_have_odd_offset
 from rlpe_offline_formats.shared.files import file_contains, read_head
 
 name = "rllib"

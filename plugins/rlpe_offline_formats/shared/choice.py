@@ -1,23 +1,26 @@
 """Finds the log within a file: the sheet, table or object that holds it, and the row that is its header."""
 
-import re
 from collections.abc import Callable, Collection, Sequence
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, Protocol
 
 from rlpe_offline import DataError
 
-Wanted = Callable[[Sequence[str]], int]
+
+class Wanted(Protocol):
+    """Counts the names that the run can use: for anything, or for a role such as `state`."""
+
+    def __call__(self, names: Sequence[str], role: str | None = None, /) -> int: ...
+
 
 Merit = tuple[int, bool, int]
 
-EPISODE_IDS = re.compile(r"ep|episode|trajectory|(episode|eps|trajectory|session|case)_id", re.IGNORECASE)
 HEADER_WITHIN_ROWS = 100
 _BEYOND_DOUBT = 7  # the merit of a full first row that names two columns in use
 _SHOWN = 12
 
 
-def anything(names: Sequence[str]) -> int:
+def anything(names: Sequence[str], role: str | None = None) -> int:
     """The `wanted` of a caller that needs no particular column."""
     return 0
 
@@ -57,7 +60,7 @@ def choose_part(
     if not names:
         raise DataError("It holds no table. Check what wrote it.")
     if asked is not None:
-        return _find_part(str(asked), names, option)
+        return find_part(str(asked), names, option)
     if len(names) == 1:
         return next(iter(names))
     merits = {name: merit(name) for name in names}
@@ -72,7 +75,8 @@ def choose_part(
     return rivals[0]
 
 
-def _find_part(asked: str, names: Collection[str], option: str) -> str:
+def find_part(asked: str, names: Collection[str], option: str) -> str:
+    """Find the part that `-O option=asked` names, in any case."""
     if asked in names:
         return asked
     alike = [name for name in names if name.strip().casefold() == asked.strip().casefold()]

@@ -10,7 +10,7 @@ import polars as pl
 from rlpe_offline import UsageError
 from rlpe_offline_formats.shared.batches import concat_cells
 from rlpe_offline_formats.shared.cells import to_series, unique_names
-from rlpe_offline_formats.shared.choice import EPISODE_IDS, Wanted
+from rlpe_offline_formats.shared.choice import Wanted
 
 BATCH_ROWS = 50_000
 _SPARSEST_COUNTER = 100  # numbers for each row; random keys that dense would keep colliding
@@ -55,7 +55,7 @@ def read_query(execute: Execute, query: str, wanted: Wanted, scratch: Path) -> p
             )
             for way in ("ASC", "DESC")
         )
-        if not used or _by_episode(rising, used).equals(_by_episode(falling, used)):
+        if not used or _by_episode(rising, used, wanted).equals(_by_episode(falling, used, wanted)):
             return rising
     return mark_unordered(read_rows(execute, query, wanted, scratch))
 
@@ -87,8 +87,8 @@ def _end_of_order_by(query: str) -> int | None:
     return clause.end() if clause else None
 
 
-def _by_episode(rows: pl.LazyFrame, used: list[int]) -> pl.DataFrame:
+def _by_episode(rows: pl.LazyFrame, used: list[int], wanted: Wanted) -> pl.DataFrame:
     """A hash of each row's cells in use, episode by episode: a tie between two episodes does no harm."""
-    ids = [name for name in rows.collect_schema() if EPISODE_IDS.fullmatch(name)][:1]
+    ids = [name for name in rows.collect_schema() if wanted([name], "episode")][:1]
     hashes = rows.select(*ids, __hash__=pl.struct(pl.nth(used)).hash())
     return (hashes.sort(ids, maintain_order=True) if ids else hashes).collect()

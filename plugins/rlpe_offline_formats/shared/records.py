@@ -1,10 +1,9 @@
-"""Decodes JSON records, and flattens them: objects become dotted columns, and an array of steps rows."""
+"""Decodes JSON records, and turns their nested objects into dotted columns."""
 
 import codecs
-import hashlib
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +12,12 @@ import polars as pl
 
 from rlpe_offline import DataError
 from rlpe_offline_formats.shared.cells import EXACT_IN_FLOAT, unique_names
-from rlpe_offline_formats.shared.choice import EPISODE_IDS, Wanted, choose_part
+from rlpe_offline_formats.shared.choice import find_part
 
 FAULT = "__fault__"
-_NUMBER, _STEP, _STEPS_LEFT = "__record__", "__step__", "__steps_left__"
 
-_STEP_ARRAYS = re.compile(r"(.*\.)?(steps|timesteps|transitions|events|trajectory|history)", re.IGNORECASE)
 # An object under one of these keys is one composite label, besides its dotted columns.
 _COMPOSITES = re.compile(r"(next_|new_)?(state|obs|observation)s?|actions?", re.IGNORECASE)
-_STATES = re.compile(r"state|obs|observation|activity|event", re.IGNORECASE)
-_OUTCOMES = re.compile(
-    r"(r|rew|reward|(is_?)?(done|terminal|terminated|truncated)|termination|truncation|timeout)s?",
-    re.IGNORECASE,
-)
-_OBSERVATIONS = re.compile(r"(s|state|obs|observation)s?", re.IGNORECASE)
-_REWARDS = re.compile(r"(r|rew|reward)s?", re.IGNORECASE)
-_ACTIONS = re.compile(r"(a|act|action)s?", re.IGNORECASE)
 _NOT_FINITE = {"NaN": None, "Infinity": float("inf"), "-Infinity": float("-inf")}
 
 
@@ -46,170 +35,50 @@ def to_record(value: Any) -> dict[str, Any]:
     return {FAULT: "not a JSON object"}
 
 
-def is_dict_of_arrays(arrays: Collection[str]) -> bool:
-    """Whether a record with these arrays holds many steps: one is of states, and one of rewards."""
-    return any(map(_OBSERVATIONS.fullmatch, arrays)) and any(map(_REWARDS.fullmatch, arrays))
-
-
-def flatten_records(
-    records: pl.LazyFrame, source: str, wanted: Wanted, steps: str | None, hints: dict[str, Any]
-) -> pl.LazyFrame:
-    """Make the table of steps. `steps` is the user's word on which array holds them."""
-    if not records.collect_schema():
+def flatten_records(records: pl.LazyFrame, steps: str | None, hints: dict[str, Any] | None) -> pl.LazyFrame:
+    """Turn nested objects into dotted columns. `steps` is the user's word on which array holds the steps."""
+    schema = records.collect_schema()
+    if not schema:
         raise DataError("It holds no records.")
-    frame = _unnest_objects(records)
-    if steps == "none":
-        return frame
-    schema = frame.collect_schema()
-    arrays = [name for name, dtype in schema.items() if dtype == pl.List]
-    if steps is None and is_dict_of_arrays(arrays):
-        return _explode_arrays(frame, arrays, source, hints)
-    key = _array_of_steps(schema, wanted, steps)
-    if key is None:
-        return frame
-    return _explode(frame, {_STEP: _column(key)}, _step_columns(schema[key]), [key], source, hints)
+    frame = records.select(_flatten((name, pl.nth(i), schema[name]) for i, name in enumerate(schema)))
+    if steps is not None and hints is not None:
+        arrays = [name for name, dtype in frame.collect_schema().items() if _holds_objects(dtype)]
+        if steps != "none" and not arrays:
+            raise DataError(f"-O steps: {steps!r} is not an array of objects in every record.")
+        hints["steps"] = "" if steps == "none" else find_part(steps, arrays, "steps")
+    return frame.cast({pl.Null: pl.String})
 
 
-def _column(name: str) -> pl.Expr:
-    return pl.selectors.by_name(name).as_expr()
+def _holds_objects(dtype: Any) -> bool:
+    return isinstance(dtype, pl.List) and isinstance(dtype.inner, pl.Struct)
 
 
-def _unnest_objects(frame: pl.LazyFrame) -> pl.LazyFrame:
-    """Turn nested objects into dotted columns."""
-    schema = enumerate(frame.collect_schema().items())
-    leaves = [leaf for i, (name, dtype) in schema for leaf in _leaves(name, pl.nth(i), dtype)]
-    return _select_columns(frame, leaves)
-
-
-def _select_columns(frame: pl.LazyFrame, columns: list[tuple[str, pl.Expr]]) -> pl.LazyFrame:
-    names = unique_names(name for name, _ in columns)
-    named = (value.alias(name) for name, (_, value) in zip(names, columns, strict=True))
-    return frame.select(named).cast({pl.Null: pl.String})
+def _flatten(members: Iterable[tuple[str, pl.Expr, Any]]) -> list[pl.Expr]:
+    leaves = [leaf for member in members for leaf in _leaves(*member)]
+    names = unique_names(name for name, _ in leaves)
+    return [value.alias(name) for name, (_, value) in zip(names, leaves, strict=True)]
 
 
 def _leaves(name: str, value: pl.Expr, dtype: Any) -> Iterator[tuple[str, pl.Expr]]:
-    if not isinstance(dtype, pl.Struct) or _COMPOSITES.fullmatch(name):
-        yield name, value
-    for position, field in enumerate(dtype.fields if isinstance(dtype, pl.Struct) else ()):
-        yield from _leaves(f"{name}.{field.name}", _field(value, dtype, position), field.dtype)
+    is_label = _COMPOSITES.fullmatch(name)
+    if (
+        _holds_objects(dtype)
+        and not is_label
+        and any(inner.dtype.is_nested() for inner in dtype.inner.fields)
+    ):
+        yield name, value.list.eval(pl.struct(_flatten(_members(pl.element(), dtype.inner))))
+    elif (
+        is_label or not isinstance(dtype, pl.Struct) or all(inner.dtype == pl.List for inner in dtype.fields)
+    ):
+        yield name, value  # an object of arrays may be an episode's steps
+    for key, member, kind in _members(value, dtype) if isinstance(dtype, pl.Struct) else ():
+        yield from _leaves(f"{name}.{key}", member, kind)
 
 
-def _field(value: pl.Expr, dtype: Any, position: int) -> pl.Expr:
-    """By position, since polars reads a name such as `*` as a pattern."""
-    return value.struct.rename_fields([str(i) for i in range(len(dtype.fields))]).struct.field(str(position))
-
-
-def _step_columns(dtype: Any) -> list[tuple[str, pl.Expr]]:
-    """The columns that an array of objects gives once it is exploded; none for any other type."""
-    if not (isinstance(dtype, pl.List) and isinstance(dtype.inner, pl.Struct)):
-        return []
-    fields = enumerate(dtype.inner.fields)
-    return [
-        leaf
-        for i, field in fields
-        for leaf in _leaves(field.name, _field(pl.col(_STEP), dtype.inner, i), field.dtype)
-    ]
-
-
-def _array_of_steps(schema: pl.Schema, wanted: Wanted, asked: str | None) -> str | None:
-    arrays = {key: names for key in schema if (names := [name for name, _ in _step_columns(schema[key])])}
-    if asked is None:
-        outer = [name for name in schema if name not in arrays]
-        arrays = {key: inner for key, inner in arrays.items() if _holds_steps(key, inner, outer, wanted)}
-        if not arrays:
-            return None
-    elif not arrays:
-        raise DataError(f"-O steps: {asked!r} is not an array of objects in every record.")
-    return choose_part(arrays, asked, "steps", lambda key: wanted(arrays[key]))
-
-
-def _holds_steps(key: str, inner: list[str], outer: list[str], wanted: Wanted) -> bool:
-    """An event's basket is an array of objects too. Steps are called so, or have the columns in use."""
-    if any(map(_STATES.fullmatch, outer)):
-        return wanted(inner) > wanted(outer) and any(map(_STATES.fullmatch, inner))
-    if key == "steps" and not wanted([name for name in outer if not EPISODE_IDS.fullmatch(name)]):
-        return True
-    adds_columns = wanted([*outer, *inner]) > wanted(outer)
-    return wanted(inner) > wanted(outer) or (adds_columns and bool(_STEP_ARRAYS.fullmatch(key)))
-
-
-def _explode_arrays(
-    episodes: pl.LazyFrame, arrays: list[str], source: str, hints: dict[str, Any]
-) -> pl.LazyFrame:
-    """Each array that is as long as the rewards becomes a column. One more state is the final one."""
-    state, reward = (next(filter(names.fullmatch, arrays)) for names in (_OBSERVATIONS, _REWARDS))
-    length = _column(reward).list.len().cast(pl.Int64)
-    if episodes.select((length.is_null() & _column(state).is_not_null()).any()).collect().item():
-        raise DataError(f"A record has {state} but no {reward}. Give every episode both.")
-    surplus = episodes.select(
-        (_column(name).list.len() - length).drop_nulls().unique().implode() for name in arrays
-    )
-    per_step = {}
-    for name, extra in surplus.collect().row(0, named=True).items():
-        if extra == [0]:
-            per_step[name] = _column(name)
-        elif name == state and extra == [1]:
-            per_step[name] = _column(name).list.head(length)
-            per_step["next_state"] = _column(name).list.slice(1)
-        elif any(names.fullmatch(name) for names in (_OBSERVATIONS, _ACTIONS, _OUTCOMES, EPISODE_IDS)):
-            raise DataError(
-                f"Its arrays differ in length ({name} and {reward}). Each needs one value a step, and the "
-                "states may have one more at the end of every episode."
-            )
-    nulls = pl.lit(None).repeat_by(length)
-    lists = {f"{_STEP}{number}": values.fill_null(nulls) for number, values in enumerate(per_step.values())}
-    types = episodes.select(**lists).collect_schema()
-    columns = [
-        leaf
-        for name, key in zip(per_step, lists, strict=True)
-        for leaf in _leaves(name, pl.col(key), types[key].inner)  # type: ignore[attr-defined]
-    ]
-    # One record may hold many episodes end to end, unless it has a final state.
-    has_final_state = "next_state" in per_step.keys() - arrays
-    is_flat = not has_final_state and episodes.select(pl.len()).collect().item() == 1
-    return _explode(episodes, lists, columns, arrays, None if is_flat else source, hints)
-
-
-def _explode(
-    episodes: pl.LazyFrame,
-    lists: dict[str, pl.Expr],
-    columns: list[tuple[str, pl.Expr]],
-    used: list[str],
-    source: str | None,
-    hints: dict[str, Any],
-) -> pl.LazyFrame:
-    """Make a row for each step, with its episode's fields. An episode's reward and flags go to its last.
-
-    `columns` are made from the items of `lists`, which replace the fields in `used`. Records without an id
-    are numbered within `source`, if it is given.
-    """
-    schema = episodes.collect_schema()
-    taken = {name.casefold() for name, _ in columns}
-    for name in (name for name in schema if name not in used):
-        if name.casefold() in taken:
-            columns.append((f"episode.{name}", _column(name)))
-        elif _OUTCOMES.fullmatch(name):
-            columns.append((name, pl.when(pl.col(_STEPS_LEFT) == 1).then(_column(name))))
-            hints.setdefault("episode_columns", []).append(name)
-        else:
-            columns.append((name, _column(name)))
-    if source and not any(EPISODE_IDS.fullmatch(name) for name, _ in columns):
-        # Positions start again in every file, so the file's checksum is part of the id.
-        columns.insert(0, ("episode", pl.format(f"{_checksum(source)}:{{}}", _NUMBER)))
-    length = pl.col(next(iter(lists))).list.len().cast(pl.Int64)
-    rows = (
-        episodes.with_columns(pl.row_index(_NUMBER) + 1, **lists)
-        .drop(pl.selectors.by_name(used))
-        .with_columns(pl.int_ranges(length, 0, -1).alias(_STEPS_LEFT))
-        .filter((length > 0) | (pl.col(FAULT).is_not_null() if FAULT in schema else False))
-        .explode(*lists, _STEPS_LEFT)
-    )
-    return _select_columns(rows, columns)
-
-
-def _checksum(source: str) -> str:
-    with Path(source).open("rb") as file:
-        return hashlib.file_digest(file, "sha1").hexdigest()[:10]
+def _members(value: pl.Expr, dtype: Any) -> list[tuple[str, pl.Expr, Any]]:
+    """An object's members, taken by position, since polars reads a name such as `*` as a pattern."""
+    numbered = value.struct.rename_fields([str(i) for i in range(len(dtype.fields))])
+    return [(field.name, numbered.struct.field(str(i)), field.dtype) for i, field in enumerate(dtype.fields)]
 
 
 def parse_with_schema(objects: bytes, count: int, schema: pl.Schema | None) -> pl.DataFrame | None:
