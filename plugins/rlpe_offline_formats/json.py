@@ -7,9 +7,9 @@ and encoding.
 import json
 import re
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import polars as pl
 from msgspec import Raw
@@ -34,6 +34,7 @@ description = "A JSON array of steps or episodes, with nested fields"
 _BATCH_BYTES = 4 << 20
 _SEARCH_DEPTH = 4
 _SAMPLED_RECORDS = 100
+T = TypeVar("T")
 
 
 def recognises(source: str) -> bool:
@@ -50,15 +51,23 @@ def scan(
     steps: str | None = None,
     encoding: str | None = None,
 ) -> pl.LazyFrame:
-    text = Path(ensure_utf8(source, encoding, scratch)).read_bytes().removeprefix(BOM_UTF8)
+    frame = parse_text(
+        ensure_utf8(source, encoding, scratch),
+        lambda text: concat_cells(_read_batches(text, wanted, records, hints), scratch),
+    )
+    return flatten_records(frame, steps, hints)
+
+
+def parse_text(path: str, parse: Callable[[bytes], T]) -> T:
+    """Call `parse` on the file's text, and again on strict JSON if it fails."""
+    text = Path(path).read_bytes().removeprefix(BOM_UTF8)
     try:
         try:
-            frame = concat_cells(_read_batches(text, wanted, records, hints), scratch)
+            return parse(text)
         except ValueError:
-            frame = concat_cells(_read_batches(_standardise(text), wanted, records, hints), scratch)
+            return parse(_standardise(text))
     except RecursionError:
         raise DataError(f"Values are nested more than {MAX_DEPTH} deep. Export flatter records.") from None
-    return flatten_records(frame, steps, hints)
 
 
 def _standardise(text: bytes) -> bytes:

@@ -88,20 +88,27 @@ def _read_blocks(path: str) -> Iterator[bytes]:
             block = file.read(_BLOCK)
 
 
-def _parse_lines(block: bytes, first_line: int) -> pl.DataFrame:
+def read_values(path: str) -> Iterator[tuple[int, Any]]:
+    """Each line's number and value. A bad line gives a record of its fault."""
+    first_line = 1
+    for block in _read_blocks(path):
+        yield from _decode_lines(block, first_line)
+        first_line += block.count(b"\n")
 
+
+def _decode_lines(block: bytes, first_line: int) -> Iterator[tuple[int, Any]]:
     decode = Decoder().decode
-    numbers, records = [], []
     for number, line in enumerate(block.split(b"\n"), start=first_line):
         try:
-            record = decode(line)
+            yield number, decode(line)
         except (ValueError, RecursionError):
-            if not line.strip():
-                continue
-            record = _decode_or_fault(line)
-        numbers.append(number)
-        records.append(record if type(record) is dict else to_record(record))
-    return to_frame(records).with_columns(__line__=pl.Series(numbers, dtype=pl.Int64))
+            if line.strip():
+                yield number, _decode_or_fault(line)
+
+
+def _parse_lines(block: bytes, first_line: int) -> pl.DataFrame:
+    records = {number: to_record(value) for number, value in _decode_lines(block, first_line)}
+    return to_frame(list(records.values())).with_columns(__line__=pl.Series(list(records), dtype=pl.Int64))
 
 
 def _decode_or_fault(line: bytes) -> Any:

@@ -167,6 +167,7 @@ def format_named(name: str) -> Format:
     key = name if name in plugins else name.lower().lstrip(".")
     if key not in plugins:
         by_extension = [format for format, listed in extensions.items() if f".{key}" in listed]
+        by_extension = [format for format in by_extension if format in _GENERAL] or by_extension
         if len(by_extension) != 1:
             raise UsageError(
                 f"No format is called {name!r}.{did_you_mean(name, plugins)} See `rlpe formats`."
