@@ -46,7 +46,9 @@ class PartialCounts:
     def recode(self, states: Recoding, actions: Recoding) -> "PartialCounts":
         """Give the states and the actions other codes."""
         new = {"state": states[0], "next_state": states[0], "action": actions[0]}
-        new = {name: codes for name, codes in new.items() if (codes != np.arange(len(codes))).any()}
+        new = {
+            name: codes for name, codes in new.items() if not codes.equals(pl.arange(len(codes), eager=True))
+        }
 
         def move(table: pl.DataFrame) -> pl.DataFrame:
             return table.with_columns(
