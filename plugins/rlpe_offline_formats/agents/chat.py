@@ -70,8 +70,8 @@ def _read_runs(path: str) -> Iterator[Record]:
             for fields, messages in found:
                 yield fields | {"steps": with_states(_find_calls(messages))}
         else:
-            line = document.get("__line__") if isinstance(document, dict) else None
-            yield document if _is_fault(document) else {FAULT: "no array of messages", "__line__": line}
+            record = document if isinstance(document, dict) else {}
+            yield {FAULT: record.get(FAULT, "no array of messages"), "__line__": record.get("__line__")}
 
 
 def _is_conversation(value: Any) -> bool:
