@@ -1,21 +1,13 @@
-"""Times each RL format on a small and a large log, beside its usual reader.
+"""Times each RL format beside its usual reader: python benchmarks/formats_rl.py [FORMAT ...]
 
-    python benchmarks/formats_rl.py [FORMAT ...]
-
-Both sides go from the file to all of its steps in memory, with imports already done. Ours is collected by
-polars' in-memory engine.
-
-The usual reader is the real library where `minari` or `ray[rllib]` is installed. Otherwise, and for libraries
-that need torch or MuJoCo, it is the plain loop that the library's loader runs. Peak memory is that of a new
-process which scans the log and sums its rewards, less that of the same process on the small log. Up to 64 MB
-of steps stay in memory, and the rest go to scratch files.
+Both sides go from the file to all of its steps in memory, with imports already done. The usual reader is
+Minari where that is installed, and otherwise the plain loop that each library's loader runs.
 """
 
 import argparse
 import base64
 import json
 import pickle
-import subprocess
 import sys
 import tempfile
 import time
@@ -29,20 +21,15 @@ import h5py
 import lz4.frame
 import numpy as np
 import pandas as pd
-import psutil
 import pyarrow.dataset
 import pyarrow.parquet
+
+from formats_tables import HEADER, report
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from formats import rl_logs as logs
 
-HAS_MINARI, HAS_RAY = find_spec("minari") is not None, find_spec("ray") is not None
-SMALL = 2_000
-SCAN_AND_SUM = """
-import sys, importlib, pathlib, polars
-plugin = importlib.import_module("rlpe_offline_formats." + sys.argv[1])
-plugin.scan(sys.argv[2], scratch=pathlib.Path(sys.argv[3])).select(polars.col("^rewards?$").sum()).collect()
-"""
+HAS_MINARI = find_spec("minari") is not None
 
 
 def episodes(steps, mean_length=50, width=8):
@@ -156,11 +143,6 @@ def unpack(text):
     return pickle.loads(lz4.frame.decompress(base64.b64decode(text)))
 
 
-def rllib_json_library(path):
-    reader = import_module("ray.rllib.offline.json_reader")
-    return [reader.from_json_data(json.loads(line), None) for line in path.read_bytes().splitlines()]
-
-
 def rllib_json_loop(path):
     batches = map(json.loads, path.read_bytes().splitlines())
     return [{k: unpack(v) if "obs" in k else np.array(v) for k, v in batch.items()} for batch in batches]
@@ -206,7 +188,7 @@ def dsjson_loop(path):
 class Case:
     title: str
     plugin: str
-    large: int
+    steps: int
     write: Callable
     peer: str
     read: Callable
@@ -241,13 +223,7 @@ CASES = [
         "numpy, pandas",
         numpy_to_pandas,
     ),
-    Case(
-        "RLlib JSON",
-        "rllib",
-        300_000,
-        write_rllib_json,
-        *(("RLlib", rllib_json_library) if HAS_RAY else ("json loop", rllib_json_loop)),
-    ),
+    Case("RLlib JSON", "rllib", 300_000, write_rllib_json, "json loop", rllib_json_loop),
     Case(
         "RLlib rows",
         "rllib",
@@ -268,58 +244,27 @@ CASES = [
 ]
 
 
-def best_seconds(plugin, peer, path, repeats):
-    """Ours and the peer's, taken in turns, so that a busy spell slows both."""
-    ours, theirs = [], []
-    for _ in range(repeats):
-        with tempfile.TemporaryDirectory() as scratch:
-            start = time.perf_counter()
-            count = len(plugin.scan(str(path), scratch=Path(scratch)).collect(engine="in-memory"))
-            ours.append(time.perf_counter() - start)
-        start = time.perf_counter()
-        peer(path)
-        theirs.append(time.perf_counter() - start)
-    return count, min(ours), min(theirs)
-
-
-def peak_megabytes(case, path):
-    with tempfile.TemporaryDirectory() as scratch:
-        child = psutil.Popen([sys.executable, "-c", SCAN_AND_SUM, case.plugin, str(path), scratch])
-        peak = 0
-        while child.poll() is None:
-            peak = max(peak, child.memory_info().rss)
-            time.sleep(0.005)
-    if child.returncode:
-        raise subprocess.CalledProcessError(child.returncode, case.title)
-    return peak / 1e6
-
-
 def measure(case):
+    """The best of two runs on each side, taken in turns, so that a busy spell slows both."""
     plugin = import_module(f"rlpe_offline_formats.{case.plugin}")
-    peaks = []
-    for steps, repeats in (SMALL, 50), (case.large, 3):
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "log")
-            case.write(path, steps)
-            size = sum(file.stat().st_size for file in Path(folder).rglob("*") if file.is_file())
-            count, mine, theirs = best_seconds(plugin, case.read, path, repeats)
-            peaks.append(peak_megabytes(case, path))
-        memory = f"{peaks[1] - peaks[0]:+.0f}" if peaks[1:] else ""
-        cells = [case.title, f"{count:,}", f"{size / 1e6:.1f}", f"{mine * 1e3:,.2f}", case.peer]
-        print(
-            "|",
-            " | ".join([*cells, f"{theirs * 1e3:,.2f}", f"{theirs / mine:.2f}×", memory]),
-            "|",
-            flush=True,
-        )
+    ours, theirs = [], []
+    with tempfile.TemporaryDirectory() as folder:
+        case.write(path := Path(folder, "log"), case.steps)
+        for _ in range(2):
+            start = time.perf_counter()
+            rows = len(plugin.scan(str(path), scratch=Path(tempfile.mkdtemp(dir=folder))).collect())
+            middle = time.perf_counter()
+            case.read(path)
+            ours.append(middle - start)
+            theirs.append(time.perf_counter() - middle)
+    report(case.title, rows, min(ours), case.peer, min(theirs))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("formats", nargs="*", help="parts of the formats' titles; default: all")
     wanted = parser.parse_args().formats or [""]
-    print("| Format | Steps | MB | Ours, ms | Usual reader | Its ms | Speed-up | Peak MB over small |")
-    print("|---|--:|--:|--:|---|--:|--:|--:|")
+    print(HEADER)
     for case in CASES:
         if any(word.lower() in case.title.lower() for word in wanted):
             measure(case)
