@@ -115,6 +115,20 @@ def shop():
     return two_actions(outcomes, np.einsum("i,j,k", *popularity).ravel()), parts
 
 
+def pitch():
+    """A possession on a 16×12 pitch. A short or a long pass may be lost, and near the goal players shoot."""
+    parts, outcomes = grid(x=range(16), y=range(12)), []
+    passes = ({(0, 1), (0, -1), (1, 0), (1, 1), (1, -1), (-1, 0)}, {(3, 0), (3, 2), (3, -2), (2, 3), (2, -3)})
+    for (code, (x, y)), (action, ways) in itertools.product(enumerate(parts.rows()), enumerate(passes)):
+        distance = np.hypot(16 - x, y - 5.5)
+        shot, goal = 0.8 * np.exp(-distance / 3), 0.6 * np.exp(-distance / 4)
+        kept = (1 - shot) * (0.92 - 0.15 * action - 0.01 * x)
+        outcomes += [(code, action, END, shot * goal, 1), (code, action, END, 1 - kept - shot * goal, 0)]
+        targets = (np.ravel_multi_index((x + dx, y + dy), (16, 12), mode="clip") for dx, dy in sorted(ways))
+        outcomes += [(code, action, target, kept / len(ways), 0) for target in targets]
+    return two_actions(outcomes, np.exp(-parts["x"].to_numpy() / 8)), parts
+
+
 def grid(**levels):
     return pl.DataFrame(list(itertools.product(*levels.values())), list(levels), orient="row")
 
@@ -134,6 +148,7 @@ MODELS = {
     "FrozenLake 8×8": (frozen_lake, 100),
     "Football": (football, 300),
     "Shop": (shop, 500),
+    "Pitch": (pitch, 500),
 }
 
 
