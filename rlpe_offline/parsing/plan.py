@@ -26,7 +26,14 @@ _CHUNKS_A_BATCH = 2
 _SHORT_BYTES = 2**22
 _FEW_TABLES = 50
 # The hints that are no options.
-_ABOUT_CELLS = ("notes", "foreign_numbers", "commas_in_cells", "episode_columns", "folder_columns")
+_ABOUT_CELLS = (
+    "notes",
+    "foreign_numbers",
+    "commas_in_cells",
+    "episode_columns",
+    "repeated_columns",
+    "folder_columns",
+)
 _HARMLESS_TO_DROP = ("states", "propensity", "episode_scope", "order")
 
 

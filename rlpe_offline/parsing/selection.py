@@ -15,6 +15,7 @@ from rlpe_offline.parsing.columns import REPEAT, ROW, SOURCE, Selection, numbere
 from rlpe_offline.parsing.expressions import ExpressionTyper
 from rlpe_offline.parsing.labels import BOOLEANS, common_type
 from rlpe_offline.parsing.numbers import NUMERIC_ROLES, NumberStyle, hinted_style, missing, proven_style
+from rlpe_offline.sources.episode_rows import check_reward
 from rlpe_offline.sources.roles import Roles, column_named, find_roles, folded
 from rlpe_offline.sources.tables import FAULT, POLARS_FAILURES, RESERVED, START, Table, unreadable
 
@@ -99,6 +100,7 @@ def _select_from(
         digest = row_digest(list(schema), [name for name in tables[0].folder_columns if name not in named])
         frame = frame.with_columns((~pl.struct(digest, *by_file).is_first_distinct()).alias(REPEAT))
     typer = ExpressionTyper(frame, schema, style, options.reading.time_format)
+    check_reward(list(schema), tables[0].hints.get("repeated_columns", ()), options)
     own = [name for name in tables[0].hints.get("episode_columns", ()) if name in schema]
     picked = pick_columns(typer, roles, where, own)
     is_windowed = drops_repeats or any(computed.is_windowed for computed in picked.expressions)

@@ -57,6 +57,16 @@ def expand_episodes(frame: pl.LazyFrame, options: LogOptions, holder: str | None
     return _unnest(frame), hints
 
 
+def check_reward(columns: list[str], repeated: Sequence[str], options: LogOptions) -> None:
+    """Refuse a reward that a store holds on every step, since it was not named when it was ingested."""
+    used = _role_columns(columns, options).get("reward") if repeated else None
+    if used and set(used) <= set(repeated):
+        raise DataError(
+            f"The column {used[0]!r} belongs to a whole episode, but is stored on each of its steps. To have "
+            "it paid once, ingest the log into a new store, and name it there with --reward."
+        )
+
+
 def _role_columns(columns: list[str], options: LogOptions, last_choice: Sequence[str] = ()) -> RoleColumns:
     """List the columns that each role uses, also within expressions. Empty if the roles are in doubt."""
 
@@ -201,6 +211,8 @@ def _explode(frame: pl.LazyFrame, lists: list[str], per_step: list[str], roles: 
         is_last = pl.col(_POSITION) == pl.col(_STEPS) - 1
         frame = frame.with_columns(pl.when(is_last).then(name).alias(name) for name in outcomes)
         hints["episode_columns"] = outcomes
+    if repeated := [name for name in own if name not in outcomes and not name.startswith("__")]:
+        hints["repeated_columns"] = repeated
     # Rows that share an id may be pieces of one episode, and each piece would count its steps from 0.
     is_whole = is_numbered or _UNORDERED in own
     if is_whole and not set(roles.get("order", ())) & set(per_step) and "step" not in taken:

@@ -52,6 +52,15 @@ def test_the_episodes_of_two_files_stay_apart_in_a_store_too(tmp_path):
     assert [start_value(logs), start_value(tmp_path / "store")] == pytest.approx([VALUE, VALUE])
 
 
+def test_a_store_never_pays_an_episodes_column_on_every_step(tmp_path):
+    pl.DataFrame({"score": [4, 6], "steps": STEPS}).write_parquet(log := tmp_path / "log.parquet")
+    rlpe.ingest(log, to=tmp_path / "named", reward="score")
+    assert start_value(tmp_path / "named") == pytest.approx(VALUE)
+    rlpe.ingest(log, to=tmp_path / "unnamed")
+    with pytest.raises(rlpe.DataError, match="'score' belongs to a whole episode"):
+        start_value(tmp_path / "unnamed", reward="score")
+
+
 @pytest.mark.parametrize("rewards", [[0, 4, 1], [0], None])
 def test_lists_that_do_not_fit_are_a_bad_row(rewards):
     log = pl.DataFrame({"states": [*STATES, *STATES, ["a", "b"]], "rewards": [*REWARDS, *REWARDS, rewards]})
