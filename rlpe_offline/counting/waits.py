@@ -64,24 +64,20 @@ def _estimate(finished: pl.DataFrame, waiting: pl.DataFrame) -> pl.DataFrame:
     spread = ((weight * pl.col("wait_sq")).sum() / weight.sum() - mean**2).clip(0).sqrt()
     bins = finished.group_by("set", "bin").agg(n.sum(), ended=weight.sum(), time=mean, spread=spread)
     still = waiting.select("set", open=weight, time=age * (1 + _TIE), age=age)
-    ended, still_open, spread, tau = map(pl.col, ("ended", "open", "spread", "tau"))
+    ended, still_open, spread, tau, in_tail = map(pl.col, ("ended", "open", "spread", "tau", "in_tail"))
     line = pl.concat([bins, still], how="diagonal").sort("set", "time")
     line = line.with_columns(pl.col("n", "ended", "open", "spread").fill_null(0))
 
     # Equal waits, such as whole days, may have ended at any moment since the last that the log shows.
     edge = pl.when(spread > 1e-6 * time).then(time - 3**0.5 * spread).otherwise(time.shift(fill_value=0.0))
     size = pl.max_horizontal(_FEWEST_IN_TAIL, 2 * n.sum().sqrt())
-    is_before = (n > 0) & (n.cum_sum(reverse=True) >= size) & (n.sum() > size)
-    tau = edge.filter(is_before).last().fill_null(0.0).clip(0)
+    could_begin = (n > 0) & (n.cum_sum(reverse=True) >= size) & (n.sum() > size)
     line = line.with_columns(
-        tau=tau.over("set"),
-        tail_from=time.filter(is_before).last().fill_null(0.0).over("set"),
+        tau=edge.filter(could_begin).last().fill_null(0.0).clip(0).over("set"),
+        tail_from=time.filter(could_begin).last().fill_null(0.0).over("set"),
         at_risk=(ended + still_open).cum_sum(reverse=True).over("set"),
     )
-    tau = pl.col("tau")
-    in_tail = pl.when(n > 0).then(time >= pl.col("tail_from")).otherwise(time > tau)
-    line = line.with_columns(in_tail=in_tail)
-    in_tail = pl.col("in_tail")
+    line = line.with_columns(in_tail=pl.when(n > 0).then(time >= pl.col("tail_from")).otherwise(time > tau))
     growth = pl.when(in_tail | (n > 0)).then(1.0).otherwise(1 / (1 - still_open / pl.col("at_risk")))
     line = line.with_columns(factor=growth.cum_prod().over("set"))
     events = (ended * in_tail).sum().over("set")
