@@ -5,10 +5,10 @@ from __future__ import annotations
 import copy
 import io
 import zlib
-from collections import deque
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +58,7 @@ def save_result(result: Evaluation, folder: Path) -> Path:
 
 def _files(result: Evaluation) -> Iterator[tuple[str, bytes]]:
     counts, checksums = result.model.counts, {}
-    for name, content in _encoded(_frames(result)):
+    for name, content in _encoded(result):
         yield name, content
         checksums[name] = zlib.crc32(content)
     record = {
@@ -73,15 +73,17 @@ def _files(result: Evaluation) -> Iterator[tuple[str, bytes]]:
     yield SUMMARY_FILE, f"{strict_json(result.summary | {'saved': record})}\n".encode()
 
 
-def _frames(result: Evaluation) -> Iterator[tuple[str, pl.DataFrame]]:
-    """Each of `FILES` with its table."""
-    counts, policy = result.model.counts, result.estimate.policy.table
-    yield from zip((STEPS_FILE, EPISODES_FILE), _anonymous(counts.sample), strict=True)
-    # The two long tables are built on a copy, so that their memory is free again for the others.
-    passing = copy.copy(result)
+def _long_tables(result: Evaluation) -> Iterator[tuple[str, pl.DataFrame]]:
+    """Those of `FILES` that need only the counts and the estimate."""
+    yield from zip((STEPS_FILE, EPISODES_FILE), _anonymous(result.model.counts.sample), strict=True)
+    passing = copy.copy(result)  # so that the tables' memory is free again once they are encoded
     yield "transitions.parquet", passing.transitions
     yield "rewards.parquet", passing.rewards
-    del passing
+
+
+def _other_tables(result: Evaluation) -> Iterator[tuple[str, pl.DataFrame]]:
+    """The rest of `FILES`."""
+    counts, policy = result.model.counts, result.estimate.policy.table
     yield "values.parquet", result.values
     yield "coverage.parquet", result.coverage
     yield STATES_FILE, counts.states
@@ -89,7 +91,6 @@ def _frames(result: Evaluation) -> Iterator[tuple[str, pl.DataFrame]]:
     yield WAITS_FILE, pl.DataFrame() if counts.waits is None else counts.waits
     yield OPEN_FILE, counts.open_episodes
     yield POLICY_FILE, SCHEMA.to_frame() if policy is None else policy
-    _ = result.summary  # while the last tables are being encoded
 
 
 def _anonymous(sample: EpisodeSample | None) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -104,16 +105,14 @@ def _anonymous(sample: EpisodeSample | None) -> tuple[pl.DataFrame, pl.DataFrame
     return steps, sample.episodes.drop("name", "rank", "segment", strict=False).with_columns(place)
 
 
-def _encoded(frames: Iterable[tuple[str, pl.DataFrame]]) -> Iterator[tuple[str, bytes]]:
-    """Encode each table as Parquet on another thread, while the next one is built."""
-    with ThreadPoolExecutor(1) as encoder:
-        waiting: deque[Future[tuple[str, bytes]]] = deque()
-        for name, frame in frames:
-            waiting.append(encoder.submit(_parquet, name, frame))
-            del frame
-            while waiting and waiting[0].done():
-                yield waiting.popleft().result()
-        yield from (file.result() for file in waiting)
+def _encoded(result: Evaluation) -> list[tuple[str, bytes]]:
+    """Encode each table as Parquet. The long ones are built on another thread, beside the intervals."""
+    _ = result.estimate
+    with ThreadPoolExecutor(1) as beside:
+        long = beside.submit(lambda: list(starmap(_parquet, _long_tables(result))))
+        others = list(starmap(_parquet, _other_tables(result)))
+        _ = result.summary
+    return long.result() + others
 
 
 def _parquet(name: str, frame: pl.DataFrame) -> tuple[str, bytes]:

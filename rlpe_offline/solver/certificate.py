@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from rlpe_offline.solver.equations import ROUNDOFF, Equations, Floats, dots, fold, largest, times
+from rlpe_offline.solver.equations import ROUNDOFF, Equations, Floats, dots, fold, largest
 
 # Covers second-order terms, and the rounding of the bound's own arithmetic.
 _MARGIN = 1.001
@@ -85,7 +85,7 @@ class Checker:
 
 
 def _residual(equations: Equations, b: Floats, x: Floats) -> Floats:
-    residual = times(equations.P, x)
+    residual = equations.multiply(x)
     if equations.hub is not None:
         jump, landing = equations.hub
         residual += jump * fold(np.add, landing * x)

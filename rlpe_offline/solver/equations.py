@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-
-if TYPE_CHECKING:
-    from scipy.sparse import csc_array, csr_array
+from scipy.sparse import csc_array, csr_array
 
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.int32]
 SparseMatrix: TypeAlias = "csr_array[np.float64]"
 
 ROUNDOFF = 2.0**-53
+_WORTH_TWO_THREADS = 500_000  # entries, whose product takes about a millisecond
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,33 @@ class Equations:
     def facing(self, transposed: bool) -> Equations:
         return self._transposed if transposed else self
 
+    def multiply(self, x: Floats) -> Floats:
+        """P x. A large P is multiplied in two halves side by side, since scipy releases the GIL."""
+        if self.P.nnz < _WORTH_TWO_THREADS:
+            return times(self.P, x)
+        first, second = self._halves
+        by_rows, cut = self.P.format == "csr", first.shape[1]
+        with ThreadPoolExecutor(1) as beside:
+            one = beside.submit(times, first, x if by_rows else x[:cut])
+            other = times(second, x if by_rows else x[cut:])
+        return np.concatenate([one.result(), other]) if by_rows else np.add(one.result(), other, out=other)
+
+    @cached_property
+    def _halves(self) -> list[csr_array[np.float64] | csc_array[np.float64]]:
+        """P's rows, or its columns if it is stored by column, in two parts with as many entries each."""
+        P, n = self.P, self.P.shape[0]
+        cut = int(np.searchsorted(P.indptr, P.nnz // 2))
+        halves = []
+        for offsets in (P.indptr[: cut + 1], P.indptr[cut:]):
+            held = slice(offsets[0], offsets[-1])
+            halves.append(
+                csr_array((P.data[held], P.indices[held], offsets - offsets[0]), shape=(len(offsets) - 1, n))
+            )
+        return [half if P.format == "csr" else half.T for half in halves]
+
     def step(self, x: Floats) -> Floats:
         """T x."""
-        moved = times(self.P, x)
+        moved = self.multiply(x)
         if self.hub is not None:
             jump, landing = self.hub
             moved += jump * dots(landing, x)

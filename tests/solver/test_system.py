@@ -256,3 +256,12 @@ for n in (10, 1000):
 print([name for name in ("scipy.linalg", "pyamg") if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+def test_a_system_large_enough_for_two_threads_matches_the_dense_solution():
+    rng = np.random.default_rng(0)
+    P = rng.random((900, 900)) * (rng.random((900, 900)) < np.linspace(0.4, 1, 900)[:, None])
+    P *= 0.95 / P.sum(axis=1, keepdims=True)
+    large, b, A = System(sp.csr_array(P)), rng.normal(size=(900, 6)), np.eye(900) - P
+    assert np.allclose(large.solve(b).x, np.linalg.solve(A, b), atol=1e-7)
+    assert np.allclose(large.solve_transposed(b[:, 0]).x, np.linalg.solve(A.T, b[:, 0]), atol=1e-6)
