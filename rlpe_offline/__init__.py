@@ -10,8 +10,9 @@ from rlpe_offline.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from rlpe_offline.analysis.inspect import Inspection
-    from rlpe_offline.analysis.records import Check, Comparison, Explanation
+    from rlpe_offline.analysis.records import Check, Comparison, Explanation, Improvement
     from rlpe_offline.api.analyses import check, compare, explain
+    from rlpe_offline.api.improvement import improve
     from rlpe_offline.api.inspection import formats, inspect, samples
     from rlpe_offline.api.logs import load
     from rlpe_offline.api.report import write_report
@@ -29,8 +30,9 @@ RlpeError.respell = with_keywords
 # A name is imported when it is first used, so that `rlpe --help` and plugins load no heavy library.
 _NAMES_IN = {
     "analysis.inspect": ("Inspection",),
-    "analysis.records": ("Check", "Comparison", "Explanation"),
+    "analysis.records": ("Check", "Comparison", "Explanation", "Improvement"),
     "api.analyses": ("check", "compare", "explain"),
+    "api.improvement": ("improve",),
     "api.inspection": ("formats", "inspect", "samples"),
     "api.logs": ("load",),
     "api.report": ("write_report",),
@@ -50,6 +52,7 @@ __all__ = [
     "DataError",
     "Explanation",
     "Finding",
+    "Improvement",
     "Inspection",
     "Keywords",
     "Log",
@@ -69,6 +72,7 @@ __all__ = [
     "explain",
     "fit",
     "formats",
+    "improve",
     "ingest",
     "inspect",
     "load",

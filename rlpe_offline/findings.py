@@ -31,6 +31,11 @@ Kind = Literal[
     "start_difference",
     "state_differences",
     "segments",
+    # improve
+    "gain",
+    "changes",
+    "hindsight",  # a policy that was chosen on a log is overrated by it; also in check and compare
+    "causes",  # what must be true for the actions to cause the gain
     # explain
     "value",
     "actions",

@@ -4,13 +4,22 @@ import io
 
 import polars as pl
 
-_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
+_FORMULA = r"^'*(\s*[=+\-@]|[\t\r])"  # a leading ' gets another, so that `restored` can tell them apart
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 
+def _is_risky(text: pl.Expr) -> pl.Expr:
+    return text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
+
+
 def _defused(text: pl.Expr) -> pl.Expr:
-    risky = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
-    return pl.when(risky).then("'" + text).otherwise(text).name.keep()
+    return pl.when(_is_risky(text)).then("'" + text).otherwise(text).name.keep()
+
+
+def restored(text: pl.Expr) -> pl.Expr:
+    """The text without the `'` that `safe_csv` gave it."""
+    bare = text.str.strip_prefix("'")
+    return pl.when(_is_risky(bare)).then(bare).otherwise(text).name.keep()
 
 
 def safe_csv(frame: pl.DataFrame) -> bytes:

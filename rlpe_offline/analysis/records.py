@@ -113,6 +113,27 @@ class Comparison(Analysis):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Improvement(Analysis):
+    """What to do differently. `result` is the logged policy's.
+
+    changes  state, action (to take more often), instead_of (the commonest action that gives way), logged and
+             probability (the action's chance before and after), n (its steps), worth (these add up to the
+             gain). The largest worth comes first
+    policy   state, action, probability, for the states that change. All others stay as logged
+    """
+
+    gain: float  # in start value, on episodes that had no part in the choice; 0 if nothing changes
+    gain_low: float | None
+    gain_high: float | None
+    clear: bool | None  # the interval lies above 0
+    changes: pl.DataFrame
+    policy: pl.DataFrame
+
+    def _head(self, name: str, table: pl.DataFrame) -> pl.DataFrame:
+        return table if name == "policy" else super()._head(name, table)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Explanation(Analysis):
     """Where a state's value comes from or, with no state named, the start value.
 

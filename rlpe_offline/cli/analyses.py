@@ -26,6 +26,8 @@ TOP = option("How many rows of each table to show (default 10; 20 in JSON, all i
 CHECK_TABLE = _table_option("monte_carlo", "markov", "history", "drift", "learning_curve", "off_policy")
 COMPARE_TABLE = _table_option("differences", "sides", "state_differences")
 EXPLAIN_TABLE = _table_option("successors", "states", "actions", "endings", "depends_on")
+IMPROVE_TABLE = _table_option("changes", "policy")
+NEW_POLICY = option("Write the new policy to this file, which --policy reads.", path, "FILE.csv")
 GATE = option("Exit with 3 if there is reason to doubt the model.", flag, default=False)
 POLICIES = option("'logged', 'uniform' or a policy's table. Repeat to compare.", list, "FILE", repeat=True)
 BY = option("Compare the episodes by this column or expression.", str, "COLUMN")
@@ -98,6 +100,32 @@ def explain(
         found = rlpe.explain(log, of=of, **options)
         main_table = "states" if of is None else "successors"
         _print(found, draw_explanation, json, csv and (table or main_table), top)
+
+
+@command("Analyses", GROUPS)
+def improve(
+    log: Logs = None,
+    *,
+    out: str | None = NEW_POLICY,
+    json: bool = JSON,
+    csv: bool = CSV,
+    table: str | None = IMPROVE_TABLE,
+    top: int | None = TOP,
+    **options: Any,
+) -> None:
+    """What to do differently, and what that would gain.
+
+    The gain is measured on episodes that had no part in choosing the changes.
+    """
+    from rlpe_offline.report.terminal.improvement import draw_improvement
+
+    with keeping_bad_rows(options) as options:
+        found = rlpe.improve(log, out=out, **options)
+        _print(found, draw_improvement, json, csv and (table or "changes"), top)
+        if csv:
+            output.tell(found.findings[0])
+        if out is not None:
+            output.tell(f"Wrote {out}")
 
 
 @command("Analyses", GROUPS)

@@ -16,6 +16,7 @@ from rlpe_offline.model.empirical import EmpiricalModel, Flags, Floats, totals
 from rlpe_offline.parsing.labels import as_typed, find_labels, joined, trimmed
 from rlpe_offline.parsing.numbers import numbers
 from rlpe_offline.sources.tables import is_path, read_table
+from rlpe_offline.spreadsheet import restored
 
 SCHEMA = pl.Schema({"state": pl.String(), "action": pl.String(), "probability": pl.Float64()})
 _PROBABILITY = ("probability", "probabilities", "prob", "p", "pi", "chance", "action_prob", "propensity")
@@ -207,6 +208,8 @@ def policy_table(source: Any, parts: list[str]) -> pl.DataFrame:
             f"not a {type(source).__name__}."
         )
     frame = _from_mapping(source) if isinstance(source, Mapping) else read_table(source)
+    if is_path(source) and str(source).lower().endswith(".csv"):
+        frame = frame.with_columns(restored(pl.col(pl.String)))
     frame = frame.filter(~pl.all_horizontal(pl.all().is_null()))
     if frame.is_empty():
         raise DataError("The policy is empty. Give it a row for each state: state, action and probability.")
