@@ -141,6 +141,7 @@ def test_the_printed_command_repeats_the_run(cli, write):
         terminal=[("-z", 2)],
         reward_for={("a=b", 1): -0.5},
         finished=False,
+        as_of="last-row",
         format_options={"separator": ";"},
         where="r <> 7",
         gamma=0.9,

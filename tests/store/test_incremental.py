@@ -65,10 +65,10 @@ def episodes(ids, step=0, state="a", reward=1.0, **more):
 FURTHER = [
     {},
     {"history": 2},
-    {"where": "step < 20 AND (action IS NULL OR action IN ('x', 'y'))"},
+    {"where": "step < 20 AND (action IS NULL OR action IN ('x', 'y'))", "as_of": "last-row"},
     {"state": ["state", "step > 5"], "next_state": "", "terminal": [], "reward_for": {}},
     {"survey_weight": "times / 7.0", "weight": None},
-    {"session_gap": 5},
+    {"session_gap": 5, "as_of": "last-row"},
     {"elapsed_reward": "raw"},
     {"episode": ["episode", "times"]},
 ]
