@@ -10,8 +10,8 @@ from rlpe_offline.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from rlpe_offline.analysis.inspect import Inspection
-    from rlpe_offline.analysis.records import Check, Comparison, Explanation, Improvement
-    from rlpe_offline.api.analyses import check, compare, explain
+    from rlpe_offline.analysis.records import Check, Comparison, Credit, Explanation, Improvement
+    from rlpe_offline.api.analyses import check, compare, credit, explain
     from rlpe_offline.api.improvement import improve
     from rlpe_offline.api.inspection import formats, inspect, samples
     from rlpe_offline.api.logs import load
@@ -30,8 +30,8 @@ RlpeError.respell = with_keywords
 # A name is imported when it is first used, so that `rlpe --help` and plugins load no heavy library.
 _NAMES_IN = {
     "analysis.inspect": ("Inspection",),
-    "analysis.records": ("Check", "Comparison", "Explanation", "Improvement"),
-    "api.analyses": ("check", "compare", "explain"),
+    "analysis.records": ("Check", "Comparison", "Credit", "Explanation", "Improvement"),
+    "api.analyses": ("check", "compare", "credit", "explain"),
     "api.improvement": ("improve",),
     "api.inspection": ("formats", "inspect", "samples"),
     "api.logs": ("load",),
@@ -49,6 +49,7 @@ __all__ = [
     "Check",
     "Comparison",
     "Counts",
+    "Credit",
     "DataError",
     "Explanation",
     "Finding",
@@ -68,6 +69,7 @@ __all__ = [
     "check",
     "compare",
     "coverage",
+    "credit",
     "evaluate",
     "explain",
     "fit",

@@ -41,6 +41,8 @@ Kind = Literal[
     "actions",
     "successors",
     "removal_effects",
+    # credit
+    "credit",
 ]
 
 

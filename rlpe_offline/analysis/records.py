@@ -1,4 +1,4 @@
-"""What check, compare and explain hand back. A table that could not be made has its columns and no rows."""
+"""What the analyses hand back. A table that could not be made has its columns and no rows."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ Verdict = Literal["doubtful", "passed", "unchecked"]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Analysis:
-    """What the three records share. Each adds its own figures and tables as fields."""
+    """What the records share. Each adds its own figures and tables as fields."""
 
     result: Evaluation  # what `evaluate` gives for the same log
     findings: tuple[Finding, ...]  # the answer in plain sentences, with what could not be done and why
@@ -162,3 +162,16 @@ class Explanation(Analysis):
     endings: pl.DataFrame
     depends_on: pl.DataFrame
     states: pl.DataFrame
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Credit(Analysis):
+    """Who or what added the value. The largest credits come first.
+
+    credits, of groups   group, added (the sum of r + γV(s') − V(s) over its own rows), low, high, n (steps)
+    credits, of states   state, share (these sum to 1), earned (share × total), removal_effect
+    """
+
+    credited: Literal["groups", "states"]
+    total: float  # of `added`, or of `earned`
+    credits: pl.DataFrame

@@ -7,17 +7,21 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
+import polars as pl
+
 from rlpe_offline.analysis import compare as comparing
+from rlpe_offline.analysis import credit as crediting
 from rlpe_offline.analysis import explain as explaining
 from rlpe_offline.analysis.check import verdict
-from rlpe_offline.analysis.records import Check, Comparison, Explanation
+from rlpe_offline.analysis.records import Check, Comparison, Credit, Explanation
+from rlpe_offline.analysis.row_file import RowFile
 from rlpe_offline.api.logs import Stage, log_and_model_options, model_of
 from rlpe_offline.api.results import fit_counts, read_result
 from rlpe_offline.api.values import evaluate, fit
 from rlpe_offline.errors import UsageError
 from rlpe_offline.options.config import with_config
 from rlpe_offline.options.groups import Column
-from rlpe_offline.options.keywords import Keywords, KeywordsButPolicy, Label, Policy, takes
+from rlpe_offline.options.keywords import File, Keywords, KeywordsButPolicy, Label, Policy, takes
 from rlpe_offline.store.result_folder import holds_only_result
 
 
@@ -92,3 +96,27 @@ def explain(log: Stage | None = None, of: Label = None, **options: Unpack[Keywor
     of: The state to explain. Without it, the start value is explained.
     """
     return explaining.explain(evaluate(log, **options), of)
+
+
+@takes(Keywords)
+def credit(
+    log: Stage | None = None,
+    *,
+    by: Column | None = None,
+    rows: File | None = None,
+    **options: Unpack[Keywords],
+) -> Credit:
+    """Say who or what added the value.
+
+    log: Whatever `evaluate` takes. `by` and `rows` need the log itself.
+    by: The column or expression that gives each row's group, such as its player. Each group gets the sum of
+        r + γV(s') − V(s) over its own rows. Without `by` and `rows`, the states share the credit by their
+        removal effects.
+    rows: A new .csv or .parquet file for the log's rows, each with its value, next_value and added.
+    """
+    if by is None and rows is None:
+        return crediting.credit_states(evaluate(log, **options))
+    by = pl.lit("all rows") if by is None else by
+    loaded, model_options = log_and_model_options(log, options)
+    file = None if rows is None else RowFile(Path(rows).expanduser(), loaded.tables)
+    return crediting.credit_groups(fit_counts(loaded.counts, model_options).solve(), loaded, by, file)

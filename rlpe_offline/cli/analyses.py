@@ -32,6 +32,8 @@ GATE = option("Exit with 3 if there is reason to doubt the model.", flag, defaul
 POLICIES = option("'logged', 'uniform' or a policy's table. Repeat to compare.", list, "FILE", repeat=True)
 BY = option("Compare the episodes by this column or expression.", str, "COLUMN")
 OF = option("The state to explain, in place of the start.", str, "STATE")
+GROUP = option("Credit each row to this column or expression, such as its player.", str, "COLUMN")
+ROWS = option("Also write each row with its figures to this new .csv or .parquet file.", path, "FILE")
 PAGE = option("The page to write. Required.", path, "FILE.html")
 DOT = option("Also write the transition graph for Graphviz.", path, "FILE")
 
@@ -126,6 +128,29 @@ def improve(
             output.tell(found.findings[0])
         if out is not None:
             output.tell(f"Wrote {out}")
+
+
+@command("Analyses", GROUPS)
+def credit(
+    log: Logs = None,
+    *,
+    by: str | None = GROUP,
+    rows: str | None = ROWS,
+    json: bool = JSON,
+    csv: bool = output.CSV,
+    top: int | None = TOP,
+    **options: Any,
+) -> None:
+    """Who or what added the value.
+
+    With --by, each group gets the value that its own steps added. Without it, the states share the credit.
+    """
+    from rlpe_offline.report.terminal.credit import draw_credit
+
+    with keeping_bad_rows(options) as options:
+        _print(rlpe.credit(log, by=by, rows=rows, **options), draw_credit, json, csv and "credits", top)
+        if rows is not None:
+            output.tell(f"Wrote {rows}")
 
 
 @command("Analyses", GROUPS)

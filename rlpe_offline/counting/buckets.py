@@ -19,7 +19,7 @@ from rlpe_offline.parsing.rows import Batch
 from rlpe_offline.steps.account import Account
 from rlpe_offline.steps.order import hash_ids
 from rlpe_offline.steps.rules import Rules
-from rlpe_offline.steps.transitions import make_steps
+from rlpe_offline.steps.transitions import Steps, make_steps
 
 BUCKETS = 256
 HELD_SHARE = 4  # of the memory allowed, rows may take one part in this many before they are written out
@@ -99,9 +99,14 @@ def scatter(
 def prepare_load(
     parts: list[pl.DataFrame | Path], empty: pl.DataFrame, rules: Rules, sampler: Sampler | None = None
 ) -> PartialCounts:
-    """Make the steps of some whole buckets, for `add_up`."""
+    """Keep what is counted of some whole buckets, for `add_up`."""
+    return prepare_steps(load_steps(parts, empty, rules), rules, sampler or Sampler())
+
+
+def load_steps(parts: list[pl.DataFrame | Path], empty: pl.DataFrame, rules: Rules) -> Steps:
+    """Make the steps of some whole buckets."""
     rows = _stack(parts).select(_widen(column) for column in empty) if parts else empty
-    return prepare_steps(make_steps(Batch(rows), rules, interleaved=True), rules, sampler or Sampler())
+    return make_steps(Batch(rows), rules, interleaved=True)
 
 
 def _sort_by_bucket(batch: Batch, rules: Rules) -> Buckets:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -64,6 +64,8 @@ class Counts:
     segments: Mapping[str | None, "Counts"] = field(default_factory=dict, repr=False)  # if read with `by`
     waits: pl.DataFrame | None = field(default=None, repr=False)
     open_episodes: pl.DataFrame = field(default_factory=NONE_OPEN.to_frame, repr=False)
+    # The options that the log's own evidence added to the user's, which a second pass needs too.
+    settled_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     @classmethod
     def from_groups(

@@ -56,7 +56,8 @@ class Log:
         del counts  # to make room for the second reading
         again = self.reread(doubt.settled).count(by)
         notes = (Finding("reading", doubt.text), *again.provenance.notes)
-        return replace(again, provenance=replace(again.provenance, notes=notes))
+        settled = {**doubt.settled, **again.settled_options}
+        return replace(again, provenance=replace(again.provenance, notes=notes), settled_options=settled)
 
     def reread(self, options: Mapping[str, Any]) -> "Log":
         """The same tables under other log options."""

@@ -1,8 +1,8 @@
 """Counts a log in one pass, on the bet that each episode's rows lie close together. The bet is checked."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -20,7 +20,9 @@ from rlpe_offline.steps.codes import differs
 from rlpe_offline.steps.episodes import code_states, split_episodes
 from rlpe_offline.steps.order import hash_ids, sort_into_episodes
 from rlpe_offline.steps.rules import Rules
-from rlpe_offline.steps.transitions import make_steps
+from rlpe_offline.steps.transitions import Steps, make_steps
+
+T = TypeVar("T")
 
 _TAIL_ROWS = 4096
 _LOOK_AHEAD = 4  # an episode may pause for this part of a batch
@@ -37,31 +39,48 @@ def count_in_one_pass(plan: ReadPlan, rules: Rules, *, overlapping: bool) -> Par
 
     `overlapping` says that several episodes are under way at once, as sessions are in a log sorted by time.
     """
-    divide = _hold_back_those_under_way if overlapping else _hold_back_last
-    counts = _count(divide(read_batches(plan), rules, plan.batch_rows), plan, rules, overlapping=overlapping)
+    counts = _count(batches_of_episodes(plan, rules, overlapping=overlapping), plan, rules, overlapping)
     if counts.account.tally["out_of_order"]:
-        return _count([_sort_by_time(join_batches(list(read_batches(plan))), rules)], plan, rules)
+        return _count([sorted_by_time(plan, rules)], plan, rules, overlapping=False)
     return counts
 
 
-def _count(
-    batches: Iterable[Batch], plan: ReadPlan, rules: Rules, *, overlapping: bool = False
-) -> PartialCounts:
-    sampler, seen = Sampler(), _SeenIds(most=plan.options.resources.memory // _BYTES_A_HASH)
+def _count(batches: Iterable[Batch], plan: ReadPlan, rules: Rules, overlapping: bool) -> PartialCounts:
+    sampler = Sampler()
 
-    def count(batch: Batch) -> tuple[PartialCounts, pl.DataFrame, pl.Series]:
+    def count(steps: Steps, ranks: pl.Series) -> PartialCounts:
+        return prepare_steps(steps, rules, sampler, ranks)
+
+    return add_up(map_steps(count, batches, plan, rules, overlapping=overlapping))
+
+
+def map_steps(
+    use: Callable[[Steps, pl.Series], T],
+    batches: Iterable[Batch],
+    plan: ReadPlan,
+    rules: Rules,
+    *,
+    overlapping: bool,
+) -> Iterator[T]:
+    """Pass each batch's steps, and its episodes' ranks, to `use`. Raises `Interleaved` if one comes back."""
+    seen = _SeenIds(most=plan.options.resources.memory // _BYTES_A_HASH)
+
+    def work(batch: Batch) -> tuple[T, pl.DataFrame, pl.Series]:
         steps = make_steps(batch, rules, interleaved=overlapping)
         ranks = rank_episodes(steps.episodes, rules)
-        return prepare_steps(steps, rules, sampler, ranks), steps.episodes.select(rules.ids), ranks
+        return use(steps, ranks), steps.episodes.select(rules.ids), ranks
 
-    def checked() -> Iterator[PartialCounts]:
-        for counts, ids, ranks in map_in_threads(count, report_progress(batches, "Counting")):
-            if rules.ids and ids.height:
-                seen.add(ids, ranks)
-            yield counts
-        seen.check()
+    for done, ids, ranks in map_in_threads(work, report_progress(batches, "Counting")):
+        if rules.ids and ids.height:
+            seen.add(ids, ranks)
+        yield done
+    seen.check()
 
-    return add_up(checked())
+
+def batches_of_episodes(plan: ReadPlan, rules: Rules, *, overlapping: bool) -> Iterator[Batch]:
+    """Read the log in batches that hold whole episodes, if each episode's rows lie close together."""
+    divide = _hold_back_those_under_way if overlapping else _hold_back_last
+    return divide(read_batches(plan), rules, plan.batch_rows)
 
 
 def _hold_back_last(chunks: Iterable[Batch], rules: Rules, size: int) -> Iterator[Batch]:
@@ -118,8 +137,9 @@ def _beginnings(rows: pl.DataFrame, rules: Rules) -> pl.Series:
     return split_episodes(rows, rules, Account())[FIRST]
 
 
-def _sort_by_time(batch: Batch, rules: Rules) -> Batch:
+def sorted_by_time(plan: ReadPlan, rules: Rules) -> Batch:
     """Sort a log without episode ids, which is possible only if all its rows share one clock."""
+    batch = join_batches(list(read_batches(plan)))
     if batch.rows.select(rules.orders).is_duplicated().any():
         raise DataError(
             f"{rules.sources[0]}: The rows are not in order, and without episode ids their order values are "

@@ -24,7 +24,7 @@ FINAL = "__final__"  # true on a row that only shows where its episode's last st
 
 MOST_PARTS = 4096
 _KEYS = ("state", "next_state", "episode", "order", "wide")  # roles with a column for each part
-_JOINED = ("action", "segment")  # roles whose parts make one label
+_JOINED = ("action", "segment", "group")  # roles whose parts make one label
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,14 @@ import altair as alt
 
 from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.report.charts import estimates
+from rlpe_offline.report.charts.credit import credit_chart
 from rlpe_offline.report.charts.flow import as_dot, main_flow
 from rlpe_offline.report.charts.graph import graph_chart
 from rlpe_offline.report.charts.improvement import improvement_chart
 from rlpe_offline.report.charts.map import find_grid, map_chart
 
 if TYPE_CHECKING:
-    from rlpe_offline.analysis.records import Check, Comparison, Improvement
+    from rlpe_offline.analysis.records import Check, Comparison, Credit, Improvement
     from rlpe_offline.model.result import Evaluation
 
 _MOST_ROWS, _MOST_BOXES = 1000, 60
@@ -79,6 +80,11 @@ class Plots:
     def improvement(improved: Improvement, top: int = 12) -> alt.LayerChart:
         """The gain, and the `top` changes that are worth most. `improved` comes from `rlpe.improve`."""
         return improvement_chart(improved, _within(top, _MOST_ROWS))
+
+    @staticmethod
+    def credit(credited: Credit, top: int = 20) -> alt.LayerChart:
+        """The `top` largest credits. Of groups, half are the lowest. `credited` comes from `rlpe.credit`."""
+        return credit_chart(credited, _within(top, _MOST_ROWS))
 
 
 def _within(number: int, most: int, name: str = "top") -> int:

@@ -29,7 +29,7 @@ _WITHIN_EPISODES = ("next_state", "episode", "order")
 
 def role_flag(role: str) -> str:
     """Returns the option that names a role's column."""
-    return "--by" if role == "segment" else flag_name(role)
+    return "--by" if role in ("segment", "group") else flag_name(role)
 
 
 def folded(name: str) -> str:

@@ -254,7 +254,7 @@ def sides_chart(comparison: Comparison) -> alt.LayerChart:
     """Each policy's or segment's start value."""
     options = comparison.result.options
     rows = [
-        _interval_row(position, words.label(side["name"]), "Start value", side["start_value"], side)
+        interval_row(position, words.label(side["name"]), "Start value", side["start_value"], side)
         | marks.FIRM
         for position, side in enumerate(comparison.sides.iter_rows(named=True))
     ]
@@ -273,8 +273,8 @@ def differences_chart(comparison: Comparison, top: int) -> alt.LayerChart:
     for position, pair in enumerate(table.head(top).iter_rows(named=True)):
         name = f"{words.label(pair['name'], 20)} − {words.label(pair['baseline'], 20)}"
         rows.append(
-            _interval_row(position, name, "Difference", pair["difference"], pair)
-            | _clarity_style(pair["clear"])
+            interval_row(position, name, "Difference", pair["difference"], pair)
+            | clarity_style(pair["clear"])
         )
     key = [
         "One start value less another.",
@@ -287,11 +287,11 @@ def differences_chart(comparison: Comparison, top: int) -> alt.LayerChart:
     return marks.titled_chart(layers, "Which differences are clear?", key, **marks.size_for(rows, 30))
 
 
-def _clarity_style(clear: bool | None) -> Row:
+def clarity_style(clear: bool | None) -> Row:
     return {"note": "clear", **marks.FIRM} if clear else {"note": "unclear" * (clear is False), **_UNCLEAR}
 
 
-def _interval_row(position: int, name: str, title: str, value: float | None, span: Row) -> Row:
+def interval_row(position: int, name: str, title: str, value: float | None, span: Row) -> Row:
     low, high = span["low"], span["high"]
     return {
         **{"row": position, "name": name, "value": value, "low": low, "high": high},
