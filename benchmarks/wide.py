@@ -52,6 +52,8 @@ WORK = [  # title, function, shape, keywords
     ("credit", "credit", "steps.parquet", {}),
     ("credit --by", "credit", "steps.parquet", {"by": "episode % 5000"}),
     ("credit --rows", "credit", "steps.parquet", {"by": "w", "rows": "{folder}/rows.parquet"}),
+    ("forecast", "forecast", "steps.parquet", {}),
+    ("forecast --every", "forecast", "clicks.csv", {"every": "1m"}),
     ("report", "report", "steps.parquet", {"out": "{folder}/report.html"}),
     ("ingest", "ingest", "steps.parquet", {"to": "{folder}/store"}),
     ("--policy", "evaluate", "steps.parquet", {"policy": "uniform"}),
@@ -116,6 +118,10 @@ def extremes():
         yield "solve, 10,000 states", both_ways("solve", folder, {"gamma": 0.9})
     million = logs.cached("million-text.parquet", lambda _: logs.as_text(logs.walks(5_000_000, 1_000_000)))
     yield "A million text states, 5M steps", both_ways("evaluate", million, {})
+    many = logs.cached("500000-states.parquet", lambda _: logs.walks(5_000_000, 500_000))
+    for title, log in (("20M steps", logs.contiguous_parquet()), ("500,000 states", many)):
+        for command in ("evaluate", "forecast"):
+            yield f"{command}, {title}", both_ways(command, log, {})
     yield (
         "One episode of 20M steps",
         both_ways(

@@ -10,8 +10,9 @@ from rlpe_offline.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from rlpe_offline.analysis.inspect import Inspection
-    from rlpe_offline.analysis.records import Check, Comparison, Credit, Explanation, Improvement
+    from rlpe_offline.analysis.records import Check, Comparison, Credit, Explanation, Forecast, Improvement
     from rlpe_offline.api.analyses import check, compare, credit, explain
+    from rlpe_offline.api.forecasts import forecast
     from rlpe_offline.api.improvement import improve
     from rlpe_offline.api.inspection import formats, inspect, samples
     from rlpe_offline.api.logs import load
@@ -30,9 +31,10 @@ RlpeError.respell = with_keywords
 # A name is imported when it is first used, so that `rlpe --help` and plugins load no heavy library.
 _NAMES_IN = {
     "analysis.inspect": ("Inspection",),
-    "analysis.records": ("Check", "Comparison", "Credit", "Explanation", "Improvement"),
+    "analysis.records": ("Check", "Comparison", "Credit", "Explanation", "Forecast", "Improvement"),
     "api.analyses": ("check", "compare", "credit", "explain"),
     "api.improvement": ("improve",),
+    "api.forecasts": ("forecast",),
     "api.inspection": ("formats", "inspect", "samples"),
     "api.logs": ("load",),
     "api.report": ("write_report",),
@@ -53,6 +55,7 @@ __all__ = [
     "DataError",
     "Explanation",
     "Finding",
+    "Forecast",
     "Improvement",
     "Inspection",
     "Keywords",
@@ -73,6 +76,7 @@ __all__ = [
     "evaluate",
     "explain",
     "fit",
+    "forecast",
     "formats",
     "improve",
     "ingest",

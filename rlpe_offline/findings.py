@@ -43,6 +43,8 @@ Kind = Literal[
     "removal_effects",
     # credit
     "credit",
+    # forecast
+    "forecast",
 ]
 
 

@@ -175,3 +175,31 @@ class Credit(Analysis):
     credited: Literal["groups", "states"]
     total: float  # of `added`, or of `earned`
     credits: pl.DataFrame
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Forecast(Analysis):
+    """Where episodes will be and what they will earn. Step k is the end of period k, and step 0 is now.
+
+    states   step, state, ended, expected (episodes), low, high. A terminal keeps those that reach it. `state`
+             is null for those that ended elsewhere, or whose next state was not logged. No row expects 0
+    rewards  step, reward (within the period), total (up to its end), and each one's interval: reward_low,
+             reward_high, total_low, total_high
+    """
+
+    steps: int
+    every: str | None  # the length of a period, or None if it is one step
+    episodes: float  # how many are followed
+    is_new: bool  # it is one new episode, and not the log's open ones
+    still_open: float  # how many are expected to be open after the last period
+    total: float  # expected in all the periods
+    low: float | None
+    high: float | None
+    states: pl.DataFrame
+    rewards: pl.DataFrame
+
+    def _head(self, name: str, table: pl.DataFrame) -> pl.DataFrame:
+        if name == "rewards":
+            return table
+        main = pl.col("expected").rank("ordinal", descending=True).over("step") <= SUMMARY_ROWS
+        return table.filter(main)

@@ -10,7 +10,7 @@ from rlpe_offline.cli import output
 from rlpe_offline.cli.commands import Logs, command, keeping_bad_rows
 from rlpe_offline.cli.output import GATE_FAILED, JSON
 from rlpe_offline.errors import UsageError
-from rlpe_offline.options.groups import GROUPS
+from rlpe_offline.options.groups import EVERY, GROUPS, STEPS
 from rlpe_offline.options.parsers import flag, one_of, option, path, whole
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ COMPARE_TABLE = _table_option("differences", "sides", "state_differences")
 EXPLAIN_TABLE = _table_option("successors", "states", "actions", "endings", "depends_on")
 IMPROVE_TABLE = _table_option("changes", "policy")
 NEW_POLICY = option("Write the new policy to this file, which --policy reads.", path, "FILE.csv")
+FORECAST_TABLE = _table_option("states", "rewards")
 GATE = option("Exit with 3 if there is reason to doubt the model.", flag, default=False)
 POLICIES = option("'logged', 'uniform' or a policy's table. Repeat to compare.", list, "FILE", repeat=True)
 BY = option("Compare the episodes by this column or expression.", str, "COLUMN")
@@ -151,6 +152,29 @@ def credit(
         _print(rlpe.credit(log, by=by, rows=rows, **options), draw_credit, json, csv and "credits", top)
         if rows is not None:
             output.tell(f"Wrote {rows}")
+
+
+@command("Analyses", GROUPS)
+def forecast(
+    log: Logs = None,
+    *,
+    steps: int = STEPS,
+    every: str | None = EVERY,
+    json: bool = JSON,
+    csv: bool = CSV,
+    table: str | None = FORECAST_TABLE,
+    top: int | None = TOP,
+    **options: Any,
+) -> None:
+    """Where the open episodes will be, and what they will earn.
+
+    If none is open, or with --start, it follows one new episode.
+    """
+    from rlpe_offline.report.terminal.forecast import draw_forecast
+
+    with keeping_bad_rows(options) as options:
+        found = rlpe.forecast(log, steps, every, **options)
+        _print(found, draw_forecast, json, csv and (table or "states"), top)
 
 
 @command("Analyses", GROUPS)

@@ -195,7 +195,7 @@ class TimedModel(EmpiricalModel):
 def estimate_in_time(successors: Successors, options: ModelOptions) -> Estimate:
     """Solve for the values under --discount or a --horizon in time."""
     empirical, timing = successors.empirical, Timing.of(options)
-    _check_waits(empirical.counts, options)
+    check_waits(empirical.counts, options, "--discount" if options.discount else "A --horizon in time")
     waits = find_waits(empirical)
 
     def solve(countdown: Countdown | None, ahead: Floats, options: ModelOptions) -> Estimate:
@@ -222,8 +222,8 @@ def without_timing(solved: Estimate) -> Estimate:
     return replace(solved, successors=timed.untimed, chain=replace(solved.chain, prior=prior))
 
 
-def _check_waits(counts: Counts, options: ModelOptions) -> None:
-    flag = "--discount" if options.discount else "A --horizon in time"
+def check_waits(counts: Counts, options: ModelOptions, flag: str) -> None:
+    """Refuse counts or options with which `flag` cannot go by time."""
     if counts.waits is None:
         raise DataError(
             f"{flag} needs the time that each step took, which was not kept when this log was counted. "

@@ -328,3 +328,7 @@ CONFIG = kind.declared(
     "General",
 )
 OPTIONS = {each.name: each for group in GROUPS for each in group.options()} | {"config": CONFIG}
+
+# The options of forecast
+STEPS = option("How many periods to look ahead.", kind.whole(1, 10_000), "N", 12)
+EVERY = option("The length of a period, such as 1mo. Without it a period is one step.", kind.period, "TIME")

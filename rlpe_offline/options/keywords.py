@@ -172,7 +172,8 @@ _FLAG_OR_OWN_TEXT = re.compile(
     re.VERBOSE,
 )
 _BY_FLAG = {flag: each for each in OPTIONS.values() for flag in "/".join(each.spellings).split("/")}
-_OF_ONE_FUNCTION = ("add", "by", "dot", "of", "replace", "rows", "to")  # keywords that belong to no group
+# Keywords that belong to no group
+_OF_ONE_FUNCTION = ("add", "by", "dot", "every", "of", "replace", "rows", "steps", "to")
 
 
 def with_keywords(message: str) -> str:

@@ -231,6 +231,15 @@ def seconds_in(time: str) -> float:
     return amount * unit
 
 
+def period(value: Any) -> str:
+    """A time of a second or more, as text."""
+    text = f"{value.total_seconds()}s" if isinstance(value, timedelta) else str(value).strip()
+    with suppress(ValueError):
+        if text[:1].isdigit() and seconds_in(text) >= 1:
+            return text
+    raise ValueError("a time of a second or more, such as 7d, 1mo or 1y")
+
+
 def steps_or_time(value: Any) -> int | str:
     """A whole number of steps, or a time as text."""
     text = f"{value.total_seconds()}s" if isinstance(value, timedelta) else str(value).strip()

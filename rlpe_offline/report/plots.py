@@ -11,12 +11,13 @@ from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.report.charts import estimates
 from rlpe_offline.report.charts.credit import credit_chart
 from rlpe_offline.report.charts.flow import as_dot, main_flow
+from rlpe_offline.report.charts.forecast import COLOURS, rewards_chart, states_chart
 from rlpe_offline.report.charts.graph import graph_chart
 from rlpe_offline.report.charts.improvement import improvement_chart
 from rlpe_offline.report.charts.map import find_grid, map_chart
 
 if TYPE_CHECKING:
-    from rlpe_offline.analysis.records import Check, Comparison, Credit, Improvement
+    from rlpe_offline.analysis.records import Check, Comparison, Credit, Forecast, Improvement
     from rlpe_offline.model.result import Evaluation
 
 _MOST_ROWS, _MOST_BOXES = 1000, 60
@@ -85,6 +86,16 @@ class Plots:
     def credit(credited: Credit, top: int = 20) -> alt.LayerChart:
         """The `top` largest credits. Of groups, half are the lowest. `credited` comes from `rlpe.credit`."""
         return credit_chart(credited, _within(top, _MOST_ROWS))
+
+    @staticmethod
+    def forecast(forecast: Forecast, top: int = 6) -> alt.LayerChart:
+        """The episodes to expect in the `top` fullest states. `forecast` comes from `rlpe.forecast`."""
+        return states_chart(forecast, _within(top, len(COLOURS)))
+
+    @staticmethod
+    def earnings(forecast: Forecast) -> alt.LayerChart:
+        """The total reward to expect up to each period of `forecast`."""
+        return rewards_chart(forecast)
 
 
 def _within(number: int, most: int, name: str = "top") -> int:

@@ -43,3 +43,9 @@ def with_prizes(result: Evaluation, codes: Codes) -> pl.DataFrame:
         .filter(pl.col("varies") <= 1e-12 * pl.col("prize") ** 2)
     )
     return chosen.join(prizes.drop("varies"), on="code", how="left", maintain_order="left")
+
+
+def forecast_names(states: pl.DataFrame) -> pl.Series:
+    """The labels of some rows of a forecast's states, with words for the two that have none."""
+    nowhere = pl.when("ended").then(pl.lit("(ended)")).otherwise(pl.lit("(not logged)"))
+    return states.select(pl.col("state").cast(pl.String).fill_null(nowhere)).to_series()

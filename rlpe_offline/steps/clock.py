@@ -44,7 +44,7 @@ def make_clock(plan: ReadPlan, *, needs_waits: bool) -> Clock | None:
         "--as-of": time.as_of not in (None, LAST_ROW),
         "--time-unit": time.time_unit,
         "--reward-rate": rewards.reward_rate,
-        "--discount or --horizon in time": needs_waits,
+        "--discount, --every or --horizon in time": needs_waits,
     }
     flags = [flag for flag, given in (asked | {"--elapsed-reward": rewards.elapsed_reward}).items() if given]
     # On a row with a next state, a time may be when the wait began or when it ended.

@@ -1,0 +1,196 @@
+"""The model as one list of moves between places, as it was logged or as another log might have shown it.
+
+The places are the model's states, then one for the episodes that ended in no terminal, then one for those
+that have come to rest in each terminal. An episode stays for ever in a place that has no moves.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from rlpe_offline.counting.group_by import KEY
+from rlpe_offline.counting.waits import weigh_waits
+from rlpe_offline.model.empirical import Codes, EmpiricalModel, Floats, ratio, totals
+from rlpe_offline.model.policy import Policy
+from rlpe_offline.model.successors import Successors
+
+
+@dataclass(frozen=True, eq=False)
+class Moves:
+    """Copies of the model side by side, each with `places` of its own. The arrays are over their moves."""
+
+    copies: int
+    places: int
+    source: Codes
+    target: Codes
+    chance: Floats  # given the source
+    reward: Floats
+    wait: Floats  # this and `rate` are empty for a model without waits
+    rate: Floats  # how much of the reward is earned in each unit of the wait
+
+    @property
+    def size(self) -> int:
+        return self.copies * self.places
+
+    def by_source(self, of_moves: Floats) -> Floats:
+        return totals(self.source, of_moves, self.size)
+
+    def by_target(self, of_moves: Floats) -> Floats:
+        return totals(self.target, of_moves, self.size)
+
+    def by_copy(self, of_places: Floats) -> Floats:
+        sums: Floats = of_places.reshape(self.copies, -1).sum(axis=1)
+        return sums
+
+
+@dataclass(frozen=True, eq=False)
+class MoveModel:
+    """Makes the moves of a policy on the unsmoothed model: one for each transition, or each of its waits."""
+
+    successors: Successors
+    policy: Policy
+    waiting: pl.DataFrame | None  # the open episodes that the waits allow for. None leaves the waits out
+
+    @property
+    def empirical(self) -> EmpiricalModel:
+        return self.successors.empirical
+
+    @cached_property
+    def terminals(self) -> Codes:
+        return np.flatnonzero(self.empirical.terminal)
+
+    @property
+    def places(self) -> int:
+        return self.empirical.size + 1 + len(self.terminals)
+
+    @cached_property
+    def n(self) -> Floats:
+        """For each state, how many of the policy's own steps would tell as much as the log does."""
+        return ratio(1.0, self.empirical.by_state(self.policy.mix**2 / self.empirical.pair_n))
+
+    def by_state(self, of_places: Floats) -> Floats:
+        """Count those at rest with their terminal, along the last axis. Other endings come last."""
+        states, at_rest = np.split(of_places, [self.empirical.size + 1], axis=-1)
+        states[..., self.terminals] += at_rest
+        return states
+
+    @cached_property
+    def logged(self) -> Moves:
+        """The moves as the log shows them."""
+        return self._moves(1, None)
+
+    def drawn(self, copies: int, random: np.random.Generator) -> Moves:
+        """Copies whose steps were weighted by lot, as in the Bayesian bootstrap."""
+        return self._moves(copies, random)
+
+    def _moves(self, copies: int, random: np.random.Generator | None) -> Moves:
+        empirical, places = self.empirical, self.places
+        if self.waiting is None:
+            own = empirical.transitions
+            copy, row = np.divmod(np.arange(copies * len(own.reward)), len(own.reward))
+            weight, reward, wait, rate = own.weight_sum[row], own.reward[row], np.zeros(0), np.zeros(0)
+            if random:
+                weight, reward = _draw(random, weight, reward, *self._evidence[:, row])
+        else:
+            waits = self._waits(self.waiting, copies, random)
+            copy, row = (waits[name].to_numpy().astype(np.intp) for name in ("copy", "row"))
+            weight, reward, wait, rate = (waits[name].to_numpy() for name in _OF_WAITS)
+        # A given policy fixes each pair's share. Under the logged one, that is part of the lot.
+        chance = weight * (self._chance / empirical.transitions.weight_sum)[row]
+        group, shares = self._groups
+        group = group[row] + copy * len(shares)
+        chance *= ratio(np.tile(shares, copies), totals(group, chance, copies * len(shares)))[group]
+        source, target = (of_rows[row] + copy * places for of_rows in (self._source, self._target))
+        moves = Moves(copies, places, source, target, chance, reward, wait, rate)
+        if not self.successors.cuts:
+            return moves
+        return replace(moves, reward=reward + self._owed[self._source[row]])
+
+    def _waits(self, waiting: pl.DataFrame, copies: int, random: np.random.Generator | None) -> pl.DataFrame:
+        """The table of `weigh_waits` for all copies at once, with each wait's `copy` and transition `row`."""
+        empirical, state = self.empirical, pl.col("state")
+        assert empirical.counts.waits is not None
+        finished = empirical.counts.waits.filter(pl.col("weight_sum") > 0)
+        finished, waiting = (
+            pl.concat(table.with_columns(state + copy * empirical.size) for copy in range(copies))
+            for table in (finished, waiting)
+        )
+        if random:
+            finished, waiting = _draw_table(random, finished), _draw_table(random, waiting)
+        waits = weigh_waits(finished.rechunk(), waiting.rechunk())
+        waits = waits.with_columns(state % empirical.size, copy=state // empirical.size)
+        rows = empirical.steps.select(KEY).with_row_index("row")
+        return waits.join(rows, on=KEY, nulls_equal=True, maintain_order="left")
+
+    @cached_property
+    def _source(self) -> Codes:
+        return self.empirical.pair_state[self.empirical.pair]
+
+    @cached_property
+    def _target(self) -> Codes:
+        empirical, after = self.empirical, self.empirical.transitions.next_state
+        rest = np.full(empirical.size, empirical.size)
+        rest[self.terminals] += 1 + np.arange(len(self.terminals))
+        last = np.where(empirical.terminal[self._source], self._source, after)
+        return np.where(empirical.transitions.ends, rest[last], after)
+
+    @cached_property
+    def _chance(self) -> Floats:
+        """Each transition's chance given its state. A cut step's goes to the steps that stand in for it."""
+        empirical, cuts = self.empirical, self.successors.cuts
+        chance = empirical.per_transition(self.policy.mix) * empirical.probability
+        if cuts:
+            at = cuts.transitions
+            cut = totals(empirical.pair[at], chance[at], len(cuts.pair_open))
+            lent = ratio(empirical.by_state(cut * (cuts.pair_open == 0)), cuts.state_open)
+            gained = ratio(cut, cuts.pair_open) + lent[empirical.pair_state] * empirical.pair_weight
+            chance += cuts.open_probability * empirical.per_transition(gained)
+            chance[at[cuts.state_open[self._source[at]] > 0]] = 0
+        return chance
+
+    @cached_property
+    def _owed(self) -> Floats:
+        """For each state, what its cut steps paid beyond those that stand in for them."""
+        empirical = self.empirical
+        paid = totals(self._source, self._chance * empirical.transitions.reward, empirical.size)
+        return empirical.by_state(self.policy.mix * empirical.pair_reward) - paid
+
+    @cached_property
+    def _groups(self) -> tuple[Codes, Floats]:
+        """Each transition's group, which is its pair or its state, and each group's chance."""
+        empirical, state = self.empirical, self._source
+        group = np.where(self.policy.given[state], empirical.pair, empirical.pair_offsets[state])
+        return group, totals(group, self._chance, len(empirical.pair_state))
+
+    @cached_property
+    def _evidence(self) -> Floats:
+        """Two rows: each transition's n, and the standard error of its reward.
+
+        A state's n is taken 2 lower, which gives the shares the unbiased variance p (1 − p) / (n − 1).
+        """
+        own, kept = self.empirical.transitions, 1 - ratio(2.0, self.n)
+        n = own.n * kept.clip(0.25)[self._source]
+        return np.stack([n, np.sqrt(own.reward_variance / n)])
+
+
+_OF_WAITS = ("weight_sum", "reward", "wait", "rate")
+
+
+def _draw(
+    random: np.random.Generator, weight: Floats, reward: Floats, n: Floats, error: Floats
+) -> tuple[Floats, Floats]:
+    """Draw the weights and the mean rewards of groups of n steps."""
+    return weight * random.standard_gamma(n) / n, reward + error * random.standard_normal(len(n))
+
+
+def _draw_table(random: np.random.Generator, groups: pl.DataFrame) -> pl.DataFrame:
+    """The same for a table of waits or of open episodes."""
+    weight, reward = groups["weight_sum"].to_numpy(), groups["reward"].to_numpy()
+    n = weight**2 / groups["weight_sq_sum"].to_numpy()
+    m2 = groups["reward_m2"].to_numpy() if "reward_m2" in groups.columns else np.zeros(len(n))
+    weight, reward = _draw(random, weight, reward, n, np.sqrt(m2 / weight / n))
+    return groups.with_columns(weight_sum=pl.Series(weight), reward=pl.Series(reward))

@@ -1,0 +1,298 @@
+"""The forecast as users get it: whom it follows, its tables with their intervals, and its findings."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from rlpe_offline.analysis import wording
+from rlpe_offline.analysis.forecast.moves import MoveModel, Moves
+from rlpe_offline.analysis.forecast.projection import (
+    Cohort,
+    Projection,
+    by_calendar,
+    project_by_steps,
+    project_by_time,
+    whole_months,
+)
+from rlpe_offline.analysis.records import Forecast
+from rlpe_offline.errors import DataError, UsageError
+from rlpe_offline.findings import Finding
+from rlpe_offline.model.empirical import Floats, ratio, too_few
+from rlpe_offline.model.intervals import critical_value
+from rlpe_offline.model.result import Evaluation
+from rlpe_offline.model.timing import Timing, check_waits, without_timing
+from rlpe_offline.options.groups import ModelOptions
+from rlpe_offline.options.parsers import seconds_in
+
+_MOST_ROWS = 20_000_000  # periods × states
+_MOST_WORK, _MOST_WORK_BY_TIME = 500_000_000, 50_000_000  # periods × moves
+_WORK, _WORK_BY_TIME = 100_000_000, 10_000_000  # what the slices, and then the draws, may use
+_SLICES, _DRAWN_SLICES = 360, 36  # in all the periods together
+_FEWEST_DRAWS, _MOST_DRAWS = 4, 200
+_DRAW_COST = 10  # in periods
+_BATCH = 2_000_000  # moves, or periods × places, drawn at a time
+_ROUNDING = 1e-9
+_BLIND = 0.05  # uses, for each episode, of what the log cannot tell
+
+
+def check_options(options: ModelOptions, every: str | None) -> None:
+    """Refuse a discount that does not go as the periods do."""
+    if every is None and options.discount:
+        raise UsageError("--discount goes by time. Give the periods a length with --every, such as 1mo.")
+    if every is not None and options.gamma != 1:
+        raise UsageError("--every goes by time, so it takes --discount in place of --gamma. Pass --gamma 1.")
+
+
+def forecast(result: Evaluation, steps: int, every: str | None = None) -> Forecast:
+    """Follow the open episodes, or else one new one, for so many steps, or periods of the length `every`."""
+    check_options(result.options, every)
+    if every is not None:
+        check_waits(result.model.counts, result.options, "--every")
+    outlook = _Outlook(result, steps, every)
+    outlook.check_size()
+    states, rewards = outlook.tables()
+    total, low, high = rewards.select("total", "total_low", "total_high").row(-1)
+    record = Forecast(
+        result=result,
+        findings=(),
+        steps=steps,
+        every=every,
+        episodes=outlook.episodes,
+        is_new=outlook.is_new,
+        still_open=float(states.filter(step=steps, ended=False)["expected"].sum()),
+        total=total,
+        low=low,
+        high=high,
+        states=states,
+        rewards=rewards,
+    )
+    return replace(record, findings=(*_answer(record), *outlook.caveats()))
+
+
+@dataclass(frozen=True, eq=False)
+class _Outlook:
+    result: Evaluation
+    steps: int
+    every: str | None
+
+    @cached_property
+    def is_new(self) -> bool:
+        return self.result.options.start is not None or self.result.model.counts.open_episodes.is_empty()
+
+    @cached_property
+    def model(self) -> MoveModel:
+        estimate, counts = without_timing(self.result.estimate), self.result.model.counts
+        weighed = counts.has_ages and self.result.options.smoothing != "none"
+        has_waits = self.every or (weighed and not self.is_new and not estimate.empirical.reweighted_from)
+        waiting = counts.open_episodes if weighed else counts.open_episodes.clear()
+        return MoveModel(estimate.successors, estimate.policy, waiting if has_waits else None)
+
+    @cached_property
+    def cohort(self) -> Cohort:
+        if self.is_new:
+            if (start := self.result.estimate.start) is None:
+                raise DataError("These steps form no episodes, so none is open. Name a state with --start.")
+            state = np.flatnonzero(start)
+            return Cohort(state, np.zeros(len(state)), start[None, state])
+        age = pl.col("age").fill_null(0.0) * (self.model.waiting is not None)
+        groups = self.result.model.counts.open_episodes.select("state", age, "weight_sum")
+        state, ages, weight = (column.to_numpy() for column in groups.sort("state", "age"))
+        return Cohort(state.astype(np.intp), ages, weight[None])
+
+    @property
+    def episodes(self) -> float:
+        return 1.0 if self.is_new else float(self.cohort.weight.sum())
+
+    def check_size(self) -> None:
+        places, moves = self.model.places, len(self.model.logged.source)
+        most = min(_MOST_ROWS // places, (_MOST_WORK_BY_TIME if self.every else _MOST_WORK) // moves)
+        if self.steps > most:
+            raise DataError(
+                f"A model of {self.model.empirical.size - 1:,} states and {moves:,} kinds of step can be "
+                f"forecast for at most {wording.count(most, 'period')}. Lower --steps, or use coarser states."
+            )
+
+    @cached_property
+    def expected(self) -> Projection:
+        return self._project(self.model.logged, self.cohort, _SLICES)
+
+    @cached_property
+    def _is_monthly(self) -> bool:
+        """Whether the periods and all the logged waits are whole months."""
+        waits = self.result.model.counts.waits
+        assert self.every
+        assert waits is not None
+        months = seconds_in(self.every) / seconds_in("1mo")
+        logged = waits.drop_nulls("bin")["wait"].to_numpy()
+        return abs(months - round(months)) < 1e-9 * months and not np.isnan(whole_months(logged)).any()
+
+    def _cuts(self, slices: int) -> int:
+        """How many slices each period gets, for about so many in all if the model is small enough."""
+        return max(1, min(slices, _WORK_BY_TIME // len(self.model.logged.source)) // self.steps)
+
+    def _project(self, moves: Moves, cohort: Cohort, slices: int) -> Projection:
+        options = self.result.options
+        if self.every is None:
+            return project_by_steps(moves, cohort, self.steps, options.gamma)
+        if self._is_monthly:
+            moves, cohort = by_calendar(moves, cohort)
+        every, timing = seconds_in(self.every), Timing.of(options)
+        return project_by_time(moves, cohort, self.steps, every, timing, self._cuts(slices))
+
+    def _figures(self, projection: Projection) -> tuple[Floats, Floats]:
+        """For each period and copy: the episodes in each state; and the reward and the total."""
+        earned = projection.earned
+        return self.model.by_state(projection.present), np.stack([earned, earned.cumsum(axis=0)], axis=-1)
+
+    def _margins(self, expected: tuple[Floats, Floats]) -> list[Floats]:
+        """Student's t times the standard deviation of each figure over drawn copies of the model."""
+        model, random = self.model, np.random.default_rng(0)
+        size = max(len(model.logged.source), model.places)
+        rounds = self.steps * (self._cuts(_DRAWN_SLICES) if self.every else 1)
+        work = _WORK if model.waiting is None else _WORK_BY_TIME
+        draws = int(np.clip(work // (size * (rounds + _DRAW_COST)), _FEWEST_DRAWS, _MOST_DRAWS))
+        batch = max(1, _BATCH // max(size, rounds * model.places))
+        sums, squares = ([np.zeros(own.shape) for own in expected] for _ in range(2))
+        for done in range(0, draws, batch):
+            copies = min(batch, draws - done)
+            drawn = self._project(
+                model.drawn(copies, random), self._drawn_cohort(copies, random), _DRAWN_SLICES
+            )
+            for at, figures in enumerate(self._figures(drawn)):
+                figures -= expected[at][:, None]
+                sums[at] += figures.sum(axis=1)
+                squares[at] += np.square(figures, out=figures).sum(axis=1)
+        t = critical_value(self.result.options.confidence, min(draws - 1, max(1, model.n.sum() - 1)))
+        margins = (
+            t * np.sqrt((square - total**2 / draws).clip(0) / (draws - 1))
+            for total, square in zip(sums, squares, strict=True)
+        )
+        return [own * (own > _ROUNDING * np.abs(mean)) for own, mean in zip(margins, expected, strict=True)]
+
+    def _drawn_cohort(self, copies: int, random: np.random.Generator) -> Cohort:
+        """Open episodes are where they are. Where a new one starts is itself an estimate."""
+        if not self.is_new:
+            return self.cohort
+        n = self.cohort.weight[0] * (self.result.model.counts.effective_episodes or 1)
+        weight = random.standard_gamma(n, (copies, len(n)))
+        return replace(self.cohort, weight=weight / weight.sum(axis=1, keepdims=True))
+
+    def tables(self) -> tuple[pl.DataFrame, pl.DataFrame]:
+        present, earned = (figures[:, 0] for figures in self._figures(self.expected))
+        step, code = np.nonzero(present)
+        empirical, expected = self.model.empirical, present[step, code]
+        states = pl.DataFrame(
+            {
+                "step": step,
+                "state": empirical.counts.states["state"].extend_constant(None, 2).gather(code),
+                "ended": np.append(empirical.terminal, True)[code],
+                "expected": expected,
+            }
+        )
+        rewards = pl.DataFrame(
+            {"step": np.arange(self.steps + 1), "reward": earned[:, 0], "total": earned[:, 1]}
+        )
+        ends = ("reward_low", "reward_high", "total_low", "total_high")
+        if not self.result.options.intervals or self._blind > _BLIND:
+            blank = pl.lit(None, pl.Float64)
+            return states.with_columns(low=blank, high=blank), rewards.with_columns(
+                **dict.fromkeys(ends, blank)
+            )
+        of_states, of_rewards = self._margins((present, earned))
+        low, high = _count_intervals(expected, of_states[step, code], self.episodes)
+        sides = np.stack([earned - of_rewards, earned + of_rewards], axis=-1).reshape(-1, len(ends))
+        limits = sides.clip(*self._reward_range).T
+        return states.with_columns(low=low, high=high), rewards.with_columns(map(pl.Series, ends, limits))
+
+    @property
+    def _reward_range(self) -> tuple[float, float]:
+        """No interval crosses 0 unless some move pays, on average, on that side of it."""
+        moves = self.model.logged
+        paid = np.concatenate([moves.reward, moves.rate])
+        return -np.inf if paid.min() < 0 else 0.0, np.inf if paid.max() > 0 else 0.0
+
+    @cached_property
+    def _departures(self) -> Floats:
+        return self.expected.departures[: self.model.empirical.size]
+
+    @cached_property
+    def _stuck(self) -> Floats:
+        """For each state that the log never leaves, the episodes that are there in the end."""
+        empirical = self.model.empirical
+        stuck: Floats = self.expected.present[-1, 0, : empirical.size] * empirical.unseen
+        return stuck
+
+    @cached_property
+    def _blind(self) -> float:
+        """How often an episode meets an unseen state, a missing action or a state with a single step."""
+        model = self.model
+        single = (model.n < 1.5) & ~model.empirical.terminal
+        uses = self._departures @ np.maximum(model.policy.unlogged, single) + self._stuck.sum()
+        return float(uses / self.episodes)
+
+    def caveats(self) -> list[Finding]:
+        options, model, found = self.result.options, self.model, []
+        if (stuck := self._stuck.sum() / self.episodes) >= 0.001:
+            labels = model.empirical.counts.states["state"]
+            worst = np.argsort(-self._stuck[:-1], kind="stable")[: np.count_nonzero(self._stuck[:-1])]
+            text = (
+                f"{wording.percent(stuck)} of the episodes come to a state that the log never leaves"
+                + f" ({wording.named(labels.gather(worst))})" * bool(len(worst))
+                + ", and are taken to stay there and earn nothing. If it ends an episode, name it with "
+                + "--terminal."
+            )
+            found.append(Finding("coverage", text))
+        steps = self._departures * ~model.empirical.terminal
+        thin = steps @ too_few(model.n, options.min_count) / (steps.sum() or 1)
+        if options.intervals and self._blind > _BLIND:
+            text = (
+                "No intervals are given: too many episodes come to an unseen state, a state with a single "
+                "step, or an action that the log lacks."
+            )
+            found.append(Finding("intervals", text))
+        elif thin >= 0.05:
+            text = (
+                f"{wording.percent(thin)} of the steps ahead leave a starved state. The forecast and its "
+                "intervals know only the outcomes that were logged there."
+            )
+            found.append(Finding("coverage", text))
+        if self.result.as_logged.corrected.applied:
+            text = (
+                "Episodes really earned other than the model says, and a forecast cannot be corrected for "
+                "that, so it may be further off than its intervals. See `rlpe check`."
+            )
+            found.append(Finding("correction", text))
+        if options.horizon is not None:
+            found.append(Finding("skipped", "The forecast runs for its own periods, whatever the horizon."))
+        if options.smoothing.startswith("laplace"):
+            found.append(Finding("skipped", "A forecast is never smoothed, by Laplace's rule or any other."))
+        return found
+
+
+def _count_intervals(expected: Floats, margin: Floats, episodes: float) -> tuple[Floats, Floats]:
+    """Lay the margins off on the scale arcsin √share, where the error of a share is nearly symmetric."""
+    share = (expected / episodes).clip(0, 1)
+    angle, turn = np.arcsin(np.sqrt(share)), ratio(margin / episodes, 2 * np.sqrt(share * (1 - share)))
+    low, high = (episodes * np.sin((angle + sign * turn).clip(0, np.pi / 2)) ** 2 for sign in (-1, 1))
+    return np.where(turn > 0, low, expected), np.where(turn > 0, high, expected)
+
+
+def _answer(found: Forecast) -> list[Finding]:
+    options = found.result.options
+    span = wording.count(found.steps, "step")
+    if found.every:
+        span = f"{wording.count(found.steps, 'period')} of {found.every}"
+    who = f"the {wording.count(found.episodes, 'open episode')}"
+    if found.is_new:
+        who = "one new episode" + f" that starts in {options.start!r}" * (options.start is not None)
+    total = wording.with_interval(found.total, found.low, found.high)
+    discounted = ", discounted to now" * bool(options.discount or options.gamma != 1)
+    share = wording.percent(found.still_open / found.episodes)
+    then = f"{share} will still be open then."
+    if found.is_new:
+        then = f"Its chance of still being open then is {share}."
+    return [Finding("forecast", f"In the next {span}, {who} can expect to earn {total}{discounted}. {then}")]

@@ -1,0 +1,40 @@
+"""Where today's open episodes will be, and what they will earn."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from datetime import timedelta
+from typing import Unpack
+
+from rlpe_offline.analysis.forecast import outlook
+from rlpe_offline.analysis.records import Forecast
+from rlpe_offline.api.logs import Stage, log_and_model_options, model_of
+from rlpe_offline.api.results import fit_counts
+from rlpe_offline.api.values import evaluate
+from rlpe_offline.options.groups import EVERY, STEPS
+from rlpe_offline.options.keywords import Keywords, takes
+from rlpe_offline.options.parsers import declared
+
+
+@takes(Keywords)
+def forecast(
+    log: Stage | None = None,
+    steps: int = STEPS.default,
+    every: str | timedelta | None = None,
+    **options: Unpack[Keywords],
+) -> Forecast:
+    """Say where the open episodes will be and what they will earn, period by period.
+
+    log: Whatever `evaluate` takes. If no episode is open, or with `start`, one new episode is followed.
+    steps: How many periods to look ahead.
+    every: The length of a period, such as "1mo". Without it a period is one step.
+    """
+    steps = declared("steps", STEPS, "").checked(steps)
+    period = None if every is None else declared("every", EVERY, "").checked(every)
+    if model_of(log):
+        return outlook.forecast(evaluate(log, **options), steps, period)
+    loaded, model_options = log_and_model_options(log, options)
+    outlook.check_options(model_options, period)
+    if period and not loaded.needs_waits:
+        loaded = replace(loaded, needs_waits=True)
+    return outlook.forecast(fit_counts(loaded.counts, model_options).solve(), steps, period)
