@@ -24,8 +24,15 @@ def with_next(steps):
     )
 
 
+def with_known_moves(steps):
+    """The first episode goes from 0 to 1 and from 0 to 2, so that a what-if can name a move."""
+    rows = logs.walks(steps, 1000)
+    return rows.with_columns(rows["state"].scatter(range(4), [0, 1, 0, 2]))
+
+
 SHAPES = {
     "steps.parquet": lambda steps: logs.walks(steps, 1000).with_columns(w=1 + pl.col("episode") % 3),
+    "funnel.parquet": with_known_moves,
     "clicks.csv": logs.clicks,
     "next.parquet": with_next,
     "flags.parquet": lambda steps: logs.walks(steps, 1000).drop("episode", "step"),
@@ -48,6 +55,7 @@ WORK = [  # title, function, shape, keywords
     ("check --policy", "check", "steps.parquet", {"policy": "uniform"}),
     ("compare --policy", "compare", "steps.parquet", {"policy": "uniform"}),
     ("compare --by", "compare", "steps.parquet", {"by": "w"}),
+    ("compare --what-if", "compare", "funnel.parquet", {"what_if": "0>1=+10%"}),
     ("explain", "explain", "steps.parquet", {}),
     ("credit", "credit", "steps.parquet", {}),
     ("credit --by", "credit", "steps.parquet", {"by": "episode % 5000"}),

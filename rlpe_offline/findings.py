@@ -31,6 +31,7 @@ Kind = Literal[
     "start_difference",
     "state_differences",
     "segments",
+    "what_if",
     # improve
     "gain",
     "changes",
@@ -41,6 +42,8 @@ Kind = Literal[
     "actions",
     "successors",
     "removal_effects",
+    "spread",
+    "levers",
     # credit
     "credit",
     # forecast

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from rlpe_offline.analysis.logged import logged_returns
 from rlpe_offline.analysis.wording import listed, number, percent
 from rlpe_offline.errors import SolverError, UsageError
 from rlpe_offline.findings import Finding
 from rlpe_offline.model.chain import make_system
-from rlpe_offline.model.empirical import Flags, Floats, ratio, totals
-from rlpe_offline.model.episodes import Returns, StepArrays
+from rlpe_offline.model.empirical import Codes, Flags, Floats, ratio, totals
+from rlpe_offline.model.episodes import Returns
 from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.model.result import Evaluation
 from rlpe_offline.solver.graph import reaching
@@ -39,6 +40,7 @@ def find_endings(here: Evaluation) -> tuple[pl.DataFrame, float | None, list[Fin
     empirical, options, start = estimate.empirical, estimate.options, estimate.start
     labels = empirical.counts.states["state"]
     nothing = pl.DataFrame(schema={"state": labels.dtype, "how": pl.String, "probability": pl.Float64})
+    nothing = nothing.with_columns(logged=pl.col("probability"))
     if start is None:
         return nothing, None, []
     if options.has_time_horizon:
@@ -65,11 +67,12 @@ def find_endings(here: Evaluation) -> tuple[pl.DataFrame, float | None, list[Fin
             labels.to_frame().with_columns(how=pl.lit("leaving"), probability=left[:-1]),
             pl.DataFrame(
                 [(None, "past the horizon" if options.step_horizon else "never", rest)],
-                nothing.schema,
+                nothing.drop("logged").schema,
                 orient="row",
             ),
         ]
     )
+    table = table.with_columns(logged=_logged_chances(estimate))
     table = table.filter(pl.col("probability") > _NEGLIGIBLE).sort(
         "probability", descending=True, maintain_order=True
     )
@@ -89,14 +92,29 @@ class _ShownEndings:
 
 def _shown_endings(here: Evaluation) -> _ShownEndings | None:
     """Follows the sampled visits to the named state, so that its endings agree with its corrected value."""
-    estimate, logged = here.estimate, here.estimate.empirical.sample
-    if not here.corrected.applied or here.options.start is None or logged is None or estimate.start is None:
+    estimate = here.estimate
+    if not here.corrected.applied or here.options.start is None or not (found := logged_returns(estimate)):
         return None
-    sample, size = StepArrays(logged, estimate.empirical), estimate.empirical.size
-    returns, at = Returns(sample, estimate), np.flatnonzero(estimate.start[sample.state])
+    returns, at = found
     if here.options.step_horizon and returns.unshown(at).any():
         return None  # each cut would leave the model another number of steps
-    trust = float(np.sum(estimate.start * here.corrected.correction.trust))
+    return _follow(returns, at, float(np.sum(estimate.start * np.asarray(here.corrected.correction.trust))))
+
+
+def _logged_chances(estimate: Estimate) -> pl.Series:
+    """The share of the logged episodes that ended in each way, in the order of the unsorted table."""
+    if not (found := logged_returns(estimate)):
+        return pl.repeat(None, 2 * estimate.empirical.size - 1, dtype=pl.Float64, eager=True)
+    shown = _follow(*found, trust=1.0)
+    late = max(0.0, 1 - shown.reached.sum() - shown.left.sum() - shown.rest.sum())
+    chances = pl.Series(np.append(shown.reached[:-1], shown.left[:-1]))
+    return chances.extend_constant(late if estimate.options.step_horizon else None, 1)
+
+
+def _follow(returns: Returns, at: Codes, trust: float) -> _ShownEndings:
+    """Follows the sampled steps at these positions to their end. Together they count for `trust`."""
+    sample, estimate, size = returns.sample, returns.estimate, returns.estimate.empirical.size
+    assert estimate.start is not None
     share = trust * sample.weight_sum[at] / sample.weight_sum[at].sum()
     stretch = sample.stretch[at]
     last, cut = sample.stops[stretch] - 1, returns.was_cut[stretch]
@@ -154,7 +172,7 @@ def describe_endings(endings: pl.DataFrame, steps_left: float | None) -> list[Fi
         return []
     ways = [
         f"{percent(chance)} {_PHRASES[how].format(state)}"
-        for state, how, chance in endings.head(3).rows()
+        for state, how, chance, _ in endings.head(3).rows()
         if chance >= 0.001
     ]
     length = f" The expected number of steps is {number(steps_left)}." if math.isfinite(steps_left) else ""

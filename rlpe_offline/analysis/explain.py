@@ -1,4 +1,4 @@
-"""Where a state's value, or the start value, comes from: next steps, endings and removal effects."""
+"""Where a state's value, or the start value, comes from: next steps, endings, removal effects and levers."""
 
 from __future__ import annotations
 
@@ -10,8 +10,10 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.analysis.endings import describe_endings, find_endings, step_chances
+from rlpe_offline.analysis.levers import find_levers
 from rlpe_offline.analysis.records import Explanation
 from rlpe_offline.analysis.removal import no_states, removal_effects
+from rlpe_offline.analysis.spread import find_spread
 from rlpe_offline.analysis.wording import count, listed, named, number, percent, with_interval
 from rlpe_offline.errors import DataError
 from rlpe_offline.findings import Finding, of_kind
@@ -37,11 +39,14 @@ def explain(result: Evaluation, of: Any = None) -> Explanation:
     actions, successors = _actions(here, code), _successors(here, code)
     states, removals = removal_effects(result) if code is None else (no_states(labels), [])
     depends_on = _depends_on(here)
+    (spread, risks), (levers, advice) = find_spread(here), find_levers(here)
     findings = (
         Finding("value", _describe_value(here, state)),
         *of_kind(here.notes, "value"),
+        *risks,
         *_choice_findings(actions, successors),
         *removals,
+        *advice,
         *(trouble or describe_endings(endings, steps_left)),
         *(Finding("coverage", text) for text in _describe_coverage(depends_on, here)),
     )
@@ -58,6 +63,8 @@ def explain(result: Evaluation, of: Any = None) -> Explanation:
         endings=endings,
         depends_on=depends_on,
         states=states,
+        spread=spread,
+        levers=levers,
     )
 
 

@@ -90,17 +90,17 @@ class Check(Analysis):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Analysis):
-    """Policies or segments side by side. `result` is the first policy's, or the whole log's.
+    """Policies, segments or scenarios side by side. `result` is the first policy's, or the whole log's.
 
     sides              name, start_value, low, high, episodes, steps
     differences        name, baseline, difference (name − baseline), low, high, clear (the interval
                        leaves out 0): the start values of every two sides
     state_differences  state, name, baseline, value, baseline_value, difference, low, high, clear: each
                        side against the first. Clear differences come first, the largest leading
-    results            each side's own `Result`, by name
+    results            each side's own `Result`, by name. A what-if has none
     """
 
-    compared: Literal["policies", "segments"]
+    compared: Literal["policies", "segments", "scenarios"]
     baseline: str  # the first side's name
     best: str | None  # the side with the highest start value
     sides: pl.DataFrame
@@ -138,7 +138,11 @@ class Explanation(Analysis):
     """Where a state's value comes from or, with no state named, the start value.
 
     endings     state, how ('reaching' it, 'leaving' it as the last state, 'never' or 'past the horizon'),
-                probability
+                probability, logged (the share of the logged episodes)
+    spread      one row: p5, median and p95 of a single return, worst_mean (of the lowest 5%), simulated (the
+                share of the returns that the log does not show whole)
+    levers      state, next_state (null for an ending without one), probability, gain (if that chance rose by
+                a tenth, to first order). The 1,000 largest gains
     depends_on  state, n, status, visits, variance_share: the starved and unseen states ahead
 
     For a state only:
@@ -149,7 +153,8 @@ class Explanation(Analysis):
     For the start only:
     states      state, visits, value, reach (the discounted chance of getting there), loss (of start value,
                 if episodes stopped there), removal_effect (loss / start value). The last three are null
-                beyond the main states. The largest losses come first
+                beyond the main states. logged_reach is the reach of the logged episodes. The largest
+                losses come first
     """
 
     of: Any  # the state, or None for the start
@@ -162,6 +167,8 @@ class Explanation(Analysis):
     endings: pl.DataFrame
     depends_on: pl.DataFrame
     states: pl.DataFrame
+    spread: pl.DataFrame
+    levers: pl.DataFrame
 
 
 @dataclass(frozen=True, eq=False, repr=False)

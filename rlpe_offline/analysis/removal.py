@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
+from rlpe_offline.analysis.logged import logged_reach
 from rlpe_offline.analysis.wording import listed, number, percent
 from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.findings import Finding
@@ -14,9 +15,10 @@ from rlpe_offline.model.result import Evaluation
 from rlpe_offline.model.tables import column
 from rlpe_offline.solver.horizon import HorizonSystem
 
-_REMOVAL_COLUMNS = ("visits", "value", "reach", "loss", "removal_effect")
+_REMOVAL_COLUMNS = ("visits", "value", "reach", "loss", "removal_effect", "logged_reach")
 _WORK = 20_000_000  # main states × the size of the model
 _FEWEST, _MOST = 10, 500
+_LARGE_GAP = 0.1  # between the model's reach and the log's
 _MOST_SHARED = 4_000  # states, of which `all_losses` inverts the whole matrix
 _MOST_SHARED_WORK = 10**10  # multiplications under a horizon
 
@@ -42,12 +44,15 @@ def removal_effects(result: Evaluation) -> tuple[pl.DataFrame, list[Finding]]:
     reach[main], loss[main] = _reach_and_loss(estimate, start, main)
     value = float(start @ chain.values)
     effect = loss / value if abs(value) > 2 * chain.error_bound else np.full(empirical.size, np.nan)
+    logged = logged_reach(estimate)
     figures = [
         column("visits", visits, estimate.loops.settled),
         column("value", result.corrected.values, empirical.unseen),
         *(
             column(name, found, np.isnan(found))
-            for name, found in zip(_REMOVAL_COLUMNS[2:], (reach.clip(0, 1), loss, effect), strict=True)
+            for name, found in zip(
+                _REMOVAL_COLUMNS[2:], (reach.clip(0, 1), loss, effect, logged), strict=True
+            )
         ),
     ]
     table = (
@@ -160,6 +165,13 @@ def _removal_findings(table: pl.DataFrame, main: int, corrected: bool) -> list[F
     )
     if losses and corrected:
         sentences.append("These are the model's figures, before the correction.")
+    gap = (pl.col("reach") - pl.col("logged_reach")).abs()
+    off = table.filter(gap >= _LARGE_GAP).sort(gap, descending=True, maintain_order=True)
+    for state, reach, logged in off.select("state", "reach", "logged_reach").head(1).rows():
+        sentences.append(
+            f"The model has {percent(reach)} reaching {state!r}, where the logged episodes show "
+            f"{percent(logged)}. Unless many were cut short, the states hide something."
+        )
     if main < table.height:
         sentences.append(
             f"Removal effects are given for the {main:,} most visited of {table.height:,} states."

@@ -15,6 +15,7 @@ from rlpe_offline.analysis import explain as explaining
 from rlpe_offline.analysis.check import verdict
 from rlpe_offline.analysis.records import Check, Comparison, Credit, Explanation
 from rlpe_offline.analysis.row_file import RowFile
+from rlpe_offline.analysis.what_if import WhatIf, compare_what_if, parse_changes
 from rlpe_offline.api.logs import Stage, log_and_model_options, model_of
 from rlpe_offline.api.results import fit_counts, read_result
 from rlpe_offline.api.values import evaluate, fit
@@ -45,20 +46,30 @@ def compare(
     policy: Policy | Sequence[Policy | None] | None = None,
     by: Column | None = None,
     names: Sequence[str] | None = None,
+    what_if: WhatIf | None = None,
     **options: Unpack[KeywordsButPolicy],
 ) -> Comparison:
-    """Set policies or segments side by side, with intervals on their differences.
+    """Set policies, segments or a what-if side by side, with intervals on their differences.
 
     log: Whatever `evaluate` takes. Segments need the log itself.
     policy: The policies, of which "logged" is the logged one. One alone is compared with that. With `by`,
         one policy may be given, and is evaluated in every segment.
     by: The column or expression that gives each episode's segment.
     names: A name for each policy.
+    what_if: Other chances for some moves, all at once: {("cart", "checkout"): "+10%"} scales one, and a
+        number sets it. The state's other outcomes share the rest in proportion. All else stays as logged.
     """
     policies, given = split_policies(log, policy, by, options)
+    if what_if:
+        if by is not None or names or len(policies) > 1:
+            raise UsageError("--what-if changes one model, so it takes no --by, and at most one --policy.")
+        changes = parse_changes(what_if)
+        return compare_what_if(evaluate(log, **given | {"policy": next(iter(policies), None)}), changes)
     if by is None:
         if not policies:
-            raise UsageError("Say what to compare: --policy for each policy, or --by for segments.")
+            raise UsageError(
+                "Say what to compare: --policy for each policy, --by for segments, or --what-if."
+            )
         sides = comparing.named_policies(_with_names(policies, names))
         return comparing.compare_policies(fit(log, **given), sides)
     if names:

@@ -25,13 +25,16 @@ CSV = option("Print one whole table as CSV: the main one, or that of --table.", 
 TOP = option("How many rows of each table to show (default 10; 20 in JSON, all in CSV).", whole(0), "N")
 CHECK_TABLE = _table_option("monte_carlo", "markov", "history", "drift", "learning_curve", "off_policy")
 COMPARE_TABLE = _table_option("differences", "sides", "state_differences")
-EXPLAIN_TABLE = _table_option("successors", "states", "actions", "endings", "depends_on")
+EXPLAIN_TABLE = _table_option("successors", "states", "actions", "endings", "depends_on", "spread", "levers")
 IMPROVE_TABLE = _table_option("changes", "policy")
 NEW_POLICY = option("Write the new policy to this file, which --policy reads.", path, "FILE.csv")
 FORECAST_TABLE = _table_option("states", "rewards")
 GATE = option("Exit with 3 if there is reason to doubt the model.", flag, default=False)
 POLICIES = option("'logged', 'uniform' or a policy's table. Repeat to compare.", list, "FILE", repeat=True)
 BY = option("Compare the episodes by this column or expression.", str, "COLUMN")
+WHAT_IF = option(
+    "Scale a move's chance, as in 'A>B=+10%', or set it: 'A>B=0.4'. Repeatable.", list, "CHANGE", repeat=True
+)
 OF = option("The state to explain, in place of the start.", str, "STATE")
 GROUP = option("Credit each row to this column or expression, such as its player.", str, "COLUMN")
 ROWS = option("Also write each row with its figures to this new .csv or .parquet file.", path, "FILE")
@@ -71,17 +74,18 @@ def compare(
     *,
     policy: list[str] = POLICIES,
     by: str | None = BY,
+    what_if: list[str] = WHAT_IF,
     json: bool = JSON,
     csv: bool = CSV,
     table: str | None = COMPARE_TABLE,
     top: int | None = TOP,
     **options: Any,
 ) -> None:
-    """Policies or segments side by side, with intervals."""
+    """Policies, segments or a what-if side by side, with intervals."""
     from rlpe_offline.report.terminal.analyses import draw_comparison
 
     with keeping_bad_rows(options) as options:
-        found = rlpe.compare(log, policy=list(policy), by=by, **options)
+        found = rlpe.compare(log, policy=list(policy), by=by, what_if=what_if, **options)
         _print(found, draw_comparison, json, csv and (table or "differences"), top)
 
 

@@ -173,7 +173,7 @@ _FLAG_OR_OWN_TEXT = re.compile(
 )
 _BY_FLAG = {flag: each for each in OPTIONS.values() for flag in "/".join(each.spellings).split("/")}
 # Keywords that belong to no group
-_OF_ONE_FUNCTION = ("add", "by", "dot", "every", "of", "replace", "rows", "steps", "to")
+_OF_ONE_FUNCTION = ("add", "by", "dot", "every", "of", "replace", "rows", "steps", "to", "what-if")
 
 
 def with_keywords(message: str) -> str:
@@ -191,7 +191,7 @@ def _as_keyword(match: re.Match[str]) -> str:
     rest = "" if word is None else f" {with_keywords(word)}"
     option = _BY_FLAG.get(flag)
     if option is None:
-        return (f"{flag[2:]}=" if flag[2:] in _OF_ONE_FUNCTION else flag) + rest
+        return (f"{flag[2:].replace('-', '_')}=" if flag[2:] in _OF_ONE_FUNCTION else flag) + rest
     if flag == "-O" and re.fullmatch(r"(?!options)\w+", word or ""):
         return f"{option.name}[{word!r}]"
     if option.metavar is None:

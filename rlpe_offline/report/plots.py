@@ -14,10 +14,11 @@ from rlpe_offline.report.charts.flow import as_dot, main_flow
 from rlpe_offline.report.charts.forecast import COLOURS, rewards_chart, states_chart
 from rlpe_offline.report.charts.graph import graph_chart
 from rlpe_offline.report.charts.improvement import improvement_chart
+from rlpe_offline.report.charts.levers import levers_chart
 from rlpe_offline.report.charts.map import find_grid, map_chart
 
 if TYPE_CHECKING:
-    from rlpe_offline.analysis.records import Check, Comparison, Credit, Forecast, Improvement
+    from rlpe_offline.analysis.records import Check, Comparison, Credit, Explanation, Forecast, Improvement
     from rlpe_offline.model.result import Evaluation
 
 _MOST_ROWS, _MOST_BOXES = 1000, 60
@@ -96,6 +97,13 @@ class Plots:
     def earnings(forecast: Forecast) -> alt.LayerChart:
         """The total reward to expect up to each period of `forecast`."""
         return rewards_chart(forecast)
+
+    @staticmethod
+    def levers(explained: Explanation, top: int = 12) -> alt.LayerChart:
+        """The `top` moves that are most worth making more likely. `explained` comes from `rlpe.explain`."""
+        if explained.levers.is_empty():
+            raise DataError("This explanation has no levers to draw.")
+        return levers_chart(explained, _within(top, _MOST_ROWS))
 
 
 def _within(number: int, most: int, name: str = "top") -> int:

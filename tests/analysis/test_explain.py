@@ -10,7 +10,7 @@ from known_answers import REAL_LOGS
 
 
 def endings(explained):
-    return {(state, how): chance for state, how, chance in explained.endings.rows()}
+    return {(state, how): chance for state, how, chance, _ in explained.endings.rows()}
 
 
 @pytest.mark.parametrize(

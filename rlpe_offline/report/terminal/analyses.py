@@ -7,6 +7,7 @@ import polars as pl
 
 from rlpe_offline.analysis.inspect import Inspection
 from rlpe_offline.analysis.records import Analysis, Check, Comparison, Explanation
+from rlpe_offline.analysis.what_if import END
 from rlpe_offline.report.terminal.account import (
     draw_size,
     draw_understanding,
@@ -93,7 +94,7 @@ def draw_check(page: Page, check: Check, top: int) -> None:
 def draw_comparison(page: Page, comparison: Comparison, top: int) -> None:
     confidence = comparison.result.summary["confidence"]
     of_segments = comparison.compared == "segments"
-    noun = "segment" if of_segments else "policy"
+    noun = {"policies": "policy", "segments": "segment", "scenarios": "scenario"}[comparison.compared]
     _draw_findings(page, comparison, f"{comparison.compared.title()} compared")
     if len(rows := _first(page, comparison.sides, top, "Start values")):
         sizes = [counts(rows["episodes"]), counts(rows["steps"])] * of_segments
@@ -144,11 +145,13 @@ def draw_explanation(page: Page, why: Explanation, top: int) -> None:
             numbers(rows["visits"]),
             numbers(rows["value"]),
             shares(rows["reach"]),
+            shares(rows["logged_reach"], "logged") if rows["logged_reach"].count() else None,
             numbers(rows["loss"]),
             shares(rows["removal_effect"], "removal effect"),
         )
         page.legend(
             "visits: expected per episode. reach: the chance of getting there.",
+            "logged: how many episodes did." * bool(rows["logged_reach"].count()),
             "loss, removal effect: what the start would lose if episodes stopped there.",
         )
     _draw_what_lies_ahead(page, why, top)
@@ -160,10 +163,21 @@ def _successor(state: object, kind: str) -> str:
 
 
 def _draw_what_lies_ahead(page: Page, why: Explanation, top: int) -> None:
+    if len(rows := _first(page, why.levers, top, "Moves that are worth making more likely")):
+        page.table(
+            labels(rows["state"], "from"),
+            Column(
+                "to", [END if state is None else label(state, 200) for state in rows["next_state"]], "label"
+            ),
+            shares(rows["probability"], "chance"),
+            numbers(rows["gain"]),
+        )
+        page.legend("gain: if the chance rose by a tenth, and all else stayed as logged.")
     if len(rows := _first(page, why.endings, top, "How it ends")):
         page.table(
             Column("ending", list(map(_ending, rows["state"], rows["how"])), "label"),
             shares(rows["probability"], "chance"),
+            shares(rows["logged"]) if rows["logged"].count() else None,
         )
     if len(rows := _first(page, why.depends_on, top, "Starved and unseen states that it depends on")):
         page.table(
