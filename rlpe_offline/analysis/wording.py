@@ -43,7 +43,14 @@ def interval(low: float | None, high: float | None) -> str:
         if math.isfinite(low):
             return f"{number(low)} or more"
         return f"{number(high)} or less" if math.isfinite(high) else "unbounded"
-    return f"{number(low, low, high)} to {number(high, low, high)}"
+    return " to ".join(_interval_end(end, low, high) for end in (low, high))
+
+
+def _interval_end(end: float, low: float, high: float) -> str:
+    """The rounded end, or its first digit if that would hide that the interval leaves out 0."""
+    rounded = number(end, low, high)
+    is_hidden = low * high > 0 and abs(end) > 1e-9 * (high - low) and not rounded.strip("-0.")
+    return fixed(end, -math.floor(math.log10(abs(end)))) if is_hidden else rounded
 
 
 def with_interval(value: float | None, low: float | None, high: float | None) -> str:

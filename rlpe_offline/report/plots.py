@@ -13,9 +13,10 @@ from rlpe_offline.report.charts.credit import credit_chart
 from rlpe_offline.report.charts.flow import as_dot, main_flow
 from rlpe_offline.report.charts.forecast import COLOURS, rewards_chart, states_chart
 from rlpe_offline.report.charts.graph import graph_chart
+from rlpe_offline.report.charts.grid import find_grid
 from rlpe_offline.report.charts.improvement import improvement_chart
 from rlpe_offline.report.charts.levers import levers_chart
-from rlpe_offline.report.charts.map import find_grid, map_chart
+from rlpe_offline.report.charts.map import map_chart
 
 if TYPE_CHECKING:
     from rlpe_offline.analysis.records import Check, Comparison, Credit, Explanation, Forecast, Improvement

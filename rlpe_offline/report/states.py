@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from rlpe_offline.model.empirical import Codes
+from rlpe_offline.report import words
 
 if TYPE_CHECKING:
     from rlpe_offline.model.result import Evaluation
@@ -32,9 +34,17 @@ def busiest_with(chosen: pl.DataFrame, values: pl.DataFrame, top: int) -> pl.Dat
     return busiest(pl.concat([chosen, others]).head(top), top)
 
 
+def with_names(result: Evaluation, rows: pl.DataFrame) -> pl.DataFrame:
+    """Adds the `name` of each row's `state`, which has ranges in place of the numbers of bins."""
+    counts = result.model.counts
+    states = counts.states.join(rows.select("state"), on="state", how="semi")
+    names = states.select("state", name=counts.encoder.readable(states))
+    return rows.join(names, on="state", how="left", maintain_order="left")
+
+
 def with_prizes(result: Evaluation, codes: Codes) -> pl.DataFrame:
-    """Plain values with `prize`: for a terminal state, the reward for entering it, if that never varies."""
-    chosen, steps = plain_values(result)[codes], result.estimate.empirical.steps
+    """Plain values with `name` and `prize`: the reward for entering a terminal state, if it never varies."""
+    chosen, steps = with_names(result, plain_values(result)[codes]), result.estimate.empirical.steps
     terminals = chosen.filter(status="terminal")["code"]
     prizes = (
         steps.filter(pl.col("next_state").is_in(terminals.implode()))
@@ -49,3 +59,10 @@ def forecast_names(states: pl.DataFrame) -> pl.Series:
     """The labels of some rows of a forecast's states, with words for the two that have none."""
     nowhere = pl.when("ended").then(pl.lit("(ended)")).otherwise(pl.lit("(not logged)"))
     return states.select(pl.col("state").cast(pl.String).fill_null(nowhere)).to_series()
+
+
+def prize_text(terminal: Mapping[str, Any]) -> str:
+    """What a terminal state is worth or pays, from its row of `with_prizes`."""
+    if terminal["value"]:
+        return f"worth {words.number(terminal['value'], terminal['low'], terminal['high'])}"
+    return f"pays {words.number(terminal['prize'])}" if terminal["prize"] else ""

@@ -1,9 +1,12 @@
 """Numbers, labels and commands as people should read them, in a terminal or on a page."""
 
 import itertools
+import math
+import os
 import shlex
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import rlpe_offline_samples
@@ -29,6 +32,7 @@ __all__ = [
     "count",
     "decimals",
     "describe_horizon",
+    "distinct_labels",
     "fixed",
     "interval",
     "label",
@@ -37,6 +41,8 @@ __all__ = [
     "number",
     "options_for",
     "percent",
+    "quoted",
+    "share_of_steps",
     "shortened",
     "visible",
     "with_interval",
@@ -74,6 +80,45 @@ def shortened(text: str, width: int) -> str:
 def label(value: Any, width: int = 40) -> str:
     """A state or action, safe and short enough to show."""
     return EMPTY_LABEL if value is None else shortened(visible(str(value)), width)
+
+
+def distinct_labels(values: Iterable[Any], width: int = 40) -> list[str]:
+    """The values' labels. Those that shortening would make alike keep the part in which they differ."""
+    texts = [EMPTY_LABEL if value is None else visible(str(value)) for value in values]
+    short = {text: shortened(text, width) for text in texts}
+    for alike in _collisions(short):
+        first = len(os.path.commonprefix(alike))  # noqa: RUF071
+        last = len(os.path.commonprefix([text[first:][::-1] for text in alike]))  # noqa: RUF071
+        edge, context = width // 5, width // 10
+        for text in alike:
+            middle = text[max(0, first - context) : len(text) - max(0, last - context)]
+            middle = shortened(middle, max(1, width - 2 * (edge + len(_CUT))))
+            short[text] = shortened(_CUT.join([text[:edge], middle, text[-edge:]]), width)
+    for alike in _collisions(short):
+        for place, text in enumerate(alike, 1):
+            short[text] = shortened(text, width - len(mark := f" #{place}")) + mark
+    return [short[text] for text in texts]
+
+
+def _collisions(short: Mapping[str, str]) -> list[list[str]]:
+    groups = defaultdict(list)
+    for text, shown in short.items():
+        groups[shown].append(text)
+    return [texts for texts in groups.values() if len(texts) > 1]
+
+
+def quoted(value: Any) -> str:
+    return f"“{label(value, 80)}”"
+
+
+def share_of_steps(share: float, summary: Mapping[str, Any]) -> str:
+    """A share of the traffic, saying of which steps: it follows the judged policy and the discount."""
+    value = summary["start_value"]
+    if value is None or not math.isfinite(value):
+        return f"{percent(share)} of the logged steps"
+    whose = "the judged policy's" if summary["model_options"]["policy"] is not None else "the expected"
+    discounted = " discounted" * (summary["gamma"] != 1 or bool(summary.get("discount")))
+    return f"{percent(share)} of {whose}{discounted} steps"
 
 
 def level(confidence: float) -> str:

@@ -13,6 +13,12 @@ from rlpe_offline.report.words import command_for
 TWO_STATES = "episode,state,reward\n1,a,1\n1,b,2\n2,a,1\n2,b,4\n"
 
 
+def test_the_start_value_is_also_given_in_the_readers_units(cli):
+    ran = cli("evaluate", "sample:shop")
+    assert "0.140)\n12.3% of sessions reach purchase.\n" in ran.out  # 185 of 1,500
+    assert "terminal: worth 0, since what reaching it pays counts in the states before it." in ran.prose
+
+
 def test_the_lecture_is_told_in_plain_words(cli):
     ran = cli("evaluate", "sample:lecture")
     assert (ran.code, ran.err) == (0, "")

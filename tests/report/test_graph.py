@@ -81,7 +81,7 @@ def points_on(path):
 def test_nothing_overlaps_however_tangled_the_log(states, length):
     paths = np.random.default_rng(states).integers(states, size=(150, length)).tolist()
     box = np.array([120, 44])
-    drawing = draw_flow(main_flow(of_paths(*paths)), tuple(box))
+    drawing = draw_flow(main_flow(of_paths(*paths, finished=True)), tuple(box))
     middles, labels = np.array(drawing.middles), np.array([arrow.label_at for arrow in drawing.arrows])
     assert all((abs(one - other) >= box).any() for one, other in combinations(middles, 2))
     assert all((abs(one - other) >= (32, 14)).any() for one, other in combinations(labels, 2))

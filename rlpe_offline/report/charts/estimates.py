@@ -12,7 +12,7 @@ from rlpe_offline.model.intervals import critical_value
 from rlpe_offline.report import words
 from rlpe_offline.report.charts import marks
 from rlpe_offline.report.charts.marks import AMBER, BLUE, MUTED, TIP, Row, chart_of
-from rlpe_offline.report.states import busiest_with, plain_values
+from rlpe_offline.report.states import busiest_with, plain_values, with_names
 
 if TYPE_CHECKING:
     from rlpe_offline.analysis.records import Check, Comparison
@@ -34,7 +34,7 @@ def values_chart(result: Evaluation, top: int) -> alt.LayerChart:
     shown = busiest_with(extremes, known, top).sort(
         pl.col("value").fill_nan(None), descending=True, nulls_last=True, maintain_order=True
     )
-    rows = [_state_row(position, state) for position, state in enumerate(shown.iter_rows(named=True))]
+    rows = [_state_row(position, state) for position, state in enumerate(_named(result, shown))]
     worthless = result.values.height - known.height - summary["unseen"]
     also = ", and the highest and lowest of the well-logged" * bool(extremes.height)
     key = [
@@ -55,10 +55,18 @@ def values_chart(result: Evaluation, top: int) -> alt.LayerChart:
     return marks.titled_chart(layers, "What each state is worth", key, **marks.size_for(rows))
 
 
+def _named(result: Evaluation, states: pl.DataFrame) -> list[Row]:
+    """The rows, each with its `name` and a `short` one that no other has."""
+    named = with_names(result, states)
+    return named.with_columns(
+        short=pl.Series(words.distinct_labels(named["name"]), dtype=pl.String)
+    ).to_dicts()
+
+
 def _state_row(position: int, state: marks.Row) -> marks.Row:
     return {
         "row": position,
-        "name": words.label(state["state"]),
+        "name": state["short"],
         "figure": marks.value_text(state),
         "note": "terminal" if state["status"] == "terminal" else f"n = {words.count(state['n'])}",
         "tip": marks.state_tip(state),
@@ -80,25 +88,24 @@ def coverage_chart(result: Evaluation, top: int) -> alt.LayerChart:
     left_out *= acting.height > top
     if result.summary["actions"] and states["n"].sum():
         return _steps_by_action(result, states["state"], left_out)
-    return _steps_by_state(
-        states.sort("n", descending=True, maintain_order=True), result.options.min_count, left_out
-    )
+    states = states.sort("n", descending=True, maintain_order=True)
+    return _steps_by_state(_named(result, states), result.options.min_count, left_out)
 
 
-def _steps_by_state(states: pl.DataFrame, min_count: int, left_out: str) -> alt.LayerChart:
+def _steps_by_state(states: list[Row], min_count: int, left_out: str) -> alt.LayerChart:
     rows = [
         {
             "row": position,
-            "name": words.label(state["state"]),
+            "name": state["short"],
             "figure": words.count(state["n"]),
             "note": "" if state["status"] == "ok" else state["status"],
             "n": state["n"],
             "colour": AMBER if state["status"] == "starved" else BLUE,
             "tip": marks.state_tip(state),
         }
-        for position, state in enumerate(states.iter_rows(named=True))
+        for position, state in enumerate(states)
     ]
-    most = max([min_count, 1, *states["n"]])
+    most = max([min_count, 1, *(state["n"] for state in states)])
     ticks = [0, *(10**power for power in range(1, int(math.log10(most)) + 1))]
     axis = alt.Axis(title="Steps logged (log scale)", values=ticks, format=",d", labelOverlap=True)
     steps = alt.X("n:Q", scale=alt.Scale(type="symlog", domain=[0, most * 1.1], nice=False), axis=axis)
@@ -140,7 +147,9 @@ def _steps_by_action(result: Evaluation, states: pl.Series, left_out: str) -> al
         marks.warning_signs(base, 10, 40),
         base.mark_text(tooltip=TIP).encode(**marks.as_given(x="x", y="y", text="figure", color="ink")),
         *marks.cell_headers(
-            [*map(words.label, states)], [words.label(name, 24) for name in actions["action"]], cell
+            [state["short"] for state in _named(result, states.to_frame())],
+            words.distinct_labels(actions["action"], 24),
+            cell,
         ),
     ]
     least = words.count(result.options.min_count, "step")
@@ -178,7 +187,7 @@ def monte_carlo_chart(check: Check, top: int) -> alt.LayerChart:
     """The values beside the logged returns."""
     options, table = check.result.options, check.monte_carlo
     models, logs = [], []
-    for position, state in enumerate(table.head(top).iter_rows(named=True)):
+    for position, state in enumerate(_named(check.result, table.head(top))):
         mean, error = state["monte_carlo"], state["standard_error"]
         reach = critical_value(options.confidence, max(1, state["episodes"] - 1))
         low, high = (mean - reach * error, mean + reach * error) if error else (None, None)
@@ -186,22 +195,24 @@ def monte_carlo_chart(check: Check, top: int) -> alt.LayerChart:
             words.decimals(mean, low, high) if error else max(0, words.decimals(mean or state["value"]) - 1)
         )
         tip = {
-            "State": words.label(state["state"], 120),
+            "State": words.label(state["name"], 120),
             "Value": words.fixed(state["value"], places),
-            "Logged average": words.with_interval(mean, low, high),
+            "Monte Carlo": words.with_interval(mean, low, high),
             "Episodes": words.count(state["episodes"]),
         }
         row = {"row": position, "tip": tip, "low": None, "high": None}
         margins = {
-            "name": words.label(state["state"]),
+            "name": state["short"],
             "figure": words.fixed(state["gap"], places),
             "note": "clear gap" * bool(state["clear"]),
         }
         models.append(row | margins | {"value": state["value"]} | marks.FIRM)
         logs.append(row | {"value": mean, "low": low, "high": high} | marks.SECOND)
     key = [
-        "A blue dot is the value. A hollow square is the plain average of what episodes went on",
+        "A blue dot is the value. A hollow square is the average of what episodes went on",
         f"to earn from that state (Monte Carlo), with its {words.level(options.confidence)} interval.",
+        "What a cut or open episode would still have earned is estimated, so this is no plain average."
+        * bool(table["cut"].sum()),
         "The figure is the square less the dot; a clear gap is more than chance explains.",
         "Both are for the logged policy." * (options.policy is not None),
         f"Shown are {top:,} of {table.height:,} states: the largest gaps, those with enough episodes first."

@@ -57,7 +57,7 @@ class Flow:
     states: pl.DataFrame
     moves: tuple[Move, ...]  # the starts, then each state's main way in, then the others
     traffic_shown: float  # the share of all steps that leave these states
-    moves_left_out: int  # between these states
+    undrawn: tuple[Move, ...]  # the other direct moves between these states
 
 
 def main_flow(result: Evaluation, most: int | None = None) -> Flow:
@@ -87,7 +87,9 @@ def main_flow(result: Evaluation, most: int | None = None) -> Flow:
     )
     steps = estimate.visits * goes_on
     shown = float(steps[codes].sum() / steps.sum()) if steps.any() else 1.0
-    return Flow(states, tuple(drawn), shown, sum(not move.is_detour for move in {*moves} - {*drawn}))
+    return Flow(
+        states, tuple(drawn), shown, tuple(move for move in {*moves} - {*drawn} if not move.is_detour)
+    )
 
 
 def _chances(estimate: Estimate) -> tuple[Matrix, Floats]:
@@ -164,9 +166,10 @@ def as_dot(flow: Flow) -> str:
     lines = ["node [shape=box, style=rounded, fontname=Helvetica]", "edge [fontname=Helvetica, fontsize=10]"]
     if any(move.source is None for move in flow.moves):
         lines.append('start [label="Start", shape=plaintext]')
-    for row, state in enumerate(flow.states.iter_rows(named=True)):
+    names = words.distinct_labels(flow.states["name"], 120)
+    for row, (name, state) in enumerate(zip(names, flow.states.iter_rows(named=True), strict=True)):
         text = _dot_label(
-            words.label(state["state"], 120),
+            name,
             words.with_interval(state["value"], state["low"], state["high"]),
             f"n = {words.count(state['n'])}" + ("" if state["status"] == "ok" else f", {state['status']}"),
         )

@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import altair as alt
-from rich.cells import cell_len
 
 from rlpe_offline.report import words
 from rlpe_offline.report.charts import marks
-from rlpe_offline.report.charts.flow import DETOUR, Flow, main_flow
-from rlpe_offline.report.charts.layout import START_SIZE, Arrow, Drawing, draw_flow
+from rlpe_offline.report.charts.diagram import EXIT, EXIT_HEAD, LOOP, LOOP_HEAD, Diagram, draw_diagram
+from rlpe_offline.report.charts.flow import main_flow
+from rlpe_offline.report.charts.layout import START_SIZE, Arrow, Drawing
 from rlpe_offline.report.charts.marks import INK, MUTED, PAPER, TIP, Row, as_given, chart_of
+from rlpe_offline.report.units import Unit
 
 if TYPE_CHECKING:
     from rlpe_offline.model.result import Evaluation
 
-_LINE = 22  # letters
 _ONWARD, _BACK = "#566780", "#a58bc4"
-# Shapes around a point on the right edge of a box. A mark of size 4 draws a path in pixels.
-_LOOP, _LOOP_HEAD = "M0,-6C22,-13 24,10 7,6", "M0,5L8,2L7,10Z"
-_EXIT, _EXIT_HEAD = "M0,0H9", "M7,-3.5L13,0L7,3.5ZM14,-4.5H23V4.5H14Z"
 _IN_FOCUS = "!isValid(pointed.box) || pointed.box[0] === datum.source || pointed.box[0] === datum.target"
 _FADED = alt.condition(_IN_FOCUS, alt.value(1), alt.value(0.12))
 
@@ -30,64 +26,22 @@ _FADED = alt.condition(_IN_FOCUS, alt.value(1), alt.value(0.12))
 def graph_chart(result: Evaluation, top: int | None) -> alt.LayerChart:
     """Draws the main states as boxes, and the moves between them as arrows."""
     flow = main_flow(result, top)
-    states = flow.states.rows(named=True)
-    names = [_lines(words.label(state["state"], 2 * _LINE)) for state in states]
-    widths = [7.7 * cell_len(line) for name in names for line in name]
-    widths += [6 * len(_figures(state)) for state in states]
-    box = max(76, max(widths) + 18), 29 + 15 * max(map(len, names))
-    drawing = draw_flow(flow, box)
+    diagram, states = draw_diagram(result, flow, Unit()), flow.states.rows(named=True)
+    drawing, box = diagram.drawing, diagram.box
     firm = result.values.select("value", "status").filter(status="ok")["value"]
     scale = marks.value_scale([*flow.states["value"], *firm.top_k(1), *firm.bottom_k(1)])
     layers = [
         *_arrows(drawing.arrows, states),
         *_sides(drawing, states, box),
         *_start(drawing),
-        *_boxes(drawing, states, names, box, scale),
+        *_boxes(diagram, states, scale),
     ]
     size = {"width": round(drawing.width), "height": round(drawing.height)}
-    return marks.titled_chart(layers, "How episodes move", _key(result, flow), **size)
+    return marks.titled_chart(layers, "How episodes move", diagram.key, **size)
 
 
-def _key(result: Evaluation, flow: Flow) -> list[str]:
-    statuses, total = flow.states["status"], result.summary["states"]
-    return [
-        "A box is a state, with its value (the bluer, the higher) and the steps logged from it (n).",
-        "An arrow gives the chance of that move; the thicker, the busier, and purple ones lead back up."
-        * bool(flow.moves),
-        f"A dashed arrow passes through up to {DETOUR} states that are not shown."
-        * any(move.is_detour for move in flow.moves),
-        "A loop is the chance of staying." * bool(flow.states["stays"].sum()),
-        "A black square is the chance that the episode ends there." * bool(flow.states["ends"].sum()),
-        "A dashed box with a triangle is starved of data." * ("starved" in statuses),
-        f"Shown are {flow.states.height:,} of {total:,} states, where {words.percent(flow.traffic_shown)} "
-        "of all steps are taken." * (flow.states.height < total),
-        f"Left out between them: {words.count(flow.moves_left_out, 'rarer move')}."
-        * bool(flow.moves_left_out),
-        "So the chances drawn need not add up to 100%." * bool((flow.states["elsewhere"] > 0.005).any()),
-    ]
-
-
-def _lines(name: str) -> list[str]:
-    """A long name in two lines, parted near its middle and if possible between words."""
-    if cell_len(name) <= _LINE:
-        return [name]
-    breaks = [found.end() for found in re.finditer(r"[ |/_>-]", name)]
-    fitting = [at for at in breaks if max(cell_len(name[:at]), cell_len(name[at:])) <= _LINE + 2]
-    at = min(fitting, key=lambda at: (name[at - 1] != "|", abs(2 * at - len(name))), default=len(name) // 2)
-    return [name[:at], name[at:]]
-
-
-def _figures(state: Row) -> str:
-    if state["status"] == "terminal":
-        return ", ".join(filter(None, ["end", marks.prize_text(state)]))
-    if state["status"] == "unseen":
-        return "never left"
-    return f"{marks.value_text(state)} · n = {words.count(state['n'])}"
-
-
-def _boxes(
-    drawing: Drawing, states: list[Row], names: list[list[str]], box: tuple[float, float], scale: alt.Scale
-) -> list[Any]:
+def _boxes(diagram: Diagram, states: list[Row], scale: alt.Scale) -> list[Any]:
+    drawing, names, box = diagram.drawing, diagram.names, diagram.box
     across, down = box[0] / 2, box[1] / 2
     rows = [
         {
@@ -95,7 +49,7 @@ def _boxes(
             **{"x": x, "y": y, "left": x - across, "right": x + across, "top": y - down, "bottom": y + down},
             "name": name,
             "name_y": y - 7.5 * len(name),
-            "figures": _figures(state),
+            "figures": diagram.figures[number],
             "figures_y": y + 7.5 * len(name) + 1,
             "value": state["value"],
             "starved": state["status"] == "starved",
@@ -120,7 +74,7 @@ def _boxes(
 
 
 def _tip(state: Row) -> Row:
-    chances = {"Stays": "stays", "Ends": "ends", "Moves not drawn": "elsewhere"}
+    chances = {"Stays": "stays", "Ends": "ends", "Moves on without an arrow here": "elsewhere"}
     return marks.state_tip(state) | {
         title: words.percent(state[name]) for title, name in chances.items() if state[name] > 1e-9
     }
@@ -128,7 +82,7 @@ def _tip(state: Row) -> Row:
 
 def _arrows(arrows: Sequence[Arrow], states: list[Row]) -> list[Any]:
     def name(row: int | None) -> str:
-        return "the start" if row is None else words.label(states[row]["state"], 120)
+        return "the start" if row is None else words.label(states[row]["name"], 120)
 
     base = chart_of(
         {
@@ -159,7 +113,8 @@ def _arrows(arrows: Sequence[Arrow], states: list[Row]) -> list[Any]:
 
 
 def _sides(drawing: Drawing, states: list[Row], box: tuple[float, float]) -> list[Any]:
-    kinds = (("stays", -11, _LOOP, _LOOP_HEAD, "", _ONWARD), ("ends", 12, _EXIT, _EXIT_HEAD, " end", INK))
+    """The loops and endings. A mark of size 4 draws its path in pixels."""
+    kinds = (("stays", -11, LOOP, LOOP_HEAD, "", _ONWARD), ("ends", 12, EXIT, EXIT_HEAD, " end", INK))
     base = chart_of(
         {"x": x + box[0] / 2, "y": y + shift, "line": line, "head": head, "colour": colour}
         | {"chance": words.percent(state[chance]) + word}

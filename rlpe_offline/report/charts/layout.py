@@ -19,7 +19,7 @@ from scipy.optimize import linprog
 
 from rlpe_offline.report.charts.flow import Flow, Move
 
-_WIDEST_ROW = 800  # pixels of boxes; the lines between them add to it
+WIDEST_ROW = 800  # pixels of boxes; the lines between them add to it
 _GAP, _LABEL_ROOM, _LINE_ROOM = 8, 17, 3  # pixels; a room is taken on each side
 _TRIES = 800
 
@@ -50,12 +50,14 @@ class Layout:
     routes: tuple[tuple[int, ...], ...]
 
 
-def layer_graph(rooms: Sequence[tuple[float, float]], links: Sequence[Link]) -> Layout:
+def layer_graph(
+    rooms: Sequence[tuple[float, float]], links: Sequence[Link], widest_row: float = WIDEST_ROW
+) -> Layout:
     """Gives each box a level and a position, and each link a route.
 
     `rooms` is what each box needs to the left and right of its middle. Earlier links point down.
     """
-    level = [2 * rank for rank in _ranks(np.sum(rooms, axis=1), _break_cycles(len(rooms), links))]
+    level = [2 * rank for rank in _ranks(np.sum(rooms, axis=1), _break_cycles(len(rooms), links), widest_row)]
     room, routes, pieces = list(rooms), [], []
     for link in links:
         step = 1 if level[link.target] > level[link.source] else -1
@@ -81,7 +83,7 @@ def _break_cycles(boxes: int, links: Sequence[Link]) -> list[Link]:
     return turned
 
 
-def _ranks(widths: np.ndarray, links: list[Link]) -> list[int]:
+def _ranks(widths: np.ndarray, links: list[Link], widest_row: float) -> list[int]:
     """The rows that make the links shortest, with the last boxes of an overfull row sent further down."""
     boxes = len(widths)
     cost = np.full(boxes, 0.01)
@@ -91,11 +93,11 @@ def _ranks(widths: np.ndarray, links: list[Link]) -> list[int]:
     lowest = np.zeros(boxes)
     while True:
         ranks = np.rint(_minimise(cost, _gap_constraints(boxes, above), lowest)).astype(int)
-        crowded = np.flatnonzero(np.bincount(ranks, widths) > max(_WIDEST_ROW, widths.max()))
+        crowded = np.flatnonzero(np.bincount(ranks, widths) > max(widest_row, widths.max()))
         if not len(crowded):
             return list(np.unique(ranks, return_inverse=True)[1].tolist())
         abreast = np.flatnonzero(ranks == crowded[0])
-        extra = abreast[1:][np.cumsum(widths[abreast])[1:] > _WIDEST_ROW]
+        extra = abreast[1:][np.cumsum(widths[abreast])[1:] > widest_row]
         above += [(abreast[0], box, 1.0) for box in extra]
 
 
@@ -208,7 +210,7 @@ class Drawing:
     height: float
 
 
-def draw_flow(flow: Flow, box: tuple[float, float]) -> Drawing:
+def draw_flow(flow: Flow, box: tuple[float, float], widest_row: float = WIDEST_ROW) -> Drawing:
     """Turns a flow into pixels. `box` is the width and height of a state."""
     has_start = any(move.source is None for move in flow.moves)
     first = int(has_start)
@@ -222,7 +224,7 @@ def draw_flow(flow: Flow, box: tuple[float, float]) -> Drawing:
         Link(0 if move.source is None else move.source + first, move.target + first, move.traffic / busiest)
         for move in flow.moves
     ]
-    layout = layer_graph(rooms, links)
+    layout = layer_graph(rooms, links, widest_row)
     pitch = box[1] / 2 + _LEVEL_GAP
     y = [box[1] / 2 + 2 + level * pitch for level in layout.level]
     ports = _ports(layout, sizes)

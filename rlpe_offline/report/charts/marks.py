@@ -112,17 +112,10 @@ def value_text(state: Mapping[str, Any]) -> str:
     return words.number(state["value"], state["low"], state["high"])
 
 
-def prize_text(terminal: Mapping[str, Any]) -> str:
-    """What a terminal state is worth or pays, from its row of `with_prizes`."""
-    if terminal["value"]:
-        return f"worth {value_text(terminal)}"
-    return f"pays {words.number(terminal['prize'])}" if terminal["prize"] else ""
-
-
 def state_tip(state: Mapping[str, Any]) -> Row:
-    """A state's tooltip, from its row of the values table."""
+    """A state's tooltip, from its row of the values table `with_names`."""
     return {
-        "State": words.label(state["state"], 120),
+        "State": words.label(state["name"], 120),
         "Value": words.with_interval(state["value"], state["low"], state["high"]),
         "Steps logged": words.count(state["n"]),
         "Status": state["status"],

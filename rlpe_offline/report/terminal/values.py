@@ -1,5 +1,6 @@
 """What evaluate, solve and coverage print: the values, where the log is thin, and what to log next."""
 
+import math
 from collections.abc import Mapping
 from itertools import accumulate
 from typing import Any
@@ -21,6 +22,7 @@ from rlpe_offline.report.terminal.page import (
     some_of,
     statuses,
 )
+from rlpe_offline.report.units import find_unit, say_start_value
 from rlpe_offline.report.words import count, describe_horizon, label, listed, number, percent
 
 HIGH_EXPOSURE = 0.25
@@ -31,7 +33,7 @@ def draw_result(page: Page, result: Evaluation, top: int, sort: str) -> None:
     """Writes the account, the start value and the first `top` states."""
     summary, values = result.summary, result.values
     draw_account(page, summary)
-    _draw_start(page, summary)
+    _draw_start(page, result)
     if top:
         order = STATE_ORDERS[sort]
         shown = in_order(values, order, top)
@@ -52,7 +54,8 @@ def _denoised(value: float | None, summary: Mapping[str, Any]) -> float | None:
     return 0.0 if value and abs(value) <= min(summary["error_bound"], 1e-9) else value
 
 
-def _draw_start(page: Page, summary: Mapping[str, Any]) -> None:
+def _draw_start(page: Page, result: Evaluation) -> None:
+    summary = result.summary
     value, low, high = _denoised(summary["start_value"], summary), summary["start_low"], summary["start_high"]
     start = summary["model_options"]["start"]
     if value is None:
@@ -69,6 +72,8 @@ def _draw_start(page: Page, summary: Mapping[str, Any]) -> None:
         page.say(f"If the actions that the log lacks did as the logged ones, it would be {number(value)}.")
         return
     page.heading(f"Start value {words.number(value, low, high)}{span * (low is not None)}")
+    if math.isfinite(value) and (unit := find_unit(result)).name:
+        page.say(f"{say_start_value(unit, summary)}.")
     page.say(f"The {_meaning(summary, origin)}.")
 
 
@@ -104,6 +109,8 @@ def _draw_states(page: Page, shown: pl.DataFrame, confidence: float) -> None:
     )
     page.legend(
         "n: steps logged.",
+        "terminal: worth 0, since what reaching it pays counts in the states before it."
+        * ((shown["status"] == "terminal") & (shown["value"] == 0)).any(),
         "exposure: chance of meeting anything starved or unseen." * has_exposure,
         "!: well logged, but its value leans on states or actions that are not." * exposed.any(),
     )
@@ -163,7 +170,7 @@ def draw_coverage(page: Page, result: Evaluation, top: int, sort: str) -> None:
     summary = result.summary
     draw_size(page, summary)
     draw_assumptions(page, summary)
-    _draw_start(page, summary)
+    _draw_start(page, result)
     page.gap()
     _draw_thin_states(page, result.values, summary)
     page.fact("Actions", _thin_pairs(summary) if summary["actions"] else "")

@@ -21,7 +21,8 @@ from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup, escape
 
 from rlpe_offline.report import words
-from rlpe_offline.report.charts.map import find_grid, map_chart
+from rlpe_offline.report.charts.grid import find_grid
+from rlpe_offline.report.charts.map import map_chart
 from rlpe_offline.report.plots import Plots
 from rlpe_offline.report.states import busiest, plain_values
 from rlpe_offline.report.web import findings
