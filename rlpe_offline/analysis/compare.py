@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import PurePath
 from typing import Any, Literal
@@ -20,6 +20,8 @@ from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.findings import Finding, of_kind
 from rlpe_offline.model.empirical import Floats
 from rlpe_offline.model.result import Evaluation, FittedModel
+from rlpe_offline.parsing.numbers import NumberStyle
+from rlpe_offline.parsing.times import DATE_ORDERS, order_style
 from rlpe_offline.sources.secrets import masked
 from rlpe_offline.steps.transitions import MOST_SEGMENTS
 
@@ -113,7 +115,21 @@ def compare_segments(result: Evaluation) -> Comparison:
     if len(results) < 2:
         raise DataError(f"Fewer than two segments can be compared. {notes[0]}")
     notes += of_kind(result.model.counts.provenance.notes, "segments")
-    return _comparison(result, "segments", results, sides, notes)
+    compared = _comparison(result, "segments", results, sides, notes)
+    time_format = result.model.counts.provenance.log_options.get("time_format")
+    date_order = time_format if time_format in DATE_ORDERS else None
+    return replace(compared, sides=_in_own_order(compared.sides, empty, date_order))
+
+
+def _in_own_order(sides: pl.DataFrame, empty: str, date_order: str | None) -> pl.DataFrame:
+    """Sorts segments that are all numbers or all times, with the empty one last. Others stay as they are."""
+    names = sides["name"].set(sides["name"] == empty, None)
+    try:
+        style = order_style(names.to_frame().lazy(), names, NumberStyle(), date_order, alone=True)
+    except DataError:
+        return sides
+    places = style.read(names, NumberStyle())
+    return sides[places.arg_sort(nulls_last=True)] if places.count() == names.count() else sides
 
 
 def _comparison(

@@ -96,12 +96,12 @@ class Comparison(Analysis):
     differences        name, baseline, difference (name − baseline), low, high, clear (the interval
                        leaves out 0): the start values of every two sides
     state_differences  state, name, baseline, value, baseline_value, difference, low, high, clear: each
-                       side against the first. Clear differences come first, the largest leading
+                       side against the baseline. Clear differences come first, the largest leading
     results            each side's own `Result`, by name. A what-if has none
     """
 
     compared: Literal["policies", "segments", "scenarios"]
-    baseline: str  # the first side's name
+    baseline: str  # the name of the first policy, or of the largest segment
     best: str | None  # the side with the highest start value
     sides: pl.DataFrame
     differences: pl.DataFrame

@@ -14,9 +14,9 @@ from rlpe_offline.findings import Finding
 from rlpe_offline.parsing.labels import as_typed, cleaned, common_type, label_text
 from rlpe_offline.parsing.numbers import NumberStyle, numbers
 from rlpe_offline.sources.tables import is_path, read_lines
-from rlpe_offline.steps.codes import differs, matching
+from rlpe_offline.steps.codes import differs, matching, named_part
 from rlpe_offline.steps.rules import Rules
-from rlpe_offline.steps.states import MOST_LEVELS, present
+from rlpe_offline.steps.states import MOST_LEVELS, StateEncoder, present
 
 _SUGGEST_AMONG = 20_000
 
@@ -100,40 +100,66 @@ def check_discrete(counts: PartialCounts, rules: Rules) -> None:
             )
 
 
-def check_typed(states: pl.DataFrame, typed: Iterable[Any], flag: str) -> list[Finding]:
-    """Refuse a misspelt state, and give a note for each that is merely absent."""
-    typed = list(typed)
-    notes: list[Finding] = []
-    if not typed:
-        return notes
-    states = present(states).unique(maintain_order=True)
-    labels = states.select(label_text(states.columns)).to_series()
-    others = labels.filter(~matching(states, typed)).head(_SUGGEST_AMONG).to_list()
-    for label, text in zip(typed, as_typed(typed), strict=True):
-        found = labels.filter(matching(states, [label]))
-        if len(found) > 1:
+def check_typed(
+    states: pl.DataFrame, typed: Iterable[Any], flag: str, encoder: StateEncoder
+) -> list[Finding]:
+    """Refuse a misspelt state or part of one, and give a note for each that is merely absent."""
+    texts = as_typed(typed)
+    if texts.is_empty():
+        return []
+    states, notes = present(states).unique(maintain_order=True), []
+    for text in texts:
+        part = named_part(text, encoder.names)
+        if part is None or matching(states, [text]).any():
+            notes += _check_label(states, text, texts, f"{flag} {text}", encoder.names)
+        elif part[0] in encoder.numeric:
             raise DataError(
-                f"{flag} {text} could mean {found[0]!r} or {found[1]!r}. Spell them alike in the log."
+                f"{flag} {text}: That part is binned. Add a part that says it, such as "
+                '--state "age >= 65 AS senior", and name that.'
             )
-        if len(found):
-            continue
-        if states.width > 1 and text.count("|") < states.width - 1:
-            raise DataError(f"{flag} {text}: A state here has {states.width} parts, as in {labels[0]!r}.")
-        if (near := nearest(text, others, cutoff=0.5)) and _is_misspelling(text, near):
-            raise DataError(
-                f"{flag} {text}: The log has no such state. Did you mean {near!r}? "
-                "If not, list it in --states."
-            )
-        absent = f"{flag} {text}: No step of this log reaches that state.{did_you_mean(text, others)}"
-        notes.append(Finding("reading", absent))
+        else:
+            cells = states[:, [part[0]]].drop_nulls().unique(maintain_order=True)
+            named = filter(None, (named_part(other, encoder.names) for other in texts))
+            others = [label for at, label in named if at == part[0]]
+            notes += _check_label(cells, part[1], others, f"{flag} {text}", encoder.names)
     return notes
 
 
-def check_twins(labels: pl.DataFrame, noun: str, named: Mapping[str, Sequence[Any]]) -> list[Finding]:
+def _check_label(
+    states: pl.DataFrame, text: str, typed: Iterable[str], option: str, parts: Sequence[str]
+) -> list[Finding]:
+    """Look for one of the `typed` labels among these distinct ones."""
+    labels = states.select(label_text(states.columns)).to_series()
+    found = labels.filter(matching(states, [text]))
+    if len(found) > 1:
+        raise DataError(f"{option} could mean {found[0]!r} or {found[1]!r}. Spell them alike in the log.")
+    if len(found):
+        return []
+    if text.count("|") < states.width - 1:
+        raise DataError(
+            f"{option}: A state here has {states.width} parts, as in {labels[0]!r}. Give them all, or name "
+            f"one, as in {f'{parts[0]}={states[0, 0]}'!r}."
+        )
+    others = labels.filter(~matching(states, typed)).head(_SUGGEST_AMONG).to_list()
+    if (near := nearest(text, others, cutoff=0.5)) and _is_misspelling(text, near):
+        raise DataError(
+            f"{option}: The log has no such state. Did you mean {near!r}? If not, list it in --states."
+        )
+    return [
+        Finding("reading", f"{option}: No step of this log reaches that state.{did_you_mean(text, others)}")
+    ]
+
+
+def check_twins(
+    labels: pl.DataFrame, noun: str, named: Mapping[str, Sequence[Any]], parts: Sequence[str] = ()
+) -> list[Finding]:
     """Point out labels that differ only in case or invisible characters, or refuse if an option parts them.
 
-    `named` has the labels that each option names.
+    `named` has the labels that each option names, and `parts` the names of the columns.
     """
+    for flag, typed in named.items() if labels.width > 1 else ():
+        for at in {part[0] for text in as_typed(typed) if (part := named_part(text, parts))}:
+            check_twins(labels[:, [at]], noun, {flag: typed}, [parts[at]])
     if pl.String not in labels.dtypes:
         return []
     text = label_text(labels.columns)
@@ -143,7 +169,7 @@ def check_twins(labels: pl.DataFrame, noun: str, named: Mapping[str, Sequence[An
     if twins.is_empty():
         return []
     for flag, typed in named.items():
-        is_named = matching(twins.select(labels.columns), typed)
+        is_named = matching(twins.select(labels.columns), typed, parts)
         parted = twins.filter(is_named).join(twins.filter(~is_named), on="look", maintain_order="left_right")
         for one, other in parted.select("text", "text_right").head(1).rows():
             raise DataError(

@@ -35,7 +35,7 @@ is_cut_short = ends.eq_missing(False) & has_no_successor  # it went on, to a sta
 def finish_counts(counts: PartialCounts, plan: ReadPlan, rules: Rules) -> Counts:
     """Give the states their final labels, raise what the batches noted, and settle the open endings."""
     counts, notes = _label_states(counts, rules, plan.options.shaping)
-    terminal = matching(present(counts.states), rules.endings.terminal)
+    terminal = matching(present(counts.states), rules.endings.terminal, rules.encoder.names)
     is_left = _find_left(counts, rules)
     # A break in the chain shows loose steps, unless it comes where an episode may well have ended.
     loose = (is_left & ~terminal).gather(counts.breaks["state"]).any()
@@ -82,10 +82,12 @@ def _label_states(
         "--reward-for": [label for label, _ in rules.rewards.reward_for],
         "--reward-rate": [label for label, _ in rules.rewards.reward_rate],
     }
-    notes += check_twins(present(counts.states), "states", named if shaping.states is None else {})
+    notes += check_twins(
+        present(counts.states), "states", named if shaping.states is None else {}, rules.encoder.names
+    )
     notes += check_twins(counts.actions, "actions", {})
     for flag, labels in named.items():
-        notes += check_typed(counts.states, labels, flag)
+        notes += check_typed(counts.states, labels, flag, rules.encoder)
     return counts, notes
 
 

@@ -70,6 +70,10 @@ def _allowed_rewards(counts: Counts) -> Floats:
     for label, amount in prizes:
         pay[:-1] += amount * matching(named, [label]).to_numpy()
     goes_on = np.append(~matching(named, options.get("terminal", [])).to_numpy(), True)
+    if named["state"].str.contains("=").any() and len(prizes) > 1:  # one state may earn several
+        amounts = np.array([amount for _, amount in prizes])
+        pay = np.append(pay, pay[-1] + [amounts.clip(max=0).sum(), amounts.clip(min=0).sum()])
+        goes_on = np.append(goes_on, [goes_on[:-1].any()] * 2)
     for kind, possible in ((_GOES_ON, pay[goes_on]), (_ENDS, pay)):
         allowed[kind] = -possible.min(initial=0), possible.max(initial=0)
     rates = [rate for _, rate in options.get("reward_rate", [])] + [1] * bool(options.get("elapsed_reward"))

@@ -99,7 +99,10 @@ class Endings(Group):
     terminated: Column | None = _column("True on a step that ended its episode.")
     truncated: Column | None = _column("True on a step after which the episode was cut.")
     terminal: tuple[Any, ...] = option(
-        "Reaching this state ends the episode. Repeatable.", kind.several, "STATE", repeat=True
+        "Reaching this state, or any with PART=LABEL, ends the episode. Repeatable.",
+        kind.several,
+        "STATE",
+        repeat=True,
     )
     finished: Column | bool | None = option(
         "A column, true or false: whether an episode's last row ended it.", kind.flag_or_column, "COLUMN"

@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rlpe_offline.parsing.labels import as_typed, label_text, normalized, spelling
+from rlpe_offline.sources.roles import column_named
 
 Codes: TypeAlias = NDArray[np.signedinteger[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
@@ -82,14 +83,25 @@ def encode_labels(parts: pl.DataFrame) -> tuple[pl.Series, pl.DataFrame]:
     return merged.gather(codes), labels
 
 
-def matching(labels: pl.DataFrame, wanted: Iterable[Any]) -> pl.Series:
-    """Which labels are among those that the user typed."""
+def named_part(text: str | None, parts: Sequence[str]) -> tuple[int, str] | None:
+    """The position of the part that a text such as `event=purchase` names, and the label that it gives it."""
+    text = text or ""
+    for at in (at for at, letter in enumerate(text) if letter == "="):
+        if name := column_named(text[:at].strip(), parts):
+            return parts.index(name), text[at + 1 :]
+    return None
+
+
+def matching(labels: pl.DataFrame, wanted: Iterable[Any], parts: Sequence[str] = ()) -> pl.Series:
+    """Which labels are among those that the user typed, whole or as PART=LABEL. `parts` names the columns."""
     typed = as_typed(wanted)
     if typed.is_empty():
         return pl.repeat(False, labels.height, eager=True)
+    by_part = filter(None, (named_part(text, parts) for text in typed)) if parts else ()
+    found = [matching(labels[:, [at]], [label]) for at, label in by_part]
     typed = pl.select(spelling(pl.lit(typed))).to_series()
-    text = spelling(label_text(labels.columns))
-    return labels.select(text.is_in(typed.implode()).fill_null(False)).to_series()
+    whole = spelling(label_text(labels.columns)).is_in(typed.implode()).fill_null(False)
+    return labels.select(pl.any_horizontal(whole, *found)).to_series()
 
 
 def look_up(of_labels: pl.Series, codes: pl.Expr) -> pl.Expr:

@@ -44,7 +44,7 @@ def code_states(rows: pl.DataFrame, rules: Rules) -> tuple[pl.DataFrame, pl.Data
     if all(part.has_nulls() for part in labels):
         is_empty = labels.select(pl.all_horizontal(pl.all().is_null())).to_series()
         codes = codes.set(is_empty.gather(codes), None)
-    terminal = matching(labels, rules.endings.terminal)
+    terminal = matching(labels, rules.endings.terminal, rules.encoder.names)
 
     def is_terminal(code: pl.Expr) -> pl.Expr:
         return look_up(terminal, code).fill_null(False) if terminal.any() else pl.lit(False)

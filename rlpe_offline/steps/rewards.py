@@ -25,7 +25,7 @@ def pay_rewards(rows: pl.DataFrame, labels: pl.DataFrame, rules: Rules) -> pl.Da
     arriving = [reward.shift(-1, fill_value=0.0)] if pays_on == "enter" else []
     if rewards.reward_for or rewards.step_reward is not None:
         arriving.append(
-            look_up(_amounts(labels, rewards.reward_for) + (rewards.step_reward or 0.0), next_state)
+            look_up(_amounts(labels, rewards.reward_for, rules) + (rewards.step_reward or 0.0), next_state)
         )
     if rules.clock and rules.clock.keeps_waits:
         rows = rows.with_columns(rate=_earned_in(pl.lit(rules.clock.ticks), labels, rules))
@@ -44,13 +44,14 @@ def _earned_in(ticks: pl.Expr, labels: pl.DataFrame, rules: Rules) -> pl.Expr:
     assert rules.clock
     earned = ticks / rules.clock.elapsed_unit if rules.clock.elapsed_unit else pl.lit(0.0)
     if rules.clock.rate_unit:
-        earned += look_up(_amounts(labels, rules.rewards.reward_rate), state) * ticks / rules.clock.rate_unit
+        rates = _amounts(labels, rules.rewards.reward_rate, rules)
+        earned += look_up(rates, state) * ticks / rules.clock.rate_unit
     return earned
 
 
-def _amounts(labels: pl.DataFrame, given: Iterable[tuple[Any, float]]) -> pl.Series:
+def _amounts(labels: pl.DataFrame, given: Iterable[tuple[Any, float]], rules: Rules) -> pl.Series:
     """The sum of the amounts that name each state."""
     amounts = pl.repeat(0.0, labels.height, dtype=pl.Float64, eager=True)
     for label, amount in given:
-        amounts += matching(labels, [label]).cast(pl.Float64) * amount
+        amounts += matching(labels, [label], rules.encoder.names).cast(pl.Float64) * amount
     return amounts

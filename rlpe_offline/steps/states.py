@@ -71,6 +71,11 @@ class StateEncoder:
         return {part.name: list(part.edges) for part in self.parts if part.edges is not None}
 
     @property
+    def names(self) -> list[str]:
+        """What the user calls each part."""
+        return [part.name for part in self.parts]
+
+    @property
     def numeric(self) -> list[int]:
         """The positions of the parts that must be read as numbers."""
         return [position for position, part in enumerate(self.parts) if part.edges is not None]

@@ -85,7 +85,8 @@ def make_steps(batch: Batch, rules: Rules, *, interleaved: bool = False) -> Step
         account.count(rows, open_reward=reward.abs().filter(is_open), all_reward=reward.abs())
     rows = time_rows(pay_rewards(rows, states, rules), rules, account)
     if (length := rules.encoder.history) > 1:
-        rows, states = with_history(rows, states, matching(states, rules.endings.terminal), length, is_first)
+        terminal = matching(states, rules.endings.terminal, rules.encoder.names)
+        rows, states = with_history(rows, states, terminal, length, is_first)
     rows, actions = _code_actions(rows)
     rows = _with_segments(rows, rules, account) if "segment" in rows.columns else rows
     episodes = _episodes(rows)

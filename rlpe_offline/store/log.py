@@ -63,7 +63,7 @@ class StoreLog(Log):
             ("reward_rate", rated),
         ):
             is_inherited = self.redefined and labels and option not in self.given
-            if is_inherited and not matching(present(counts.states), labels).any():
+            if is_inherited and not matching(present(counts.states), labels, rules.encoder.names).any():
                 raise DataError(
                     f"{self.snapshot.name} remembers {flag_name(option)} {as_typed(labels)[0]}, and the "
                     f"state as it is defined now has no such label. Pass {flag_name(option)} anew, with "

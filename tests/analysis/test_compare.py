@@ -1,4 +1,5 @@
 import math
+from datetime import date
 
 import numpy as np
 import polars as pl
@@ -118,3 +119,29 @@ def test_without_intervals_no_difference_is_called_clear():
 def test_what_cannot_be_compared_is_refused(options, error, words):
     with pytest.raises(error, match=words):
         rlpe.compare(frame(sample(50)), **options)
+
+
+@pytest.mark.parametrize(
+    ("names", "listed"),
+    [
+        ([date(2026, 3, 1), date(2025, 12, 1), date(2026, 1, 1)], [1, 2, 0]),
+        (["Mar 2026", "Dec 2025", "Jan 2026"], [1, 2, 0]),
+        (["13/01/2026", None, "02/02/2025"], [2, 0, 1]),
+        ([10, 9, 100], [1, 0, 2]),
+        (["north", "2", "1"], [2, 1, 0]),
+        (["north", "east", "west"], [2, 1, 0]),
+    ],
+)
+def test_dates_and_numbers_are_listed_in_their_own_order_and_the_rest_by_size(names, listed):
+    log = pl.DataFrame({"state": "a", "reward": 1.0, "cohort": pl.Series(names).gather([0, 1, 1, 2, 2, 2])})
+    compared = rlpe.compare(log, by="cohort", one_step=True)
+    assert compared.sides["name"].to_list() == [str(names[at] or "(empty)") for at in listed]
+    assert compared.baseline == str(names[2])
+
+
+@pytest.mark.parametrize(("later", "changes"), [(None, False), (" ", False), ("y", True)])
+def test_a_segment_that_is_blank_after_the_first_row_does_not_change(later, changes):
+    log = pl.DataFrame({"episode": [1, 1, 2, 2], "state": ["a", "b"] * 2, "arm": ["x", later, "y", later]})
+    compared = rlpe.compare(log, by="arm", step_reward=1)
+    assert compared.sides["name"].to_list() == ["x", "y"]
+    assert any("changes within" in finding for finding in compared.findings) == changes
