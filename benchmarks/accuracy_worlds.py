@@ -63,8 +63,8 @@ def world_of(outcomes, start, **rest):
     return World(*(codes.astype(int) for codes in (state, action, after)), chance, reward, start, **rest)
 
 
-def from_gymnasium(name, **rest):
-    game = gymnasium.make(name).unwrapped
+def from_gymnasium(name, rules=None, **rest):
+    game = gymnasium.make(name, **rules or {}).unwrapped
     outcomes = [
         (state, action, END if ends else after, chance, reward)
         for state, actions in game.P.items()
@@ -206,7 +206,8 @@ def count_steps(steps, size, actions, terminal=False):
     steps = steps.cast(dict.fromkeys(("episode", "state", "action", "next_state"), pl.UInt32)).with_columns(
         first=first, linked=~first, n=pl.lit(1, pl.Int64), weight_sum=1.0, weight_sq_sum=1.0
     )
-    episodes = steps.filter("first").select("state", "n", "weight_sum", "weight_sq_sum")
+    steps = steps.with_row_index("time")
+    episodes = steps.filter("first").select("state", "time", "n", "weight_sum", "weight_sq_sum")
     states = pl.DataFrame({"state": np.arange(size), "terminal": np.zeros(size, bool) | terminal})
     counts = Counts.from_groups(states, pl.Series(np.arange(actions)), steps, episodes)
     return replace(counts, sample=EpisodeSample(steps, episodes, timed=False))

@@ -31,7 +31,7 @@ from rlpe_offline.options.groups import ModelOptions
 
 FOLDS = 5
 _ROUNDS = 3  # of policy iteration
-_CAUTION = 0.5  # standard errors that are taken off an action's value before the best is picked
+_CAUTION = 1.0  # standard errors that are taken off an action's value before the best is picked
 
 
 @dataclass(frozen=True, eq=False)
