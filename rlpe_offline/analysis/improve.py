@@ -25,13 +25,12 @@ from rlpe_offline.findings import Finding
 from rlpe_offline.model.empirical import Codes, EmpiricalModel, Flags, Floats, ratio, too_few
 from rlpe_offline.model.episodes import StepArrays
 from rlpe_offline.model.estimate import Estimate
-from rlpe_offline.model.intervals import critical_value
+from rlpe_offline.model.intervals import Uncertainty, critical_value
 from rlpe_offline.model.result import Evaluation
 from rlpe_offline.options.groups import ModelOptions
 
 FOLDS = 5
 _ROUNDS = 3  # of policy iteration
-_CAUTION = 1.0  # standard errors that are taken off an action's value before the best is picked
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,39 +63,32 @@ class Switch:
         return Switch(other, np.isin(theirs, mine[self.gives]), np.isin(theirs, mine[self.takes]))
 
 
-@dataclass(frozen=True, eq=False)
-class Choice:
-    """A switch, as the log that chose it sees it."""
+@dataclass(frozen=True)
+class Gain:
+    """What a switch adds to the start value."""
 
-    switch: Switch
-    q: Floats  # the values that it was chosen by
-    gain: float  # flattered
+    value: float = 0.0
+    low: float = 0.0
+    high: float = 0.0
+    flattered: float = 0.0  # as the episodes that chose it have it
 
 
 def improve(result: Evaluation) -> Improvement:
     """Finds a better policy than the one that `result` is of, and judges it on held-out episodes."""
     _check_question(result)
-    choice, tried = choose_policy(result), None
-    if choice:
-        gain, half = _cross_fit(result)
-        below, above = result.corrected.start_margins(result.corrected, half)
-        # The folds chose from fewer episodes, and so may have gained less than this policy does.
-        tried = gain, gain - below, max(gain + above, choice.gain)
-    empirical = result.estimate.empirical
-    if choice and tried and tried[0] > 0:
-        figures, policy = tried, choice.switch.table
-    else:
-        nothing = np.zeros(len(empirical.pair_state), bool)
-        choice, figures = Choice(Switch(empirical, nothing, nothing), nothing * 0.0, 0.0), (0.0, 0.0, 0.0)
-        # No policy may be empty, so this one has the best-logged state as it was.
+    switch, q = choose_switch(result)
+    gain = _cross_fit(result, switch)
+    if gain is None:
+        switch, gain = replace(switch, takes=np.zeros_like(switch.takes)), Gain()
+    changes, policy = _changes(switch, q, result.estimate, gain.value), switch.table
+    if changes.is_empty():  # no policy may be empty, so this one has the best-logged state as it was
+        empirical = switch.empirical
         busiest = np.argmax(empirical.by_state(choosable(empirical) * empirical.pair_n))
         policy = _policy_table(empirical, empirical.frequency, np.arange(empirical.size) == busiest)
-    gain, low, high = figures
-    changes = _changes(choice, result.estimate, gain)
-    findings = (*_describe(result, changes, tried, choice.gain), *_caveats(result, changes))
+    findings = tuple(_describe(result, changes, gain))
     if not result.options.intervals:
-        return Improvement(result, findings, gain, None, None, None, changes, policy)
-    return Improvement(result, findings, gain, low, high, low > 0, changes, policy)
+        return Improvement(result, findings, gain.value, None, None, None, changes, policy)
+    return Improvement(result, findings, gain.value, gain.low, gain.high, gain.low > 0, changes, policy)
 
 
 def _check_question(result: Evaluation) -> None:
@@ -123,36 +115,40 @@ def least_steps(options: ModelOptions) -> int:
     return math.ceil(options.min_count / 3)
 
 
-def choose_policy(logged: Evaluation) -> Choice | None:
-    """Runs policy iteration among the well-logged actions, for as long as the start value rises."""
-    estimate, choice = logged.estimate, None
-    empirical, every_state = estimate.empirical, ~estimate.empirical.terminal
+def choose_switch(logged: Evaluation) -> tuple[Switch, Floats]:
+    """Runs policy iteration among the well-logged actions, for as long as the start value rises.
 
-    def solve(chance: Floats) -> Estimate | None:
-        return _under(logged, _policy_table(empirical, chance, every_state))
+    Also gives the pairs' values that the switch goes by.
+    """
+    estimate, empirical = logged.estimate, logged.estimate.empirical
+    nothing = np.zeros(len(empirical.pair_state), bool)
+    chosen, q = Switch(empirical, nothing, nothing), estimate.raw_q
 
-    if "ratio" in empirical.steps.columns:  # propensities weight only the steps of a policy that is given
-        estimate = solve(empirical.frequency) or estimate
+    def solve(switch: Switch) -> Estimate | None:
+        return _under(logged, _policy_table(empirical, switch.chance, ~empirical.terminal))
+
+    if "ratio" in empirical.steps.columns:  # propensities weight only the states that a policy names
+        estimate = solve(chosen) or estimate
     for _ in range(_ROUNDS):
         switch = _best_switch(estimate)
-        if not switch.moved.any() or (choice and np.array_equal(switch.chance, choice.switch.chance)):
+        better = None if np.array_equal(switch.chance, chosen.chance) else solve(switch)
+        if better is None or _lead(better, estimate) <= 0:
             break
-        if (better := solve(switch.chance)) is None or _lead(better, estimate) <= 0:
-            break
-        choice, estimate = Choice(switch, estimate.raw_q, _lead(better, logged.estimate)), better
-    return choice
+        chosen, q, estimate = switch, estimate.raw_q, better
+    return chosen, q
 
 
 def _best_switch(estimate: Estimate) -> Switch:
     """Picks each state's best well-logged action, which takes over from those that are worth less.
 
-    The thinly logged actions of a state count together as one, which can give but not take.
+    The best is the highest once a standard error is taken off each. The thinly logged actions of a state
+    count together as one, which can give but not take.
     """
     empirical, least, q = estimate.empirical, least_steps(estimate.options), estimate.raw_q
     state, n = empirical.pair_state, empirical.pair_n
     free = choosable(empirical) & np.isfinite(estimate.q)
     thin = free & too_few(n, least)
-    cautious = q - _CAUTION * np.sqrt(return_variance(estimate)[state] / n)
+    cautious = q - np.sqrt(return_variance(estimate)[state] / n)
     takes = best_pairs(empirical, cautious, free & ~thin)
     thin_n = empirical.by_state(thin * n)
     worth = np.where(thin, ratio(empirical.by_state(thin * n * q), thin_n)[state], q)
@@ -162,7 +158,9 @@ def _best_switch(estimate: Estimate) -> Switch:
 
 
 def _under(logged: Evaluation, policy: pl.DataFrame) -> Estimate | None:
-    """Solves for another policy. Gives None if it has no finite start value."""
+    """Solves for another policy. Gives None if it is empty, or has no finite start value."""
+    if policy.is_empty():
+        return None
     try:
         estimate = replace(logged, options=logged.options.updated(policy=policy)).estimate
     except SolverError:
@@ -198,17 +196,27 @@ def _labels(empirical: EmpiricalModel, pairs: Codes) -> pl.DataFrame:
 # Judging
 
 
-def _cross_fit(result: Evaluation) -> tuple[float, float]:
-    """The mean gain over the folds, and its half-width:
+def _cross_fit(result: Evaluation, switch: Switch) -> Gain | None:
+    """Averages the folds' gains. Gives None if the switch changes nothing, or clearly does harm.
 
-        z √(2 Σ variance) / folds + the mean of the errors that are not random
+        variance = max(2 v / the sample's share of the log, the folds' variance / folds)
 
-    Each fold also helps to choose the others' policies, which can as much as double the variance.
+    where v is the variance that `compare` gives the switch. Each fold also helps to choose the policies
+    of the others, which can as much as double that.
     """
-    judged = [_judge(rest, fold, result) for rest, fold in _folds(result)]
-    gain, variance, slack = np.mean(judged, axis=0)
-    random = critical_value(result.options.confidence) * math.sqrt(2 * variance / FOLDS)
-    return float(gain), float(random + slack)
+    if (changed := _under(result, switch.table)) is None:
+        return None
+    gains = np.array([_held_out_gain(rest, fold, result) for rest, fold in _folds(result)])
+    one, base = Uncertainty(changed), result.uncertainty
+    errors = one.influence - base.influence
+    variance = max(2 * errors.variance / result.model.counts.sampled_share, gains.var(ddof=1) / FOLDS)
+    assert changed.start is not None
+    not_random = errors.half_width(confidence=0) + float(abs(changed.start @ (one.bias - base.bias)))
+    half = critical_value(result.options.confidence) * math.sqrt(variance) + not_random
+    below, above = result.corrected.start_margins(result.corrected, half)
+    gain, flattered = float(gains.mean()), _lead(changed, result.estimate)
+    # The folds chose from fewer episodes, and so may have gained less than the switch does.
+    return Gain(gain, gain - below, max(gain + above, flattered), flattered) if gain + above > 0 else None
 
 
 def _folds(result: Evaluation) -> Iterator[tuple[Counts, Counts]]:
@@ -223,92 +231,69 @@ def _folds(result: Evaluation) -> Iterator[tuple[Counts, Counts]]:
         yield units.count(counts, units.copies - held), units.count(counts, held)
 
 
-def _judge(rest: Counts, fold: Counts, whole: Evaluation) -> tuple[float, float, float]:
-    """What the policy that the rest chooses gains on the fold, with the variance and the slack of that.
-
-    All are 0 if there is no change to try.
-    """
-    chooser, judge = (try_solve(counts, whole.options, whole) for counts in (rest, fold))
+def _held_out_gain(rest: Counts, fold: Counts, whole: Evaluation) -> float:
+    """What the switch that the rest chooses gains on the fold. It is 0 if there is none to try."""
+    chooser, judge = (try_solve(counts, whole.options) for counts in (rest, fold))
     if not (chooser and judge and chooser.estimate.has_start and judge.estimate.has_start):
-        return 0.0, 0.0, 0.0
-    choice = choose_policy(chooser)
-    switch = choice and choice.switch.on(judge.estimate.empirical)
-    if not (switch and switch.moved.any() and (changed := _under(judge, switch.table))):
-        return 0.0, 0.0, 0.0
-    one, base = replace(judge.uncertainty, estimate=changed), judge.uncertainty
-    assert changed.start is not None
-    errors = one.influence - base.influence
-    slack = errors.half_width(confidence=0) + abs(changed.start @ (one.bias - base.bias))
-    return _lead(changed, judge.estimate), errors.variance, float(slack) + changed.chain.error_bound
+        return 0.0
+    changed = _under(judge, choose_switch(chooser)[0].on(judge.estimate.empirical).table)
+    return _lead(changed, judge.estimate) if changed else 0.0
 
 
 # Telling
 
 
-def _changes(choice: Choice, logged: Estimate, gain: float) -> pl.DataFrame:
-    """A row for each state that changes. The gain is shared out by visits × Σ (π − logged) q."""
-    switch, empirical = choice.switch, choice.switch.empirical
+def _changes(switch: Switch, q: Floats, logged: Estimate, gain: float) -> pl.DataFrame:
+    """A row for each state that changes. Any gain is shared out by visits × Σ (new − logged chance) q."""
+    empirical = switch.empirical
     changed = (switch.moved > 0)[empirical.pair_state]
     new = np.flatnonzero(switch.takes & changed)
     old = np.flatnonzero(best_pairs(empirical, empirical.frequency, switch.gives & changed))
-    worth = logged.visits * empirical.by_state((switch.chance - empirical.frequency) * choice.q)
+    seeming = logged.visits * empirical.by_state((switch.chance - empirical.frequency) * q)
+    share = seeming[empirical.pair_state[new]] / (seeming.sum() or 1)
     table = _labels(empirical, new).with_columns(
         instead_of=_labels(empirical, old)["action"],
         logged=empirical.frequency[new],
         probability=switch.chance[new].clip(max=1),
         n=empirical.n_column(empirical.pair_n[new]),
-        worth=gain * worth[empirical.pair_state[new]] / (worth.sum() or 1),
+        worth=share * max(gain, 0),
     )
-    return table.sort(pl.col("worth").cast(pl.Float32), descending=True, maintain_order=True)
+    return table[np.argsort(-share.astype(np.float32), kind="stable")]  # rounding must not break ties
 
 
-def _describe(
-    result: Evaluation, changes: pl.DataFrame, tried: tuple[float, float, float] | None, flattered: float
-) -> Iterator[Finding]:
-    if tried is None:
+def _describe(result: Evaluation, changes: pl.DataFrame, gain: Gain) -> Iterator[Finding]:
+    counts, options = result.model.counts, result.options
+    if changes.is_empty():
         yield Finding(
             "gain",
             "Keep the logged policy: the log shows no change that raises the start value, among the actions "
-            f"with at least {count(least_steps(result.options), 'step')} in their state.",
+            f"with at least {count(least_steps(options), 'step')} in their state.",
         )
         return
-    gain = with_interval(*tried) if result.options.intervals else number(tried[0])
-    if changes.is_empty():
-        said = f"the changes that look best gain {gain} on episodes that had no part in choosing them"
-        yield Finding("gain", f"Keep the logged policy: {said}.")
-        return
-    effect = f"the start value of {number(result.start_value, result.start_low, result.start_high)} by {gain}"
-    where = count(changes.height, "state")
-    if tried[1] > 0 and result.options.intervals:
-        yield Finding("gain", f"Changing the action in {where} raises {effect}.")
+    span = (gain.low, gain.high) if options.intervals else (None, None)
+    change, amount = f"the action in {count(changes.height, 'state')}", with_interval(gain.value, *span)
+    start = f"the start value of {number(result.start_value, result.start_low, result.start_high)}"
+    if gain.low > 0:
+        yield Finding("gain", f"Changing {change} raises {start} by {amount}.")
+        state, action, before, after = changes.select("state", "action", "logged", "probability").row(0)
+        often = f"{percent(after)} of the time, up from {percent(before)}"
+        yield Finding("changes", f"The largest change is in {state!r}: take {action!r} {often}.")
     else:
-        unclear = "The log shows no clear gain. " * result.options.intervals
-        yield Finding("gain", f"{unclear}Changing the action in {where} may raise {effect}.")
-    first = changes.row(0, named=True)
-    yield Finding(
-        "changes",
-        f"Most is gained in {first['state']!r}: take {first['action']!r} {percent(first['probability'])} of "
-        f"the time, up from {percent(first['logged'])}.",
-    )
+        yield Finding("gain", f"The log shows no clear gain. Changing {change} moves {start} by {amount}.")
+        yield Finding("changes", "The changes are the log's best guesses, and may be no more than luck.")
     said = "The gain was measured on episodes that had no part in choosing the changes."
-    if flattered > 1.1 * tried[0]:
-        said += f" On the episodes that chose them, they seem to gain {number(flattered, *tried[1:])}."
+    if gain.flattered > 1.1 * gain.value:
+        said += f" On those that chose them, it would seem to be {number(gain.flattered, *span)}."
     yield Finding("hindsight", said)
-
-
-def _caveats(result: Evaluation, changes: pl.DataFrame) -> Iterator[Finding]:
-    counts = result.model.counts
-    if counts.sample and counts.sampled_share < 1:
+    if counts.sampled_share < 1:
         yield Finding(
             "sample",
             f"The gain was measured on a sample of whole episodes ({counts.sampled_share:.1%} of the log). "
             "The changes come from the whole log, and may gain more.",
         )
-    if changes.is_empty():
-        return
     if result.corrected.applied:
         said = "The model misses what episodes really earned, so the gain may be off too. Run `rlpe check`."
         yield Finding("correction", said)
-    weighted = "ratio" in counts.steps.columns and result.options.smoothing != "none"
+    weighted = "ratio" in counts.steps.columns and options.smoothing != "none"
     given = "the propensities are right" if weighted else "whoever chose the actions saw only the state"
-    yield Finding("causes", f"The gain is real only if {given}. Try the changes on some cases first.")
+    yield Finding("causes", f"Any gain is real only if {given}. Try the changes on some cases first.")

@@ -118,7 +118,7 @@ class Improvement(Analysis):
 
     changes  state, action (to take more often), instead_of (the commonest action that gives way), logged and
              probability (the action's chance before and after), n (its steps), worth (these add up to the
-             gain). The largest worth comes first
+             gain, or are 0 if there is none). The largest worth comes first
     policy   state, action, probability, for the states that change. All others stay as logged
     """
 

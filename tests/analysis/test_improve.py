@@ -56,10 +56,7 @@ def test_luck_is_not_taken_for_a_gain():
     found = [rlpe.improve(log, one_step=True) for log in logs]
     assert not any(each.clear for each in found)
     assert np.mean([each.gain for each in found]) < 0.06  # the best of four means of 15 steps is about 0.27
-    kept = [each for each in found if each.changes.is_empty()]
-    assert kept
-    assert all(each.gain == 0 and each.findings[0].startswith("Keep the logged policy") for each in kept)
-    assert rlpe.evaluate(kept[0].result, policy=kept[0].policy).start_value == pytest.approx(0, abs=0.1)
+    assert all(each.findings[0].startswith("The log shows no clear gain") for each in found)
 
 
 def test_propensities_undo_what_the_logger_saw():
@@ -126,9 +123,16 @@ def test_what_cannot_be_improved_is_refused():
         rlpe.improve(rlpe.evaluate(bandit([0, 1]), one_step=True, policy="uniform"))
 
 
-def test_a_tiny_log_keeps_its_policy():
-    found = rlpe.improve(bandit([0, 1], each=1), one_step=True, min_count=0)
+def test_a_thin_log_keeps_its_policy():
+    found = rlpe.improve(bandit([0, 1], each=9), one_step=True)
     assert (found.gain, found.clear, found.changes.height) == (0, False, 0)
+    assert found.findings[0].startswith("Keep the logged policy")
+    assert found.policy.rows() == [(0, "a", 0.5), (0, "b", 0.5)]
+
+
+def test_two_episodes_show_no_gain():
+    found = rlpe.improve(bandit([0, 1], each=1), one_step=True, min_count=0)
+    assert (found.gain, found.clear) == (0, False)
 
 
 def test_the_chart_has_the_gain_and_the_largest_changes():
@@ -136,3 +140,29 @@ def test_the_chart_has_the_gain_and_the_largest_changes():
     spec = rlpe.Plots.improvement(found, top=2).to_json(ensure_ascii=False)
     assert [f"{state} → b" in spec for state in found.changes["state"]] == [True, True, False]
     assert str(found.gain_low) in spec
+
+
+def greedy(result):
+    return result.coverage.sort("q").group_by("state").last().select("state", "action")
+
+
+def test_compare_and_check_notice_a_policy_that_was_picked_from_the_log():
+    result = rlpe.evaluate(bandit([0] * 4, states=100, each=10), one_step=True)
+    for policy in (greedy(result), rlpe.improve(result).policy):
+        compared = rlpe.compare(result, policy=policy)
+        assert compared.differences["difference"][0] > 0.2  # and truly 0
+        assert not compared.differences["clear"].any()
+        assert not compared.state_differences["clear"].any()
+        assert "rlpe improve" in said(compared, "hindsight")[0]
+        assert not any("has a higher" in finding for finding in compared.findings)
+    checked = rlpe.check(result, policy=greedy(result))
+    assert checked.verdict == "doubtful"
+    assert "rlpe improve" in said(checked, "hindsight")[0]
+
+
+@pytest.mark.parametrize("lead", [0.3, 0.6, 3])
+def test_a_truly_better_policy_is_not_taken_for_hindsight(lead):
+    log = bandit([0, 0, 0, lead], states=200, each=10)
+    compared = rlpe.compare(log, one_step=True, policy=dict.fromkeys(range(200), "d"))
+    assert compared.differences["clear"].all()
+    assert not said(compared, "hindsight")
