@@ -37,6 +37,11 @@ def alike(world):
     return replace(world, **{column.name: column.to_numpy() for column in outcomes})
 
 
+def paid(world):
+    """Costs become pay, so that a false loop looks like a gain."""
+    return replace(world, reward=-world.reward)
+
+
 # The world, its discount, and how many logs to draw of each number of episodes.
 SETTINGS = {
     "ICU-Sepsis": (WORLDS["ICU-Sepsis"], 1, {3000: 12, 30_000: 8}),
@@ -46,6 +51,7 @@ SETTINGS = {
     "Bandit": (WORLDS["Bandit"], 1, {1000: 25, 10_000: 25}),
     "ICU-Sepsis, alike": (lambda: alike(WORLDS["ICU-Sepsis"]()), 1, {3000: 12}),
     "Rainy Taxi, alike": (lambda: alike(rainy_taxi()), 0.99, {1000: 12}),
+    "Paid Taxi, alike": (lambda: paid(alike(rainy_taxi())), 0.99, {1000: 12}),
     "FrozenLake 4×4, alike": (lambda: alike(WORLDS["FrozenLake 4×4"]()), 0.99, {300: 30}),
     "Garnet, alike": (lambda: alike(WORLDS["Garnet"]()), 1, {300: 30}),
     "Bandit, alike": (lambda: alike(WORLDS["Bandit"]()), 1, {10_000: 40}),
@@ -104,6 +110,7 @@ def study(name, repeats, rng):
                 "one step": true_gain(one_step(result, world, LEAST)),
                 "greedy": true_gain(greedy),
                 "greedy noticed": noticed(result, greedy),
+                "own noticed": noticed(result, as_array(found.policy, "probability", world)),
                 "best noticed": noticed(result, best),
             }
 
@@ -131,7 +138,7 @@ def main():
     gains = pl.col("gain", "gain_low", "gain_high", "true", "one step", "greedy")
     show("Mean gains", settings.agg(gains.mean()), digits=3)
     show("Numbers of logs", settings.agg(size, **{name: of.sum() for name, of in counts.items()}))
-    show("Policies taken for hindsight", settings.agg(size, pl.col("greedy noticed", "best noticed").sum()))
+    show("Policies taken for hindsight", settings.agg(size, pl.col("^.* noticed$").sum()))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
+from rlpe_offline.analysis.hindsight import find_hindsight
 from rlpe_offline.analysis.records import Comparison
 from rlpe_offline.analysis.subsets import HEADLINE, headline, segments_with_samples, try_solve
 from rlpe_offline.analysis.wording import count, named, percent, with_interval
@@ -29,7 +30,6 @@ MOST_SIDES = MOST_SEGMENTS
 _DIFFERENCES = pl.Schema(
     {"name": pl.String, "baseline": pl.String} | dict.fromkeys(("difference", "low", "high"), pl.Float64)
 )
-_CLEAR = (pl.col("low") > 0) | (pl.col("high") < 0)
 
 
 def named_policies(policies: Sequence[Any] | Mapping[str, Any]) -> dict[str, Any]:
@@ -143,6 +143,9 @@ def _comparison(
         "name", "start_value", "low", "high", "episodes", "steps"
     )
     first, *others = results
+    policies = results if compared == "policies" else {}
+    overrated = {name: said for name, side in policies.items() if (said := find_hindsight(side, repr(name)))}
+    clear = _is_clear(list(overrated))
     differences = pl.DataFrame(
         [
             (name, base, *_start_difference(results[name], results[base]))
@@ -150,8 +153,8 @@ def _comparison(
         ],
         _DIFFERENCES,
         orient="row",
-    ).with_columns(clear=_CLEAR)
-    states = pl.concat(_state_differences(name, first, results) for name in others).with_columns(clear=_CLEAR)
+    ).with_columns(clear=clear)
+    states = pl.concat(_state_differences(name, first, results) for name in others).with_columns(clear=clear)
     size = pl.col("difference").abs().cast(pl.Float32)
     states = states.sort("clear", size, descending=True, nulls_last=True, maintain_order=True)
     guessed = {name for name, side in results.items() if side.uncertainty.support.start_unsupported}
@@ -159,6 +162,7 @@ def _comparison(
         pl.col("name").is_in(guessed), -pl.col("start_value"), maintain_order=True
     )
     findings = (
+        *overrated.values(),
         *(
             Finding("start_difference", text)
             for text in _describe_starts(differences, ranked, guessed, result)
@@ -168,6 +172,12 @@ def _comparison(
     )
     best = ranked["name"][0] if ranked.height else None
     return Comparison(result, findings, compared, first, best, sides, differences, states, results)
+
+
+def _is_clear(overrated: list[str]) -> pl.Expr:
+    """Whether an interval leaves out 0, other than in favour of a policy that was picked from this log."""
+    leads, trails = pl.col("low") > 0, pl.col("high") < 0
+    return (leads & ~pl.col("name").is_in(overrated)) | (trails & ~pl.col("baseline").is_in(overrated))
 
 
 def _start_difference(one: Evaluation, base: Evaluation) -> tuple[float | None, ...]:

@@ -17,6 +17,8 @@ from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.model.result import Evaluation
 
 _SURE = 3  # standard errors
+_CLOSE = 0.75  # a contest is close if its leader is less sure than this to be truly the best
+_FAR_FEWER = 1 / 3  # of the losses that chance would bring
 
 
 def choosable(empirical: EmpiricalModel) -> Flags:
@@ -59,19 +61,20 @@ def find_hindsight(result: Evaluation, name: str = "The policy") -> Finding | No
     # It may have been picked by the logged policy's values, or by its own.
     for judge in (result.as_logged.estimate, estimate):
         won, chance = _contests(judge, favourite)
-        if won.sum() - chance.sum() > 0.5 + _SURE * math.sqrt(chance @ (1 - chance)):
+        expected, error = (1 - chance).sum(), math.sqrt(chance @ (1 - chance))
+        if (~won).sum() < min(_FAR_FEWER * expected, expected - 0.5 - _SURE * error):
             return Finding(
                 "hindsight",
                 f"{name} seems to have been picked from this log, which then overrates it. In {won.sum():,} "
-                f"of {count(len(won), 'state')} where it favours a starved action, that action did best in "
-                f"the log; chance allows about {chance.sum():,.0f}. Judge it on other episodes, or let "
-                "`rlpe improve` choose a policy and judge it fairly.",
+                f"of {count(len(won), 'state')} where it favours a starved action and the log is too thin to "
+                f"tell, that action did best; chance allows about {chance.sum():,.0f}. Judge it on other "
+                "episodes, or let `rlpe improve` choose a policy and measure its gain.",
             )
     return None
 
 
 def _contests(estimate: Estimate, favourite: Flags) -> tuple[Flags, Floats]:
-    """For each state, whether its favourite beats all the actions that were logged at least as often.
+    """For each close contest, whether the favourite beats all the actions that were logged as often.
 
     Also gives the chance that even the truly best of them would, which is that of the leader being the best:
 
@@ -92,6 +95,6 @@ def _contests(estimate: Estimate, favourite: Flags) -> tuple[Flags, Floats]:
     rounding = 2 * estimate.chain.error_bound + 1e-12 * np.abs(q)
     z = ratio(field * (of(leader, q) - q), error + rounding)
     unbeaten = field & ~favourite & (q >= of(favourite, q) - rounding)
-    contested = empirical.by_state(field) > 1
-    chance = 1 / empirical.by_state(field * ndtr(-z) / ndtr(z))[contested]
-    return empirical.by_state(unbeaten)[contested] == 0, chance
+    odds = empirical.by_state(field * ndtr(-z) / ndtr(z))
+    close = odds > 1 / _CLOSE
+    return empirical.by_state(unbeaten)[close] == 0, 1 / odds[close]

@@ -26,7 +26,9 @@ from rlpe_offline.model.empirical import Codes, EmpiricalModel, Flags, Floats, r
 from rlpe_offline.model.episodes import StepArrays
 from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.model.intervals import Uncertainty, critical_value
+from rlpe_offline.model.policy import resolve_policy
 from rlpe_offline.model.result import Evaluation
+from rlpe_offline.model.reweighting import reweigh
 from rlpe_offline.options.groups import ModelOptions
 
 FOLDS = 5
@@ -206,7 +208,7 @@ def _cross_fit(result: Evaluation, switch: Switch) -> Gain | None:
     """
     if (changed := _under(result, switch.table)) is None:
         return None
-    gains = np.array([_held_out_gain(rest, fold, result) for rest, fold in _folds(result)])
+    gains = np.array([_held_out_gain(rest, fold, result.options) for rest, fold in _folds(result)])
     one, base = Uncertainty(changed), result.uncertainty
     errors = one.influence - base.influence
     variance = max(2 * errors.variance / result.model.counts.sampled_share, gains.var(ddof=1) / FOLDS)
@@ -216,7 +218,7 @@ def _cross_fit(result: Evaluation, switch: Switch) -> Gain | None:
     below, above = result.corrected.start_margins(result.corrected, half)
     gain, flattered = float(gains.mean()), _lead(changed, result.estimate)
     # The folds chose from fewer episodes, and so may have gained less than the switch does.
-    return Gain(gain, gain - below, max(gain + above, flattered), flattered) if gain + above > 0 else None
+    return Gain(gain, gain - below, max(gain, flattered) + above, flattered) if gain + above > 0 else None
 
 
 def _folds(result: Evaluation) -> Iterator[tuple[Counts, Counts]]:
@@ -231,13 +233,31 @@ def _folds(result: Evaluation) -> Iterator[tuple[Counts, Counts]]:
         yield units.count(counts, units.copies - held), units.count(counts, held)
 
 
-def _held_out_gain(rest: Counts, fold: Counts, whole: Evaluation) -> float:
-    """What the switch that the rest chooses gains on the fold. It is 0 if there is none to try."""
-    chooser, judge = (try_solve(counts, whole.options) for counts in (rest, fold))
-    if not (chooser and judge and chooser.estimate.has_start and judge.estimate.has_start):
+def _held_out_gain(rest: Counts, fold: Counts, options: ModelOptions) -> float:
+    """What the switch that the rest chooses gains: the rest's visits under it × the fold's advantages.
+
+    Solving the fold for the switch would be biased, since a few steps can make a false loop. Under a horizon
+    the product overstates, so it is scaled by as much as it does on the rest.
+    """
+    chooser, judge = try_solve(rest, options), try_solve(fold, options.updated(start=None))
+    if not (chooser and judge and chooser.estimate.has_start):
         return 0.0
-    changed = _under(judge, choose_switch(chooser)[0].on(judge.estimate.empirical).table)
-    return _lead(changed, judge.estimate) if changed else 0.0
+    switch, _ = choose_switch(chooser)
+    changed = _under(chooser, switch.table)
+    if changed is None or (flattered := _lead(changed, chooser.estimate)) <= 0:
+        return 0.0
+    seen, held_out = (changed.visits @ _advantages(switch, part.estimate) for part in (chooser, judge))
+    return float(held_out * flattered / max(seen, flattered))
+
+
+def _advantages(switch: Switch, logged: Estimate) -> Floats:
+    """For each state, what one step under the switch adds to the logged policy's value."""
+    empirical, switch = logged.empirical, switch.on(logged.empirical)
+    if not switch.moved.any():
+        return np.zeros(empirical.size)
+    weighted, _ = reweigh(empirical, resolve_policy(empirical, switch.table), logged.options.smoothing)
+    q = weighted.by_pair(weighted.probability * (weighted.transitions.reward + logged.following))
+    return empirical.by_state(switch.chance * q - empirical.frequency * logged.raw_q) * (switch.moved > 0)
 
 
 # Telling

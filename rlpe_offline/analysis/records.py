@@ -94,7 +94,8 @@ class Comparison(Analysis):
 
     sides              name, start_value, low, high, episodes, steps
     differences        name, baseline, difference (name − baseline), low, high, clear (the interval
-                       leaves out 0): the start values of every two sides
+                       leaves out 0, and the leader was not picked from this log): the start values
+                       of every two sides
     state_differences  state, name, baseline, value, baseline_value, difference, low, high, clear: each
                        side against the baseline. Clear differences come first, the largest leading
     results            each side's own `Result`, by name. A what-if has none

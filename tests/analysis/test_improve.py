@@ -59,6 +59,15 @@ def test_luck_is_not_taken_for_a_gain():
     assert all(each.findings[0].startswith("The log shows no clear gain") for each in found)
 
 
+def test_under_a_horizon_only_its_steps_count():
+    """Investing costs 1 now and pays 3 a step later, so in 4 steps it gains 3 × 1.5 − 4 × 0.5 over a coin."""
+    invests = np.random.default_rng(0).integers(2, size=(400, 11))
+    funded, action = invests[:, :-1].ravel(), invests[:, 1:].ravel()
+    steps = {"state": funded, "action": action, "next_state": action, "reward": 3 * funded - action}
+    log = pl.DataFrame({"episode": np.repeat(np.arange(400), 10), **steps})
+    assert rlpe.improve(log, finished=False, horizon=4).gain == pytest.approx(2.5, abs=0.15)
+
+
 def test_propensities_undo_what_the_logger_saw():
     """Keen visitors buy anyway, and mostly get the offer, which loses 0.1."""
     rng = np.random.default_rng(0)
@@ -160,7 +169,7 @@ def test_compare_and_check_notice_a_policy_that_was_picked_from_the_log():
     assert "rlpe improve" in said(checked, "hindsight")[0]
 
 
-@pytest.mark.parametrize("lead", [0.3, 0.6, 3])
+@pytest.mark.parametrize("lead", [0.3, 0.6, 1, 1.3, 3])
 def test_a_truly_better_policy_is_not_taken_for_hindsight(lead):
     log = bandit([0, 0, 0, lead], states=200, each=10)
     compared = rlpe.compare(log, one_step=True, policy=dict.fromkeys(range(200), "d"))

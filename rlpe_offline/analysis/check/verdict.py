@@ -11,6 +11,7 @@ import polars as pl
 from rlpe_offline.analysis.check import drift, history, markov, monte_carlo, off_policy
 from rlpe_offline.analysis.check.episodes import divide_log
 from rlpe_offline.analysis.check.outcome import CannotCheck, CheckOutcome
+from rlpe_offline.analysis.hindsight import find_hindsight
 from rlpe_offline.analysis.records import Check, Verdict
 from rlpe_offline.errors import UsageError
 from rlpe_offline.findings import Finding
@@ -73,7 +74,7 @@ def check(result: Evaluation) -> Check:
         else CheckOutcome(off_policy.COLUMNS.to_frame())
     )
 
-    outcomes = (memory, gaps, gain, halves, curve, reweighted)
+    outcomes = (_hindsight(result), memory, gaps, gain, halves, curve, reweighted)
     verdict, sentence = _verdict(
         outcomes, result, tested=memory.figure is not None or gaps.figure is not None
     )
@@ -100,6 +101,12 @@ def check(result: Evaluation) -> Check:
         learning_curve=curve.table,
         off_policy=reweighted.table,
     )
+
+
+def _hindsight(result: Evaluation) -> CheckOutcome:
+    if said := find_hindsight(result):
+        return CheckOutcome(pl.DataFrame(), (said,), doubt="the policy follows this log's luck")
+    return CheckOutcome(pl.DataFrame())
 
 
 def _verdict(outcomes: Sequence[CheckOutcome], result: Evaluation, *, tested: bool) -> tuple[Verdict, str]:
