@@ -38,11 +38,7 @@ CALLS = {
     "solve": (COUNTED, lambda stage: rlpe.solve(stage, **PLAIN).start_value, 4),
     "load": (UNCOUNTED, lambda stage: rlpe.load(stage, where="episode < 4").counts.episodes, 3),
     "inspect": (UNCOUNTED, lambda stage: rlpe.inspect(stage).steps.height, 8),
-    "check": (
-        (*UNCOUNTED, "counts", "model", "result"),
-        lambda stage: rlpe.check(stage, **PLAIN).result.start_value,
-        4,
-    ),
+    "check": (STAGES, lambda stage: rlpe.check(stage, **PLAIN).result.start_value, 4),
     "segments": (UNCOUNTED, lambda stage: rlpe.compare(stage, by="shop", **PLAIN).sides["start_value"][1], 4),
     "ingest": (("frame",), lambda stage: rlpe.ingest(stage, "store")["rows"].item(), 8),
 }
