@@ -88,6 +88,7 @@ def compare_policies(model: FittedModel, policies: Sequence[Any] | Mapping[str, 
 
 def compare_segments(result: Evaluation) -> Comparison:
     """Solves each segment on its own. The log was counted with `by`; its largest segment is the baseline."""
+    result.model.counts.provenance.require_log("--by")
     segments = segments_with_samples(result.model.counts)
     if (found := len(segments)) < 2:
         raise DataError(

@@ -95,6 +95,7 @@ def improve(result: Evaluation) -> Improvement:
 
 def _check_question(result: Evaluation) -> None:
     counts = result.model.counts
+    counts.provenance.require_log("improve")
     if result.options.policy is not None:
         raise UsageError("improve starts from the logged policy, so it takes no --policy. Leave that out.")
     if not choosable(result.model.empirical).any():

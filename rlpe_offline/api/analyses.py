@@ -130,4 +130,5 @@ def credit(
     by = pl.lit("all rows") if by is None else by
     loaded, model_options = log_and_model_options(log, options)
     file = None if rows is None else RowFile(Path(rows).expanduser(), loaded.tables)
+    loaded.counts.provenance.require_log("Credit for rows")
     return crediting.credit_groups(fit_counts(loaded.counts, model_options).solve(), loaded, by, file)

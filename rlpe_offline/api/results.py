@@ -108,6 +108,8 @@ class Result(Evaluation):
 
 def fit_counts(counts: Counts, options: ModelOptions) -> Model:
     """Make the model of these counts."""
+    if counts.provenance.is_model:  # its rows never happened
+        counts = replace(counts, sample=None)
     # In one piece, numpy shares the columns instead of keeping a copy.
     model = Model(replace(counts, steps=counts.steps.rechunk()), options)
     _ = model.empirical  # refuses a log without steps

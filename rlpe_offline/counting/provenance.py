@@ -8,6 +8,7 @@ from typing import Any
 
 from rlpe_offline.counting.group_by import with_weights
 from rlpe_offline.counting.partial import PartialCounts
+from rlpe_offline.errors import UsageError
 from rlpe_offline.findings import Finding
 from rlpe_offline.json_data import as_plain
 from rlpe_offline.options.groups import Column, LogOptions, ModelOptions, Resources
@@ -34,6 +35,18 @@ class Provenance:
     notes: tuple[Finding, ...] = ()
     first_row_reward: float | None = None  # what an episode earned on entering its first state
     wait_unit: str | None = None  # of any waits that are kept: 'seconds', or 'raw' for the log's own
+
+    @property
+    def is_model(self) -> bool:
+        """Whether the rows were a model's known chances, and not a log."""
+        return "probability" in self.mapping
+
+    def require_log(self, what: str) -> None:
+        """Refuse a model's known chances to something that needs logged steps."""
+        if self.is_model:
+            raise UsageError(
+                f"{what} needs logged steps, and --probability says that these rows are a model."
+            )
 
     def to_json(self) -> dict[str, Any]:
         """Its entries of a summary."""
@@ -137,7 +150,10 @@ def _endings(plan: ReadPlan, rules: Rules, loose: bool) -> list[str]:
     endings, said = rules.endings, []
     if rules.one_step:
         return ["Each row is an episode of one step."]
-    if loose:
+    if rules.has("probability"):
+        said.append(f"The rows are a model with the known chances {_column(plan, 'probability')}.")
+        said += ["Unless a policy is given, a state's actions are equally likely."] * rules.has("action")
+    elif loose:
         said.append("The rows do not chain into episodes, so they are read as loose steps.")
     if endings.terminal:
         later = "start a new episode" if endings.after_terminal == "restart" else "are dropped"
@@ -218,7 +234,7 @@ def _rewards(plan: ReadPlan, rules: Rules) -> list[str]:
 
 
 def _order(plan: ReadPlan, rules: Rules) -> list[str]:
-    if rules.row_is_episode:
+    if rules.row_is_episode or rules.has("probability"):
         return []
     if not rules.orders or (rules.undelimited and rules.has_next_state):
         return [f"Rows are in {'the reverse of ' * rules.reverses_ties}the file's order."]

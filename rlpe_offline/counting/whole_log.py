@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.counting.as_of import check_unwatched, settle_as_of
+from rlpe_offline.counting.chances import check_chances
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.group_by import SEGMENTS, with_weights
 from rlpe_offline.counting.labels import (
@@ -39,7 +40,7 @@ def finish_counts(counts: PartialCounts, plan: ReadPlan, rules: Rules) -> Counts
     is_left = _find_left(counts, rules)
     # A break in the chain shows loose steps, unless it comes where an episode may well have ended.
     loose = (is_left & ~terminal).gather(counts.breaks["state"]).any()
-    loose = loose or bool(counts.account.tally["breaks_in_history"])
+    loose = loose or bool(counts.account.tally["breaks_in_history"]) or rules.has("probability")
     _raise_problems(counts, rules, loose)
 
     groups, rows = (_settle_endings(table, is_left) for table in (counts.groups, counts.sample.rows))
@@ -61,6 +62,8 @@ def finish_counts(counts: PartialCounts, plan: ReadPlan, rules: Rules) -> Counts
         sample=sample,
         open_episodes=still_open.drop("segment", strict=False),
     )
+    if rules.has("probability"):
+        check_chances(whole)
     if as_of is None:
         check_unwatched(whole, counts, rules)
     return _with_segments(whole, groups, starts, still_open) if "segment" in groups.columns else whole

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from rlpe_offline.counting.chances import TOLERANCE
 from rlpe_offline.errors import DataError, UsageError, did_you_mean
 from rlpe_offline.findings import Finding
 from rlpe_offline.model.empirical import EmpiricalModel, Flags, Floats, totals
@@ -20,7 +21,6 @@ from rlpe_offline.spreadsheet import restored
 
 SCHEMA = pl.Schema({"state": pl.String(), "action": pl.String(), "probability": pl.Float64()})
 _PROBABILITY = ("probability", "probabilities", "prob", "p", "pi", "chance", "action_prob", "propensity")
-_TOLERANCE = 0.002  # 0.333 three times passes, and 0.33 does not
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +161,7 @@ def _refuse_foreign_actions(known: pl.DataFrame, actions: pl.Series) -> None:
 def _normalised(coded: pl.DataFrame) -> pl.DataFrame:
     unknown_label = pl.when(pl.col("code").is_null()).then("state")
     summed = coded.with_columns(total=pl.col("probability").sum().over("code", unknown_label))
-    wrong = summed.filter((pl.col("total") - 1).abs() > _TOLERANCE)
+    wrong = summed.filter((pl.col("total") - 1).abs() > TOLERANCE)
     if len(wrong):
         raise DataError(
             f"The policy's probabilities for state {wrong['state'][0]!r} sum to {wrong['total'][0]:g}, "

@@ -12,6 +12,7 @@ from typing import Any, Unpack
 import polars as pl
 
 from rlpe_offline.counting.counts import Counts
+from rlpe_offline.errors import UsageError
 from rlpe_offline.findings import Finding
 from rlpe_offline.model import tables
 from rlpe_offline.model.correction import Corrected, find_correction, find_obstacle
@@ -63,6 +64,14 @@ class Evaluation:
     model: FittedModel
     options: ModelOptions
     whole: Evaluation | None = None  # of the whole log, if this is of a segment
+
+    def __post_init__(self) -> None:
+        if self.model.counts.provenance.is_model:  # known chances have no error, however few their rows
+            if self.options.smoothing.startswith("laplace"):
+                raise UsageError("--probability gives known chances, which take no --smoothing.")
+            object.__setattr__(
+                self, "options", self.options.updated(smoothing="none", intervals=False, min_count=0)
+            )
 
     @cached_property
     def values(self) -> pl.DataFrame:

@@ -80,6 +80,7 @@ class Columns(Group):
     reward: Column | None = _column("The reward.")
     weight: Column | None = _column("How many times the row happened: a whole number.")
     survey_weight: Column | None = _column("Any other weight; n goes by effective sample size.")
+    probability: Column | None = _column("The rows are a model's known chances, and not a log.")
     propensity: Column | None = _column("The logged chance of the action taken, to judge --policy by.")
     duration: Column | None = _column("The time spent in the row's state; on an open last row, so far.")
     episode_scope: str | None = option(

@@ -45,6 +45,7 @@ class LogKeywords(TypedDict, total=False):
     reward: Column | float | None
     weight: Column | None
     survey_weight: Column | None
+    probability: Column | None
     propensity: Column | None
     duration: Column | None
     episode_scope: Literal["file", "all"] | None

@@ -9,7 +9,16 @@ import polars as pl
 from rlpe_offline.parsing.labels import trimmed
 from rlpe_offline.sources.tables import Table
 
-NUMERIC_ROLES = ("reward", "weight", "survey_weight", "propensity", "duration", "conversions", "nulls")
+NUMERIC_ROLES = (
+    "reward",
+    "weight",
+    "survey_weight",
+    "probability",
+    "propensity",
+    "duration",
+    "conversions",
+    "nulls",
+)
 _ENOUGH_CELLS = 10_000
 _MISSING = ["", "na", "n/a", "nan", "null", "none", "<na>", "\\n"]
 _FLAGS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "1.00", "1,0", "1,00"], True) | dict.fromkeys(

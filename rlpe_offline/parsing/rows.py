@@ -157,11 +157,10 @@ class _Audit:
         self.reject(column, values < 0, "is a negative weight")
         self.reject(column, values > LARGEST_WEIGHT, "is a weight beyond 1e12")
         values = values.fill_null(0.0).clip(0, LARGEST_WEIGHT)
-        if column == "survey_weight":
+        if column in ("survey_weight", "probability"):
             return values
-        self.reject(
-            column, values != values.floor(), "is no whole number (other weights go in --survey-weight)"
-        )
+        elsewhere = "known chances go in --probability, other weights in --survey-weight"
+        self.reject(column, values != values.floor(), f"is no whole number ({elsewhere})")
         return values.cast(pl.Int64)
 
     def propensity(self, column: str) -> pl.Series:
@@ -228,7 +227,7 @@ def _reader(column: str) -> Callable[[_Audit, str], pl.Series] | None:
     role = column.partition(":")[0]
     if role in ("terminated", "truncated", "finished", START, BEGINS):
         return _Audit.flag
-    if role in ("weight", "survey_weight", "conversions", "nulls"):
+    if role in ("weight", "survey_weight", "probability", "conversions", "nulls"):
         return _Audit.weight
     return getattr(_Audit, role) if role in ("reward", "propensity", "duration", "order", "episode") else None
 

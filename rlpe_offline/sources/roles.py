@@ -68,7 +68,16 @@ def column_named(name: Column, columns: Sequence[str]) -> str | None:
 def chosen_roles(options: LogOptions) -> Roles:
     """Returns the roles that options name. An empty name switches a role off."""
     chosen = {**options.columns.given(), **options.endings.given(), **options.layout.given()}
-    roles = (*USUAL_NAMES, "weight", "survey_weight", "propensity", "duration", "finished", "path")
+    roles = (
+        *USUAL_NAMES,
+        "weight",
+        "survey_weight",
+        "probability",
+        "propensity",
+        "duration",
+        "finished",
+        "path",
+    )
     return {
         role: tuple(column for column in several(chosen[role]) if not isinstance(column, str) or column)
         for role in roles
@@ -168,6 +177,8 @@ def _open_roles(roles: Roles, options: LogOptions) -> list[str]:
     settled = set(roles)
     if _has_episodes(roles):
         settled |= {"state", *_WITHIN_EPISODES}
+    if "probability" in roles:
+        settled |= {"episode", "order"}
     if options.layout.one_step:
         settled |= {*_WITHIN_EPISODES, "terminated", "truncated"}
     return [role for role in USUAL_NAMES if role not in settled]
@@ -216,6 +227,14 @@ def _check_layout(roles: Roles, columns: Sequence[str], options: LogOptions) -> 
     clashes = layouts[1:] + [flag_name(role) for role in excluded if role in roles]
     if layouts and clashes:
         raise UsageError(f"{layouts[0]} makes each row an episode, so it does not go with {clashes[0]}.")
+    if "probability" in roles:
+        of_logs = ("episode", "order", "weight", "survey_weight", "propensity")
+        if clashes := layouts + [flag_name(role) for role in of_logs if role in roles]:
+            raise UsageError(f"--probability makes the rows a model, so it does not go with {clashes[0]}.")
+        if "next_state" not in roles:
+            raise DataError(
+                f"--probability needs each row's next state. Name it with --next-state. {_known(columns)}"
+            )
     if "state" not in roles and not _has_episodes(roles):
         raise DataError(
             f"No column has a usual name for the state. Name it with --state, --path or --wide. "

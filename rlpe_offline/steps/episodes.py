@@ -99,6 +99,8 @@ def split_episodes(rows: pl.DataFrame, rules: Rules, account: Account) -> pl.Dat
 
     Without ids, a log with next states also gains `broken`: the row below does not go on from this one.
     """
+    if rules.has("probability"):  # no row of a model follows another
+        return rows.with_columns(pl.lit(True).alias(FIRST))
     if rules.session_gap is not None:
         pause = pl.col("order:0").forward_fill().diff().shift(-1)
         rows = split_after(rows, (pause >= rules.session_gap * (1 - 1e-12)).fill_null(False))

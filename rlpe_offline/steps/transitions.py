@@ -109,7 +109,7 @@ def _find_breaks(rows: pl.DataFrame, rules: Rules, account: Account) -> pl.DataF
 
 
 def _with_weights(rows: pl.DataFrame) -> pl.DataFrame:
-    rows = rows.rename({"weight": "n"}, strict=False)
+    rows = rows.rename({"weight": "n", "probability": "survey_weight"}, strict=False)
     if "survey_weight" not in rows.columns:
         return rows
     each, times = pl.col("survey_weight"), pl.col("n") if "n" in rows.columns else 1

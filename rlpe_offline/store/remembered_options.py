@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from itertools import permutations
 from typing import Any
 
 import polars as pl
@@ -78,7 +79,7 @@ def merge_options(remembered: Mapping[str, Any], given: Mapping[str, Any]) -> di
     displaced = {
         name for cause in causes if not _same(cause, given, remembered) for name in _DISPLACES[cause]
     }
-    for one, other in (("weight", "survey_weight"), ("survey_weight", "weight")):
+    for one, other in permutations(("weight", "survey_weight", "probability"), 2):
         if isinstance(given.get(one), str) and given[one] == remembered.get(other):
             displaced.add(other)
     kept = {name: value for name, value in remembered.items() if name not in displaced}

@@ -24,6 +24,7 @@ from rlpe_offline.model.result import Evaluation
 def check(result: Evaluation) -> Check:
     """Runs the checks on the log's sample of episodes, and gives their verdict."""
     counts, as_logged, notes = result.model.counts, result.as_logged, []
+    counts.provenance.require_log("A check")
     if counts.sample is None:
         raise UsageError(
             "The checks need episodes, and this result was saved without any: pass its files or frames."

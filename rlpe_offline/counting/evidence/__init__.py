@@ -11,6 +11,7 @@ from rlpe_offline.steps.rules import Rules
 
 # Each check takes for granted what those before it have let pass.
 _OF_ROWS = (
+    rows.check_unused_chances,
     rows.check_missing_ids,
     rows.check_missing_states,
     order.check_guessed_time,
@@ -32,7 +33,7 @@ def find_doubt(counts: PartialCounts, plan: ReadPlan, rules: Rules, *, complete:
 
     `complete` is false if these are first rows, whose episodes may go on later.
     """
-    if counts.sample.rows.is_empty():
+    if counts.sample.rows.is_empty() or rules.has("probability"):
         return None
     evidence = Evidence(counts, plan, rules)
     has_endings = complete and not (counts.account.problems or rules.one_step)

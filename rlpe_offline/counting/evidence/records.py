@@ -23,7 +23,7 @@ from rlpe_offline.steps.states import present
 position, order, episode = pl.col("position"), pl.col("order"), pl.col("episode")
 source = position // ROWS_A_SOURCE
 
-_FIRST_ROWS, _MOST_BYTES, _MOST_TABLES = 50_000, 16_000_000, 20
+FIRST_ROWS, _MOST_BYTES, _MOST_TABLES = 50_000, 16_000_000, 20
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Evidence:
         pieces = [pl.DataFrame(schema=frames[0].collect_schema())]
         with suppress(*POLARS_FAILURES):  # a column that is not used need not be readable
             room = min(
-                _FIRST_ROWS, _MOST_BYTES * 100 // (1 + int(frames[0].head(100).collect().estimated_size()))
+                FIRST_ROWS, _MOST_BYTES * 100 // (1 + int(frames[0].head(100).collect().estimated_size()))
             )
             for frame in frames:
                 pieces.append(frame.head(room).collect())

@@ -2,9 +2,19 @@
 
 import polars as pl
 
-from rlpe_offline.counting.evidence.records import Doubt, Evidence, episode, order, position, source
+from rlpe_offline.counting.chances import TOLERANCE
+from rlpe_offline.counting.evidence.records import (
+    FIRST_ROWS,
+    Doubt,
+    Evidence,
+    episode,
+    order,
+    position,
+    source,
+)
 from rlpe_offline.parsing.columns import ROW, SOURCE, row_digest
 from rlpe_offline.parsing.labels import MISSING_WORDS
+from rlpe_offline.parsing.numbers import NumberStyle, numbers
 from rlpe_offline.parsing.plan import named_states
 from rlpe_offline.steps.codes import differs
 from rlpe_offline.steps.order import is_last, is_tied
@@ -175,3 +185,32 @@ def _check_restarts(log: Evidence) -> Doubt | None:
         "so two episodes seem to share it. Name what tells them apart too, as in --episode run --episode "
         f"{log.name('episode:0')!r}. If they are one episode, pass --episode-scope all."
     )
+
+
+def check_unused_chances(log: Evidence) -> Doubt | None:
+    """Steps without ids or weights have an unused column of unequal chances that sum to 1 in each pair."""
+    rules, roles = log.rules, log.plan.selections[0].roles
+    is_settled = rules.ids or rules.has("weight") or rules.has("survey_weight")
+    if is_settled or not rules.has_next_state or log.plan.options.columns.probability is not None:
+        return None
+    if log.tally["read"] > FIRST_ROWS:
+        return None
+    used = {name for names in roles.values() for name in names if isinstance(name, str)}
+    cells, pair, chance = log.first_cells, ("state", "action"), pl.col("chance")
+    for name in (name for name in log.plan.tables[0].columns if name not in used):
+        if not (cells[name].dtype.is_float() or cells[name].dtype == pl.String):
+            continue
+        chances = pl.DataFrame(
+            {"position": cells[ROW], "chance": numbers(cells[name], NumberStyle(proven=frozenset(".")))}
+        )
+        pairs = (
+            log.rows.join(chances, on="position")
+            .group_by(pair)
+            .agg(total=chance.sum(), ways=chance.n_unique())
+        )
+        if (pairs["ways"] > 1).any() and ((pairs["total"] - 1).abs() <= TOLERANCE).all():
+            return Doubt(
+                f"{rules.sources[0]}: {name!r} sums to 1 over the rows of each state and action. Pass "
+                f"--probability {name!r} if the rows are a model, or --probability '' if each happened once."
+            )
+    return None
