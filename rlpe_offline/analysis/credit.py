@@ -149,9 +149,8 @@ def _draw_value_errors(result: Evaluation, steps: int | None) -> Floats:
     signs = 2 * np.random.default_rng(0).integers(0, 2, (2, empirical.size, draws), dtype=np.int8) - 1
     own = result.uncertainty.errors.own
     errors = result.uncertainty.propagate(signs[0] * np.sqrt(own.covariance(own, empirical))[:, None])
-    return (
-        errors + signs[1] * np.sqrt(result.corrected.correction.variance * np.ones(empirical.size))[:, None]
-    )
+    errors += signs[1] * np.sqrt(result.corrected.correction.variance * np.ones(empirical.size))[:, None]
+    return errors
 
 
 def _sum_batch(

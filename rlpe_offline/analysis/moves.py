@@ -29,7 +29,8 @@ class Moves:
         """The next state. It is the unknown state for an ending that names none, and `size` after a cut."""
         empirical = self.estimate.empirical
         rows = empirical.transitions
-        return rows.next_state + ((rows.next_state == empirical.unknown_state) & ~rows.ends)
+        target: Codes = rows.next_state + ((rows.next_state == empirical.unknown_state) & ~rows.ends)
+        return target
 
     @cached_property
     def own(self) -> Floats:

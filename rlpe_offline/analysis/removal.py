@@ -123,11 +123,11 @@ def _without_horizon(
 ) -> tuple[Floats, Floats]:
     """Gives reach and loss. With N[i, k] the expected visits to k from i, reach[k] = visits[k] / N[k, k]."""
     columns = np.arange(len(main))
-    units = np.zeros(entering.shape)
+    units: Floats = np.zeros(entering.shape)
     units[main, columns] = 1
     if len(units) <= _MOST_SHARED + 1 and 2 * len(main) > len(units):  # one factoring serves them all
         chain = estimate.chain
-        system = -np.outer(chain.prior_weight, chain.prior.discounted_next_states) - chain.matrix
+        system = -np.outer(chain.prior_weight, chain.prior.discounted_next_states) - chain.matrix.toarray()
         system[np.diag_indices(len(units))] += 1
         onward = np.linalg.solve(system.T, units)
     else:

@@ -82,7 +82,7 @@ class _Lots:
     def draw(self, states: Codes, rng: np.random.Generator) -> Codes:
         """One step from each of these states, which must all have some."""
         lots = self.before[states] + rng.random(len(states)) * self.total[states]
-        return self.order[np.searchsorted(self.cumulative, lots).clip(max=len(self.order) - 1)]
+        return self.order.take(np.searchsorted(self.cumulative, lots), mode="clip")
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +155,8 @@ class _Walker:
     def _weights(self) -> Floats:
         """Each sampled step's weight under the policy. Nothing is earned in a loop that has been settled."""
         sample, estimate = self.logged.sample, self.logged.estimate
-        empirical, weights = estimate.empirical, sample.weight_sum * ~estimate.loops.settled[sample.state]
+        empirical = estimate.empirical
+        weights: Floats = sample.weight_sum * ~estimate.loops.settled[sample.state]
         if estimate.options.policy is None:
             return weights
         chance = empirical.per_transition(estimate.policy.mix) * empirical.probability

@@ -224,13 +224,13 @@ class _Scenario:
         variance += np.sum((more_visits * errors.own.states) ** 2)
         variance += np.sum((more_visits[empirical.pair_state] * errors.own.pairs) ** 2)
         stake = (self.class_factors - 1) * ratio(visits * moves.own, empirical.n)[self.class_state]
-        variance += stake @ stake * max(errors.variety.usual, errors.variety.jump)
+        variance += float(stake @ stake) * max(errors.variety.usual, errors.variety.jump)
         variance += (more_visits @ chain.prior_weight) ** 2 * errors.prior.covariance(
             errors.prior, empirical
         ).sum()
         if estimate.options.start is None:
             gain = values - chain.values
-            variance += start @ (gain - start @ gain) ** 2 / (empirical.counts.effective_episodes or 1)
+            variance += float(start @ (gain - start @ gain) ** 2) / (empirical.counts.effective_episodes or 1)
         # An error x in the values moves the answer by reliance · x.
         reliance = totals(rows.next_state, now * moves.carried * (factors - 1), empirical.size)
         correction = result.corrected.correction

@@ -64,7 +64,7 @@ def compare(
         if by is not None or names or len(policies) > 1:
             raise UsageError("--what-if changes one model, so it takes no --by, and at most one --policy.")
         changes = parse_changes(what_if)
-        return compare_what_if(evaluate(log, **given | {"policy": next(iter(policies), None)}), changes)
+        return compare_what_if(evaluate(log, policy=next(iter(policies), None), **given), changes)
     if by is None:
         if not policies:
             raise UsageError(

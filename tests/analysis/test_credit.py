@@ -64,6 +64,35 @@ def test_any_kind_of_state_finds_its_value(options):
     assert credit.total == pytest.approx(0, abs=1e-5)
 
 
+def test_the_second_pass_reads_the_log_as_its_evidence_settled(tmp_path):
+    gaps = pl.when(pl.int_range(pl.len()) % 50 > 0).then(
+        pl.col("state").replace_strict({"a": 1, "b": 2, "c": 3})
+    )
+    log = frame(sample(100)).with_columns(state=gaps)
+    log.write_csv(tmp_path / "log.csv", null_value="NULL")
+    assert added(rlpe.credit(tmp_path / "log.csv", by="action")) == pytest.approx(
+        added(rlpe.credit(log, by="action"))
+    )
+
+
+def test_a_store_gives_the_credit_of_its_files(tmp_path):
+    frame(sample(50)).write_csv(tmp_path / "log.csv")
+    rlpe.ingest(tmp_path / "log.csv", tmp_path / "store")
+    stored, plain = (
+        rlpe.credit(tmp_path / name, by="action", rows=tmp_path / f"{name}.csv")
+        for name in ("store", "log.csv")
+    )
+    assert added(stored) == pytest.approx(added(plain))
+    assert pl.read_csv(tmp_path / "store.csv").columns == pl.read_csv(tmp_path / "log.csv.csv").columns
+
+
+def test_a_path_counts_for_the_group_of_its_row():
+    log = pl.DataFrame(
+        {"path": ["a > b", "a"], "total_conversions": [3, 0], "total_null": [1, 2], "team": ["x", "y"]}
+    )
+    assert added(rlpe.credit(log, by="team", smoothing="none")) == pytest.approx({"x": 1, "y": -1})
+
+
 def test_a_weight_counts_as_so_many_rows():
     episodes = sample(40)
     weighted = rlpe.credit(frame(episodes, times=[3] * 40), by="action", weight="times", smoothing="none")
