@@ -225,9 +225,8 @@ class _Scenario:
         variance += np.sum((more_visits[empirical.pair_state] * errors.own.pairs) ** 2)
         stake = (self.class_factors - 1) * ratio(visits * moves.own, empirical.n)[self.class_state]
         variance += float(stake @ stake) * max(errors.variety.usual, errors.variety.jump)
-        variance += (more_visits @ chain.prior_weight) ** 2 * errors.prior.covariance(
-            errors.prior, empirical
-        ).sum()
+        of_hub = errors.prior.covariance(errors.prior, empirical).sum()
+        variance += (more_visits @ chain.prior_weight) ** 2 * of_hub
         if estimate.options.start is None:
             gain = values - chain.values
             variance += float(start @ (gain - start @ gain) ** 2) / (empirical.counts.effective_episodes or 1)

@@ -56,6 +56,20 @@ def test_cut_steps_follow_the_edited_chances():
     assert change(log, "a>b=0", smoothing="none")["difference"] == pytest.approx(-0.5)
 
 
+def test_weights_and_a_discount_in_time_carry_over():
+    """From a, 1 in 4 wait two days for b, which pays 8. The others wait one day for c, which pays nothing."""
+    rows = [(0, "a", 0, 0, 1), (0, "b", 2, 8, 1), (1, "a", 0, 0, 3), (1, "c", 1, 0, 3)]
+    log = pl.DataFrame(rows, ["episode", "state", "time", "reward", "times"], orient="row")
+    result = rlpe.evaluate(log, weight="times", time_unit="days", discount="100%/day", smoothing="none")
+    explained = rlpe.explain(result)
+    assert change(result, "a>b=0.5")["difference"] == pytest.approx(0.25 * 2)
+    assert explained.levers["gain"].to_list() == pytest.approx([0.025 * 2])
+    assert explained.spread["p95"][0] == pytest.approx(2)
+    assert by_state(explained.states, "logged_reach")["b"] == pytest.approx(0.25 / 4)
+    with pytest.raises(rlpe.UsageError, match="horizon in time"):
+        change(result, "a>b=0.5", horizon="3d")
+
+
 def test_the_change_is_added_to_the_corrected_value():
     compared = rlpe.compare(frame(two_kinds(300)), what_if="n>w=+10%", start="a")
     assert compared.result.corrected.applied
