@@ -6,7 +6,13 @@ from typing import Any
 import polars as pl
 
 from rlpe_offline.analysis.added import StepValuer, why_no_added
-from rlpe_offline.analysis.observations import find_states, parse_states, reading_options, select_cells
+from rlpe_offline.analysis.observations import (
+    are_outside,
+    find_states,
+    parse_states,
+    reading_options,
+    select_cells,
+)
 from rlpe_offline.counting.log import Log
 from rlpe_offline.counting.second_pass import read_steps, with_final_codes
 from rlpe_offline.errors import DataError
@@ -17,6 +23,7 @@ from rlpe_offline.parsing.labels import find_labels
 from rlpe_offline.sources.frames import lazy_frame
 from rlpe_offline.sources.roles import USUAL_NAMES, chosen_roles, column_named
 from rlpe_offline.sources.tables import make_table
+from rlpe_offline.steps.actions import bin_actions
 from rlpe_offline.steps.transitions import Steps
 
 _OF_STEPS = pl.Schema({"next_value": pl.Float64, "added": pl.Float64})
@@ -43,7 +50,9 @@ def annotate(result: Evaluation, frame: Any) -> pl.LazyFrame | pl.DataFrame:
         codes = _codes(result, batch, options)
         found = result.values.select(pl.col("value", "n", "status").gather(codes["state"]))
         q = codes.join(pairs, on=["state", "action"], how="left", maintain_order="left")["q"]
-        found = found.with_columns(advantage=q - found["value"]).hstack(_step_figures(result, batch, as_log))
+        status = pl.when(codes["outside"]).then(pl.lit("outside")).otherwise("status")
+        found = found.with_columns(status=status, advantage=q - found["value"])
+        found = found.hstack(_step_figures(result, batch, as_log))
         return batch.hstack(found.rename({name: f"{name}_rlpe" for name in found.columns if name in schema}))
 
     if not isinstance(frame, pl.LazyFrame):
@@ -63,13 +72,19 @@ def annotate(result: Evaluation, frame: Any) -> pl.LazyFrame | pl.DataFrame:
 
 
 def _codes(result: Evaluation, rows: pl.DataFrame, options: LogOptions) -> pl.DataFrame:
-    """Each row's state and action, read as the log's were."""
+    """Each row's state and action, read as the log's were, and whether it lies outside what was logged."""
     if rows.is_empty():
-        return pl.DataFrame(schema={"state": pl.UInt32, "action": pl.UInt32})
+        return pl.DataFrame(schema={"state": pl.UInt32, "action": pl.UInt32, "outside": pl.Boolean})
     counts = result.model.counts
     cells = parse_states(counts, select_cells(rows, options))
-    action = find_labels(counts.actions, cells["action"]) if "action" in cells.columns else None
-    return find_states(counts, cells).to_frame("state").with_columns(action=pl.lit(action, pl.UInt32))
+    action = None
+    if "action" in cells.columns:
+        action = find_labels(counts.actions, bin_actions(cells["action"], counts.encoder.actions))
+    return (
+        find_states(counts, cells)
+        .to_frame("state")
+        .with_columns(action=pl.lit(action, pl.UInt32), outside=are_outside(counts, cells))
+    )
 
 
 def _log_options(result: Evaluation, columns: list[str]) -> LogOptions | None:

@@ -186,7 +186,7 @@ def _start_difference(one: Evaluation, base: Evaluation) -> tuple[float | None, 
     if one.start_value is None or base.start_value is None:
         return None, None, None
     difference = one.start_value - base.start_value
-    if not (math.isfinite(difference) and one.options.intervals):
+    if not (math.isfinite(difference) and one.estimate.has_intervals and base.estimate.has_intervals):
         return None if math.isnan(difference) else difference, None, None
     below, above = Margins(one, base).at_start()
     return difference, difference - below, difference + above
@@ -198,7 +198,9 @@ def _state_differences(name: str, base: str, results: dict[str, Evaluation]) -> 
     values, base_values = results[name].corrected.values, results[base].corrected.values
     unknown = np.full(one.empirical.size, np.nan)
     below, above = (
-        Margins(results[name], results[base]).by_state() if one.options.intervals else (unknown, unknown)
+        Margins(results[name], results[base]).by_state()
+        if one.has_intervals and other.has_intervals
+        else (unknown, unknown)
     )
     difference = (pl.Series(values) - pl.Series(base_values)).fill_nan(None)
     known = pl.when(pl.lit(difference).is_finite()).then(difference)
@@ -243,7 +245,7 @@ def _describe_starts(
             findings.append("The log cannot tell {!r} from {!r}: the first leads by {}.".format(*pair, lead))
         else:
             findings.append("{!r} has a higher start value than {!r}, by {}.".format(*pair, lead))
-    if differences.height > 3 and result.options.intervals:
+    if differences["clear"].count() > 3:
         findings.append(
             f"{differences['clear'].sum():,} of the {differences.height:,} differences are clear. Between "
             f"equals, about {percent(1 - result.options.confidence)} would be."

@@ -106,7 +106,7 @@ def _sum_added(result: Evaluation, log: Log, by: Column, file: RowFile | None) -
         raise UsageError(obstacle)
     counts, valuer = result.model.counts, StepValuer(result)
     counted = int(counts.steps["n"].sum())
-    errors = _draw_value_errors(result, counted if result.options.intervals else None)
+    errors = _draw_value_errors(result, counted if result.estimate.has_intervals else None)
 
     def use(steps: Steps) -> _Sums:
         steps = with_final_codes(steps, counts)
@@ -208,7 +208,7 @@ def _describe_groups(credits: pl.DataFrame, result: Evaluation) -> list[str]:
     sentences = [f"{named['group'][0]!r} added the most: {best}."]
     if named.height > 1:
         sentences[0] += f" {named['group'][-1]!r} added the least: {worst}."
-    if result.options.intervals:
+    if result.estimate.has_intervals:
         clear = named.filter((pl.col("low") > 0) | (pl.col("high") < 0)).height
         sentences.append(
             f"Of {count(named.height, 'group')}, {clear:,} did clearly better or worse than is usual from "

@@ -136,7 +136,7 @@ def _depends_on(here: Evaluation) -> pl.DataFrame:
     )
     blame = here.coverage.join(thin, on="state", how="semi").group_by("state").agg(pl.sum("variance_share"))
     table = thin.join(
-        blame if here.options.intervals else blame.clear(), on="state", how="left", maintain_order="left"
+        blame if here.estimate.has_intervals else blame.clear(), on="state", how="left", maintain_order="left"
     )
     return table.sort("visits", descending=True, maintain_order=True)
 

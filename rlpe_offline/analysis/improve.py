@@ -94,6 +94,11 @@ def improve(result: Evaluation) -> Improvement:
 
 
 def _check_question(result: Evaluation) -> None:
+    if result.model.counts.encoder.tree:
+        raise DataError(
+            "The observations are continuous, and learned states are too coarse to choose actions by. To get "
+            "a policy for bins of your own, pass --bins N or --edges."
+        )
     counts = result.model.counts
     counts.provenance.require_log("improve")
     if result.options.policy is not None:

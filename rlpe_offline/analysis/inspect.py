@@ -136,11 +136,15 @@ def _read_steps(log: Log, problems: list[Finding], *, complete: bool) -> tuple[p
         account.problems.pop("unsettled", None)
     unsettled = account.problems.get("unsettled")
     # Each further try sets one kind of refusal aside, so that the next shows, and at last the steps.
-    shaping = rows.options.shaping
-    for bins, waiting in ((shaping.bins, account.problems), (0, account.problems), (0, {})):
+    as_labels = rows.options.updated(bins=0, action_bins=0)
+    for options, waiting in (
+        (rows.options, account.problems),
+        (as_labels, account.problems),
+        (as_labels, {}),
+    ):
         with _collect_errors(problems):
             relaxed = replace(steps, account=replace(account, problems=waiting))
-            counts = finish_counts(relaxed, replace(rows, options=rows.options.updated(bins=bins)), rules)
+            counts = finish_counts(relaxed, replace(rows, options=options), rules)
             table, summary = _describe_steps(counts, unsettled=unsettled in problems)
             return table if complete else table[:-1], summary
     return _NO_STEPS.to_frame(), {"notes": []}

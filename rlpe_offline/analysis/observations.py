@@ -11,6 +11,8 @@ from rlpe_offline.parsing.numbers import NumberStyle, numbers
 from rlpe_offline.parsing.selection import select
 from rlpe_offline.sources.roles import USUAL_NAMES, column_named
 from rlpe_offline.sources.tables import make_table
+from rlpe_offline.steps.states import SPAN_MARGIN
+from rlpe_offline.steps.tree import level_names
 
 
 def reading_options(counts: Counts, columns: list[str]) -> LogOptions:
@@ -47,10 +49,18 @@ def parse_states(counts: Counts, cells: pl.DataFrame) -> pl.DataFrame:
 
     def parsed(at: int, part: pl.Series) -> pl.Series:
         if at not in encoder.numeric:
+            if encoder.tree:
+                return _as_logged(part, _logged_levels(counts, at))
             return _as_logged(part, counts.states[logged[at]].unique().drop_nulls())
         return part if part.dtype.is_float() else numbers(part, NumberStyle(decimal) if decimal else None)
 
     return cells.with_columns(parsed(at, cells[name]).alias(name) for at, name in enumerate(names))
+
+
+def _logged_levels(counts: Counts, at: int) -> pl.Series:
+    """The labels that the sample shows for one part of learned states."""
+    assert counts.sample
+    return level_names(counts.sample.steps["observation"].struct[at].unique().drop_nulls()).unique()
 
 
 def _as_logged(cells: pl.Series, labels: pl.Series) -> pl.Series:
@@ -74,3 +84,18 @@ def _as_logged(cells: pl.Series, labels: pl.Series) -> pl.Series:
 def find_states(counts: Counts, cells: pl.DataFrame) -> pl.Series:
     """The code of each row's state, or null if the log lacks it. `cells` come from `parse_states`."""
     return find_labels(counts.states["state"], counts.encoder.label(cells))
+
+
+def are_outside(counts: Counts, cells: pl.DataFrame) -> pl.Series:
+    """Which rows fall in a binned or learned state, and yet are unlike anything that was logged."""
+    encoder, tests = counts.encoder, [pl.repeat(False, pl.len())]
+    for at, part in enumerate(encoder.parts):
+        own = pl.col(f"state:{at}")
+        if part.span:
+            low, high = part.span
+            tests.append(~own.is_between(low - SPAN_MARGIN * (high - low), high + SPAN_MARGIN * (high - low)))
+        elif encoder.tree and at not in encoder.numeric:
+            tests.append(
+                ~pl.lit(level_names(cells[f"state:{at}"])).is_in(_logged_levels(counts, at).implode())
+            )
+    return cells.select(pl.any_horizontal(tests).fill_null(False)).to_series()

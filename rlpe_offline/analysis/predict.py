@@ -11,12 +11,13 @@ from rlpe_offline.counting.counts import Counts
 from rlpe_offline.errors import UsageError
 from rlpe_offline.model.empirical import Floats
 from rlpe_offline.model.result import Evaluation
+from rlpe_offline.model.row_policy import can_fit_values
 from rlpe_offline.parsing.labels import trimmed
 from rlpe_offline.sources.frames import lazy_frame
 
 
 def predict(result: Evaluation, observations: Any) -> Floats:
-    """Give each row its state's `value`, or the prior's if it has none. A row without a state gets NaN."""
+    """Give each row its own value, else its state's, else the prior's. A row without a state gets NaN."""
     counts = result.model.counts
     cells = _cells(counts, observations)
     if cells.is_empty():
@@ -28,7 +29,18 @@ def predict(result: Evaluation, observations: Any) -> Floats:
     if unlogged.any():
         chain = result.estimate.chain
         values[unlogged.to_numpy()] = chain.prior.predict(parts.filter(unlogged), chain.next_values)
+    if _values_observations(result):
+        fitted = result.fitted_values.predict(counts.encoder.observe(cells))
+        values = np.where(np.isfinite(values), fitted, values)
     return values
+
+
+def _values_observations(result: Evaluation) -> bool:
+    """Whether observations have values of their own, and not only their states."""
+    counts, options = result.model.counts, result.options
+    if options.policy is not None:
+        return result.estimate.policy.fitted_rows is not None
+    return bool(counts.encoder.tree) and options.smoothing != "none" and can_fit_values(counts, options)
 
 
 def _cells(counts: Counts, observations: Any) -> pl.DataFrame:

@@ -72,6 +72,6 @@ def try_solve(counts: Counts, options: ModelOptions, whole: Evaluation | None = 
 
 def headline(counts: Counts, result: Evaluation | None) -> dict[str, Any]:
     """A subset's size and start value, as a row of a table with the columns of HEADLINE."""
-    interval = result.corrected.start_interval if result and result.options.intervals else None
+    interval = result.corrected.start_interval if result and result.estimate.has_intervals else None
     figures = (counts.episodes, int(counts.steps["n"].sum()), result and result.start_value)
     return dict(zip(HEADLINE, (*figures, *(interval or (None, None))), strict=True))

@@ -274,7 +274,7 @@ def compare_what_if(result: Evaluation, changes: Sequence[Change]) -> Comparison
     low = high = None
     logged = {"name": _BASELINE, **headline(result.model.counts, result)}
     changed = logged | {"name": _CHANGED, "start_value": base + gain}
-    if result.options.intervals:
+    if result.estimate.has_intervals:
         half = scenario.half_width(result)
         low, high, (least, most) = gain - half, gain + half, result.uncertainty.bounds.proven
         changed |= {"low": max(logged["low"] + low, least), "high": min(logged["high"] + high, most)}

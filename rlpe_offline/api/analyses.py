@@ -21,7 +21,7 @@ from rlpe_offline.api.results import fit_counts, read_result
 from rlpe_offline.api.values import evaluate, fit
 from rlpe_offline.errors import UsageError
 from rlpe_offline.options.config import with_config
-from rlpe_offline.options.groups import Column
+from rlpe_offline.options.groups import TARGET_POLICY, Column
 from rlpe_offline.options.keywords import File, Keywords, KeywordsButPolicy, Label, Policy, takes
 from rlpe_offline.store.result_folder import holds_only_result
 
@@ -84,7 +84,8 @@ def split_policies(
     """Part the policies from the other options. They are the call's, else its config's, else the stage's."""
     given = with_config({**options, "policy": policy or None if isinstance(policy, list | tuple) else policy})
     fitted = model_of(log)
-    named = given.pop("policy", fitted and fitted.options.policy)
+    by_column = TARGET_POLICY if given.get("target_probability") is not None else None
+    named = given.pop("policy", fitted.options.policy if fitted else by_column)
     policies = list(named) if isinstance(named, list | tuple) else [] if named is None else [named]
     if len(policies) > 1 and by is not None:
         raise UsageError("Compare policies or segments, not both: with --by, give at most one --policy.")

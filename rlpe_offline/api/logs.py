@@ -15,8 +15,9 @@ from rlpe_offline.counting.log import Log
 from rlpe_offline.counting.provenance import plain_options
 from rlpe_offline.errors import UsageError
 from rlpe_offline.options.config import with_config
-from rlpe_offline.options.groups import LogOptions, ModelOptions, flag_name, refuse_unknown
+from rlpe_offline.options.groups import TARGET_POLICY, LogOptions, ModelOptions, flag_name, refuse_unknown
 from rlpe_offline.options.keywords import File, Frame, LogKeywords, takes
+from rlpe_offline.sources.roles import chosen_roles
 from rlpe_offline.sources.tables import (
     Scratch,
     find_log_sources,
@@ -53,6 +54,8 @@ def log_and_model_options(log: Any, keywords: Mapping[str, Any]) -> tuple[Log, M
         log = _opened(logs_named(log, configured), given)
     elif given:
         log = log.reread(given)
+    if "policy" not in solving and chosen_roles(log.options).get("target_probability"):
+        model = model.updated(policy=TARGET_POLICY)
     return (replace(log, needs_waits=True) if model.goes_by_time and not log.needs_waits else log), model
 
 
@@ -70,7 +73,7 @@ def model_of(stage: Any) -> Model | None:
     from rlpe_offline.api.results import Model, Result, fit_counts
 
     if isinstance(stage, Counts):
-        return fit_counts(stage, ModelOptions())
+        return fit_counts(stage, ModelOptions(policy=TARGET_POLICY if stage.has_target else None))
     if isinstance(stage, Result):
         return replace(stage.model, options=stage.options)
     return stage if isinstance(stage, Model) else None

@@ -97,6 +97,18 @@ class Counts:
         """Whether some open episodes are known to have been waiting for a time."""
         return bool((self.open_episodes["age"] > 0).any())
 
+    def readable(self, labels: pl.Series) -> pl.Series:
+        """Some states' labels as people read them: `angle 0.02 to 0.05` for a bin."""
+        if not self.encoder.edges:
+            return labels
+        states = self.states.select(pl.all().gather(find_labels(self.states["state"], labels)))
+        return self.encoder.readable(states).set(labels.is_null(), None).alias(labels.name)
+
+    @property
+    def has_target(self) -> bool:
+        """Whether the log was read with --target-probability."""
+        return "target_probability" in self.provenance.mapping
+
     @property
     def sampled_share(self) -> float:
         """The share of the steps that are in the sample: 1 if it is the whole log."""
@@ -110,12 +122,17 @@ class Counts:
 
     def __add__(self, other: "Counts") -> "Counts":
         """The counts of both logs together. No episode may have rows in both."""
-        if self.parts != other.parts or self.encoder.edges != other.encoder.edges:
-            raise DataError("These counts have different states: their parts or their bin edges differ.")
+        if self.parts != other.parts or _grouping(self.encoder) != _grouping(other.encoder):
+            raise DataError(
+                "These counts have different states: their parts or their bin edges differ. "
+                "States that were learned from two logs differ too: read the logs together."
+            )
         if ("ratio" in self.steps) != ("ratio" in other.steps):
             raise DataError(
                 "Only one of these logs has propensities. Read both with --propensity, or neither."
             )
+        if self.has_target != other.has_target:
+            raise DataError("Only one of these logs was read with --target-probability. Read both alike.")
         sampled = self.sample is not None and other.sample is not None
         if self.provenance.wait_unit != other.provenance.wait_unit:
             raise DataError("These counts keep time differently. Read both logs with the same options.")
@@ -137,6 +154,11 @@ class Counts:
             encoder=self.encoder,
             sample=self.sample and other.sample and _renumber(both.sample.trim(), self.sample, other.sample),
         )
+
+
+def _grouping(encoder: StateEncoder) -> object:
+    """What two logs must agree on for their labels to mean the same."""
+    return encoder.edges, encoder.tree, encoder.actions
 
 
 def _as_partial(counts: Counts, sampled: bool) -> PartialCounts:

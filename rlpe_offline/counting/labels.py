@@ -11,12 +11,12 @@ import polars as pl
 from rlpe_offline.counting.partial import PartialCounts, Recoding
 from rlpe_offline.errors import DataError, did_you_mean, nearest
 from rlpe_offline.findings import Finding
+from rlpe_offline.options.groups import Shaping
 from rlpe_offline.parsing.labels import as_typed, cleaned, common_type, label_text
-from rlpe_offline.parsing.numbers import NumberStyle, numbers
 from rlpe_offline.sources.tables import is_path, read_lines
 from rlpe_offline.steps.codes import differs, matching, named_part
 from rlpe_offline.steps.rules import Rules
-from rlpe_offline.steps.states import MOST_LEVELS, StateEncoder, present
+from rlpe_offline.steps.states import MOST_LEVELS, StateEncoder, fractions, present
 
 _SUGGEST_AMONG = 20_000
 
@@ -82,22 +82,36 @@ def declared_states(given: Any, like: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame(typed)
 
 
-def check_discrete(counts: PartialCounts, rules: Rules) -> None:
-    """Refuse a continuous part: one with fractions and many values, or with values that mostly occur once."""
-    table = counts.groups
-    for position, part in enumerate(present(counts.states)):
-        if part.dtype == pl.String and part.head(1000).str.contains(r"\d[.,]\d|\d[eE]-").any():
-            values = numbers(part, NumberStyle(proven=frozenset(".")))
-            part = values if 2 * values.count() > part.count() else part
-        if position in rules.encoder.numeric or not part.dtype.is_float() or (part == part.floor()).all():
-            continue
-        visits = pl.DataFrame({"value": part.gather(table["state"]), "n": table["n"]}).group_by("value").sum()
-        if visits.height > MOST_LEVELS or 2 * (visits["n"] == 1).sum() > visits.height > 3:
-            name = rules.encoder.parts[position].name
+def check_discrete(counts: PartialCounts, rules: Rules, shaping: Shaping) -> None:
+    """Refuse a continuous action, or a continuous part of the state that nothing groups."""
+    groups, encoder = counts.groups, rules.encoder
+    for position, part in enumerate(present(counts.states) if shaping.bins != 0 else ()):
+        if position not in encoder.numeric and _is_continuous(part, groups["state"], groups["n"]):
+            name = encoder.parts[position].name
             raise DataError(
                 f"{rules.sources[0]}: The state's {name!r} is continuous, so hardly two rows share a state. "
                 f"Group it with --bins N or --edges {name}=a,b,c. If its values are labels, pass --bins 0."
             )
+    actions = counts.actions.to_series()
+    parts = [actions]
+    if actions.dtype == pl.String and actions.str.contains("|", literal=True).any():
+        parts = actions.str.split_exact("|", actions.drop_nulls()[0].count("|")).struct.unnest().get_columns()
+    if shaping.action_bins is None and any(
+        _is_continuous(own, groups["action"], groups["n"]) for own in parts
+    ):
+        raise DataError(
+            f"{rules.sources[0]}: The action is continuous, so hardly two rows share one. Group it with "
+            "--action-bins N, or pass --action '' if only the logged policy matters. If its values are "
+            "labels, pass --action-bins 0."
+        )
+
+
+def _is_continuous(labels: pl.Series, codes: pl.Series, n: pl.Series) -> bool:
+    """Whether the labels have fractions, and are many or mostly occur once."""
+    if (values := fractions(labels)) is None:
+        return False
+    visits = pl.DataFrame({"value": values.gather(codes), "n": n}).group_by("value").sum()
+    return visits.height > MOST_LEVELS or 2 * (visits["n"] == 1).sum() > visits.height > 3
 
 
 def check_typed(

@@ -9,6 +9,7 @@ from typing import Any
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.evidence import find_doubt
 from rlpe_offline.counting.labels import check_discrete
+from rlpe_offline.counting.learning import learn_states
 from rlpe_offline.counting.partial import PartialCounts, add_up, prepare_steps
 from rlpe_offline.counting.rejects import check_rejects_file, write_rejects
 from rlpe_offline.counting.routes import count_log
@@ -19,8 +20,9 @@ from rlpe_offline.findings import Finding
 from rlpe_offline.options.groups import Column, LogOptions
 from rlpe_offline.parsing.plan import ReadPlan, plan_reading
 from rlpe_offline.sources.tables import Table
+from rlpe_offline.steps.actions import fit_action_bins, with_numeric_action
 from rlpe_offline.steps.rules import Rules, check_rewards, make_rules
-from rlpe_offline.steps.states import fit_encoder, with_numeric_parts
+from rlpe_offline.steps.states import fit_encoder, needs_learning, with_numeric_parts
 from rlpe_offline.steps.transitions import make_steps
 
 
@@ -68,10 +70,14 @@ class Log:
     def plan(self, by: Column | None = None) -> tuple[ReadPlan, Rules]:
         """Settle how cells are read, and how rows become steps."""
         plan = plan_reading(self.tables, self.options, None if by is None else {"segment": (by,)})
+        if needs_learning(plan):
+            return replace(self, options=self.options.updated(bins="auto")).plan(by)
         encoder = fit_encoder(plan)
-        return with_numeric_parts(plan, encoder.numeric), make_rules(
-            plan, encoder, needs_waits=self.needs_waits
+        plan = with_numeric_action(with_numeric_parts(plan, encoder.numeric))
+        rules = make_rules(
+            plan, replace(encoder, actions=fit_action_bins(plan)), needs_waits=self.needs_waits
         )
+        return plan, learn_states(plan, rules) if encoder.tree else rules
 
     @cached_property
     def counting_plan(self) -> tuple[ReadPlan, Rules]:
@@ -84,9 +90,11 @@ class Log:
         check_rewards(rules)
         if self.options.reading.bad_rows:
             check_rejects_file(Path(self.options.reading.bad_rows))
-        if not plan.is_small and plan.options.shaping.bins != 0:
+        if not plan.is_small:
             first_steps = make_steps(plan.parser.parse(plan.sample), rules)
-            check_discrete(add_up([prepare_steps(first_steps, rules, Sampler())]), rules)
+            check_discrete(
+                add_up([prepare_steps(first_steps, rules, Sampler())]), rules, plan.options.shaping
+            )
         return plan, rules
 
     def _count_rows(self, plan: ReadPlan, rules: Rules) -> PartialCounts:

@@ -244,7 +244,12 @@ def _order(plan: ReadPlan, rules: Rules) -> list[str]:
 
 def _remarks(tally: Counter[str], plan: ReadPlan, rules: Rules) -> list[Finding]:
     notes, parts = [], len(rules.encoder.parts)
-    if plan.options.shaping.bins and (whole := parts - len(rules.encoder.numeric)):
+    if tree := rules.encoder.tree:
+        notes.append(
+            f"The observations are continuous, so they were grouped into {tree.nodes.count(None):,} learned "
+            "states. To group them yourself, pass --bins N or --edges."
+        )
+    elif plan.options.shaping.bins and (whole := parts - len(rules.encoder.numeric)):
         notes.append(f"--bins left {whole:,} of the state's {parts:,} parts as labels: no fractions.")
     if unplaced := tally["unplaced"]:
         notes.append(f"{unplaced:,} skipped rows could be placed in no episode, so they leave no gap.")

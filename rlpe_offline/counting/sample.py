@@ -22,6 +22,7 @@ from rlpe_offline.steps.rules import Rules
 from rlpe_offline.steps.transitions import WEIGHTS, Steps, has_weight
 
 MOST_ROWS = 1_000_000
+MOST_CELLS = 4_000_000  # of observations
 HIGHEST_RANK = 2**64 - 1
 
 _LEVELS_A_HALVING = 16  # the bound falls in steps of 4%, so that a histogram finds it without a sort
@@ -29,6 +30,8 @@ _LEVELS = 64 * _LEVELS_A_HALVING + 1
 _SLACK = 4  # a sample may grow to so many times its size before it is trimmed
 _SEED = 1  # buckets hash the same ids with another
 _ROW_COLUMNS = ("is_step", "open", "state", "action", "next_state", "ends", "reward", "arrival", "propensity")
+OBSERVATIONS = ("observation", "next_observation")
+_POLICY_COLUMNS = ("target_probability", *OBSERVATIONS)
 _TIME_COLUMNS = (*WAIT_MEANS, "bin", "since")
 
 
@@ -45,10 +48,16 @@ class SampledRows:
     episodes: pl.DataFrame
     bound: int = HIGHEST_RANK
 
+    @property
+    def most_rows(self) -> int:
+        """How many rows the sample is to hold: fewer if each has a wide observation."""
+        width = len(self.rows["observation"].struct.fields) if "observation" in self.rows else 1
+        return min(MOST_ROWS, MOST_CELLS // width)
+
     def only(self, condition: pl.Expr) -> "SampledRows":
-        """The episodes that meet a condition, each with at most `MOST_ROWS` rows."""
+        """The episodes that meet a condition, each with at most `most_rows` rows."""
         meets, sizes = self.episodes.select(condition).to_series(), self.episodes["size"]
-        if (sizes > MOST_ROWS).any():
+        if (sizes > self.most_rows).any():
             return self.take(meets.arg_true())
         if meets.all():
             return self
@@ -56,10 +65,10 @@ class SampledRows:
         return replace(self, rows=rows, episodes=self.episodes.filter(meets))
 
     def take(self, positions: pl.Series) -> "SampledRows":
-        """The episodes at these positions, each with at most `MOST_ROWS` rows."""
+        """The episodes at these positions, each with at most `most_rows` rows."""
         sizes = self.episodes["size"].to_numpy()
         offsets, sizes = (np.cumsum(sizes, dtype=np.uint32) - sizes)[positions], sizes[positions]
-        sizes = sizes.clip(max=MOST_ROWS)
+        sizes = sizes.clip(max=self.most_rows)
         rows = np.repeat(offsets - (np.cumsum(sizes, dtype=np.uint32) - sizes), sizes)
         rows += np.arange(len(rows), dtype=np.uint32)
         return replace(self, rows=self.rows[rows], episodes=self.episodes[positions].with_columns(size=sizes))
@@ -79,21 +88,23 @@ class Sampler:
 
     def draw(self, candidates: SampledRows) -> SampledRows:
         """Keep the episodes that can still be in the sample, given all those seen so far."""
-        rank = pl.col("rank")
+        rank, most = pl.col("rank"), candidates.most_rows
         seen = candidates.episodes.select("rank", "size").filter(rank <= self._bound)
         depth = 64 - np.log2(seen["rank"].to_numpy() + 1.0)
         level = (depth * _LEVELS_A_HALVING).astype(int)
-        rows = np.bincount(level, seen["size"].to_numpy().clip(max=MOST_ROWS), _LEVELS)
+        rows = np.bincount(level, seen["size"].to_numpy().clip(max=most), _LEVELS)
         with self._lock:
             self._rows_by_level += rows
-            enough = np.flatnonzero(np.cumsum(self._rows_by_level[::-1])[::-1] >= MOST_ROWS)
+            enough = np.flatnonzero(np.cumsum(self._rows_by_level[::-1])[::-1] >= most)
             self._bound = bound = min(self._bound, int(2 ** (64 - enough.max(initial=0) / _LEVELS_A_HALVING)))
         return replace(candidates.only(rank <= bound), bound=bound)
 
 
 def sample_steps(steps: Steps, ranks: pl.Series, rules: Rules, sampler: Sampler) -> SampledRows:
     """Draw from the episodes of one batch."""
-    kept = pl.selectors.by_name(FIRST, *_ROW_COLUMNS, *_TIME_COLUMNS, *WEIGHTS, require_all=False)
+    kept = pl.selectors.by_name(
+        FIRST, *_ROW_COLUMNS, *_POLICY_COLUMNS, *_TIME_COLUMNS, *WEIGHTS, require_all=False
+    )
     order = {"order": rules.orders[0]} if rules.orders else {}
     place = pl.selectors.by_name(ROW, SOURCE, require_all=False)
     rows = steps.rows.select(kept, place, **order)
@@ -109,7 +120,7 @@ def merge_samples(samples: Sequence[SampledRows]) -> SampledRows:
     rows = pl.concat((sample.rows for sample in samples), how="diagonal_relaxed")
     episodes = pl.concat((sample.episodes for sample in samples), how="diagonal_relaxed")
     both = SampledRows(rows, episodes, bound)
-    return both.trim() if rows.height > _SLACK * MOST_ROWS else both
+    return both.trim() if rows.height > _SLACK * both.most_rows else both
 
 
 def rank_episodes(episodes: pl.DataFrame, rules: Rules) -> pl.Series:
@@ -151,7 +162,8 @@ class EpisodeSample:
         first        it leaves its episode's first row
         linked       the row above is the step that led here; false at a start and after a gap
         time         sorts steps by when they happened: by the clock if `timed`, else by the files
-        propensity   if the log has one; NaN where it is empty
+        propensity   if the log has one; NaN where it is empty. Likewise `target_probability`
+        observation, next_observation   as in `Steps`, if the states are binned or learned
         wait, wait_sq, bin, rate   as in `Counts.waits`, if those are kept
 
     `episodes` has a row for each episode, also for one without a step:
@@ -167,6 +179,10 @@ class EpisodeSample:
     episodes: pl.DataFrame
     timed: bool
     bound: int = HIGHEST_RANK
+
+    @property
+    def has_observations(self) -> bool:
+        return "observation" in self.steps and not self.steps["observation"].has_nulls()
 
 
 def finish_sample(sampled: SampledRows, *, timed: bool, as_of: float | None = None) -> EpisodeSample:

@@ -17,6 +17,7 @@ from rlpe_offline.parsing.labels import find_labels
 from rlpe_offline.parsing.plan import plan_reading
 from rlpe_offline.sources.roles import Roles
 from rlpe_offline.sources.tables import Scratch
+from rlpe_offline.steps.actions import with_numeric_action
 from rlpe_offline.steps.rules import make_rules
 from rlpe_offline.steps.states import with_numeric_parts
 from rlpe_offline.steps.transitions import Steps, make_steps
@@ -38,7 +39,10 @@ def read_steps(
     exception, and is called anew.
     """
     log = log.reread(counts.settled_options) if counts.settled_options else log
-    plan = with_numeric_parts(plan_reading(log.tables, log.options, carried), counts.encoder.numeric)
+    plan = plan_reading(
+        log.tables, log.options.updated(bins="auto") if counts.encoder.tree else log.options, carried
+    )
+    plan = with_numeric_action(with_numeric_parts(plan, counts.encoder.numeric))
     rules = make_rules(plan, counts.encoder, needs_waits=counts.waits is not None)
 
     def use_in_order(steps: Steps, _ranks: pl.Series) -> A:

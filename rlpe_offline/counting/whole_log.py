@@ -58,7 +58,7 @@ def finish_counts(counts: PartialCounts, plan: ReadPlan, rules: Rules) -> Counts
     whole = replace(
         Counts.from_groups(states, actions, groups.drop(SEGMENTS, strict=False), starts),
         provenance=describe_reading(counts, plan, rules, notes, loose=loose, as_of=as_of),
-        encoder=rules.encoder,
+        encoder=rules.encoder.having_seen(sample.steps),
         sample=sample,
         open_episodes=still_open.drop("segment", strict=False),
     )
@@ -73,8 +73,7 @@ def _label_states(
     counts: PartialCounts, rules: Rules, shaping: Shaping
 ) -> tuple[PartialCounts, list[Finding]]:
     counts, notes = with_final_labels(counts, rules), []
-    if shaping.bins != 0:
-        check_discrete(counts, rules)
+    check_discrete(counts, rules, shaping)
     if shaping.states is not None:
         declared = declared_states(shaping.states, counts.states)
         counts = with_final_labels(counts, rules, declared)

@@ -21,7 +21,7 @@ from rlpe_offline.model.intervals import Uncertainty, critical_value
 from rlpe_offline.options.groups import ModelOptions
 
 Numbers: TypeAlias = Floats | float
-Status = Literal["applied", "not needed", "not possible", "off"]
+Status = Literal["applied", "fitted", "not needed", "not possible", "off"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,7 +179,7 @@ class Corrected:
 
     @property
     def applied(self) -> bool:
-        return self.correction.status == "applied"
+        return self.correction.status in ("applied", "fitted")
 
     @cached_property
     def values(self) -> Floats:

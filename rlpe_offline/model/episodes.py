@@ -13,7 +13,7 @@ from rlpe_offline.counting.sample import EpisodeSample
 from rlpe_offline.model.empirical import EmpiricalModel, Flags, Floats, ratio, totals
 from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.solver.horizon import HorizonSystem
-from rlpe_offline.steps.codes import Codes, changes, pack, stable_order
+from rlpe_offline.steps.codes import Codes, changes, linear_recurrence, pack, stable_order
 
 FEW_EPISODES = 30
 TIME_BLOCKS = 1000  # that a log with few episodes is divided into
@@ -118,20 +118,6 @@ class StepArrays:
         key = [(piece, int(piece.max()) + 1), (self.state, self.empirical.size)]
         order, ordered = stable_order(*pack(key))
         return order[changes(ordered)]
-
-
-def linear_recurrence(amounts: Floats, factors: Floats, *, backwards: bool = False) -> Floats:
-    """x[i] = amounts[i] + factors[i] × x[i − 1]; or backwards, x[i] = amounts[i] + factors[i + 1] × x[i + 1].
-
-    It is a triangular system with one band, which BLAS solves in a single pass.
-    """
-    from scipy.linalg.blas import dtbsv
-
-    if not len(amounts):
-        return amounts
-    bands = np.empty((2, len(amounts)), order="F")
-    np.negative(factors, out=bands[0])
-    return np.asarray(dtbsv(1, bands, amounts, trans=int(not backwards), diag=1))
 
 
 class Returns:

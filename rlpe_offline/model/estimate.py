@@ -18,8 +18,9 @@ from rlpe_offline.model.borrowing import borrow_from_parts
 from rlpe_offline.model.chain import SolvedChain, solve_chain
 from rlpe_offline.model.empirical import EmpiricalModel, Floats, Matrix
 from rlpe_offline.model.loops import Loops, find_loops, without_bound
-from rlpe_offline.model.policy import Policy, resolve_policy
+from rlpe_offline.model.policy import Policy
 from rlpe_offline.model.reweighting import reweigh
+from rlpe_offline.model.row_policy import apply_policy
 from rlpe_offline.model.smoothing import choose_prior, pooled_prior
 from rlpe_offline.model.successors import Successors, find_successors
 from rlpe_offline.options.groups import ModelOptions
@@ -48,6 +49,11 @@ class Estimate:
     @property
     def empirical(self) -> EmpiricalModel:
         return self.successors.empirical
+
+    @property
+    def has_intervals(self) -> bool:
+        """Whether intervals were asked for, and can be made to hold."""
+        return self.options.intervals and self.policy.has_intervals
 
     @cached_property
     def raw_matrix(self) -> Matrix:
@@ -118,7 +124,7 @@ class Estimate:
 def estimate(successors: Successors, options: ModelOptions, discount: Floats | float) -> Estimate:
     """Solve for the values. `discount` is one factor, or one for each transition."""
     empirical = successors.empirical
-    policy, start = resolve_policy(empirical, options.policy), _start(empirical, options.start)
+    policy, start = apply_policy(empirical, options), _start(empirical, options.start)
     weighted, policy = reweigh(empirical, policy, options.smoothing)
     successors = successors if weighted is empirical else find_successors(weighted)
     return _solve(successors, successors.discounted_by(discount), options, policy, start)

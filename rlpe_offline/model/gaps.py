@@ -12,9 +12,9 @@ from functools import cached_property
 import numpy as np
 
 from rlpe_offline.model.empirical import Flags, Floats, ratio, too_few, totals
-from rlpe_offline.model.episodes import Returns, linear_recurrence
+from rlpe_offline.model.episodes import Returns
 from rlpe_offline.model.timing import TimedModel, returns_within_horizon
-from rlpe_offline.steps.codes import Codes, changes, stable_order
+from rlpe_offline.steps.codes import Codes, changes, linear_recurrence, stable_order
 
 _FEWEST_EPISODES = 5  # for a group's own gap to be evidence
 _ROUNDING = 1e-7  # of the largest return

@@ -37,6 +37,21 @@ class Policy:
     notes: tuple[Finding, ...] = ()
     # For each state, the chance of a logged action in a case in which the logger never took it.
     withheld: Floats | float = 0.0
+    rows: Floats | None = None  # the chance of each action at each sampled step, if it was given so
+    fitted_rows: Floats | None = None  # the chances that values are fitted to, if they are: see `row_policy`
+    straying: float = 0.0  # the chance that it leads to observations unlike any that were logged
+    has_intervals: bool = True  # if not, a note says why
+
+    @classmethod
+    def complete(
+        cls, empirical: EmpiricalModel, chance: Floats, missing: Floats, given: Flags, **rest: Any
+    ) -> Policy:
+        """The policy that keeps the logged chances in the states that are not `given`."""
+        chance = np.where(given[empirical.pair_state], chance, empirical.frequency)
+        missing = missing * given
+        return cls(
+            chance, missing, given, chance + missing[empirical.pair_state] * empirical.frequency, **rest
+        )
 
     @property
     def unlogged(self) -> Floats:
@@ -67,22 +82,12 @@ def resolve_policy(empirical: EmpiricalModel, source: Any) -> Policy:
     return _from_table(empirical, policy_table(source, empirical.counts.parts))
 
 
-def _complete(
-    empirical: EmpiricalModel, chance: Floats, missing: Floats, given: Flags, **rest: Any
-) -> Policy:
-    chance = np.where(given[empirical.pair_state], chance, empirical.frequency)
-    missing = missing * given
-    return Policy(
-        chance, missing, given, chance + missing[empirical.pair_state] * empirical.frequency, **rest
-    )
-
-
 def _uniform(empirical: EmpiricalModel) -> Policy:
     named = empirical.counts.actions.is_not_null().to_numpy()
     choices, present = named.sum(), named[empirical.pair_action]
     given = ~empirical.terminal
     given[empirical.unknown_state] = False
-    return _complete(
+    return Policy.complete(
         empirical, present / choices, 1 - empirical.by_state(present) / choices, given, uniform=True
     )
 
@@ -114,7 +119,7 @@ def _from_table(empirical: EmpiricalModel, table: pl.DataFrame) -> Policy:
     found = keys[pair] == wanted
     given = np.zeros(empirical.size, bool)
     given[state] = True
-    return _complete(
+    return Policy.complete(
         empirical,
         totals(pair[found], probability[found], len(keys)),
         totals(state[~found], probability[~found], empirical.size),
@@ -204,7 +209,7 @@ def policy_table(source: Any, parts: list[str]) -> pl.DataFrame:
     """Read a policy as a table of `SCHEMA`. Columns named like `parts` may stand for a composite state."""
     if not (isinstance(source, Mapping | pl.LazyFrame) or is_path(source) or hasattr(source, "columns")):
         raise UsageError(
-            "A policy is 'uniform', a file, a frame, or a mapping from state to action, "
+            "A policy is 'uniform', a file, a frame, a function, or a mapping from state to action, "
             f"not a {type(source).__name__}."
         )
     frame = _from_mapping(source) if isinstance(source, Mapping) else read_table(source)

@@ -19,6 +19,7 @@ from rlpe_offline.model.correction import Corrected, find_correction, find_obsta
 from rlpe_offline.model.coverage import coverage_table
 from rlpe_offline.model.empirical import EmpiricalModel
 from rlpe_offline.model.estimate import Estimate, estimate
+from rlpe_offline.model.fitted_values import FittedValues
 from rlpe_offline.model.intervals import Uncertainty
 from rlpe_offline.model.successors import Successors, find_successors
 from rlpe_offline.model.summary import summarise
@@ -91,7 +92,7 @@ class Evaluation:
     @cached_property
     def coverage(self) -> pl.DataFrame:
         """One row per (state, action) that was logged or that the policy needs, the weightiest first."""
-        influence = self.uncertainty.influence if self.options.intervals else None
+        influence = self.uncertainty.influence if self.estimate.has_intervals else None
         return coverage_table(self.estimate, self.corrected.q, influence)
 
     @cached_property
@@ -150,8 +151,15 @@ class Evaluation:
         """The values and intervals of the tables as arrays, after the correction."""
         if self.options.policy is None:
             return Corrected(self.uncertainty, find_correction(self.estimate))
+        if self.estimate.policy.fitted_rows is not None:
+            return Corrected(self.uncertainty, self.fitted_values.correction())
         correction = find_obstacle(self.model.empirical, self.options) or self.as_logged.corrected.correction
         return Corrected(self.uncertainty, correction.for_another_policy())
+
+    @cached_property
+    def fitted_values(self) -> FittedValues:
+        """The values of single observations, where `can_fit_values` allows."""
+        return FittedValues(self.estimate)
 
     @property
     def as_logged(self) -> Evaluation:

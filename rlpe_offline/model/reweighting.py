@@ -25,7 +25,8 @@ def reweigh(plain: EmpiricalModel, policy: Policy, smoothing: str) -> tuple[Empi
 
     Each pair keeps its total weight, so the logged policy and the rows of every table stay as they are.
     """
-    if "ratio" not in plain.steps.columns or not policy.given.any():
+    is_by_rows = policy.rows is not None or policy.fitted_rows is not None  # the fit weights the steps itself
+    if "ratio" not in plain.steps.columns or not policy.given.any() or is_by_rows:
         return plain, policy
     if smoothing == "none":
         return plain, _noted(policy, "--smoothing none gives the plain counts, without the propensities.")
@@ -42,6 +43,9 @@ def reweigh(plain: EmpiricalModel, policy: Policy, smoothing: str) -> tuple[Empi
         reward=reward,
         reward_m2=variance * weights * scale,
     )
+    weighted = EmpiricalModel(replace(plain.counts, steps=steps), plain)
+    if plain.counts.has_target:  # its chances came from these ratios, with what they show to be missing
+        return weighted, policy
     withheld = plain.by_state(policy.chance * _withheld(plain, weights, squares, plain.by_pair(rated) > 0))
     policy = _noted(replace(policy, withheld=withheld), "Steps are weighted by their propensities.")
     taken = plain.per_transition(chosen * policy.chance) > 0
@@ -57,7 +61,7 @@ def reweigh(plain: EmpiricalModel, policy: Policy, smoothing: str) -> tuple[Empi
             f"The propensities show that in some cases, as in {state!r}, the logger never took an action "
             "that the policy takes. There it counts as an action that the log lacks.",
         )
-    return EmpiricalModel(replace(plain.counts, steps=steps), plain), policy
+    return weighted, policy
 
 
 def _weights(plain: EmpiricalModel, means: pl.DataFrame, rated: Floats) -> tuple[Floats, Floats]:

@@ -19,12 +19,13 @@ from rlpe_offline import atomic
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.provenance import Provenance
 from rlpe_offline.counting.ratios import RATIO_MEANS
-from rlpe_offline.counting.sample import EpisodeSample
+from rlpe_offline.counting.sample import OBSERVATIONS, EpisodeSample
 from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.json_data import strict_json
 from rlpe_offline.model.episodes import TIME_BLOCKS
 from rlpe_offline.model.policy import SCHEMA
 from rlpe_offline.model.result import Evaluation
+from rlpe_offline.model.row_policy import SavedChances
 from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.sources.tables import is_path
 from rlpe_offline.steps.states import StateEncoder
@@ -68,6 +69,7 @@ def _files(result: Evaluation) -> Iterator[tuple[str, bytes]]:
         "effective_episodes": counts.effective_episodes,
         "account_keys": [*counts.provenance.to_json(), "edges"],
         "log_notes": len(counts.provenance.notes),
+        "encoder": counts.encoder.to_json() if counts.encoder.numeric or counts.encoder.actions else None,
         "sample": counts.sample and {"timed": counts.sample.timed, "bound": counts.sample.bound},
     }
     yield SUMMARY_FILE, f"{strict_json(result.summary | {'saved': record})}\n".encode()
@@ -75,7 +77,7 @@ def _files(result: Evaluation) -> Iterator[tuple[str, bytes]]:
 
 def _long_tables(result: Evaluation) -> Iterator[tuple[str, pl.DataFrame]]:
     """Those of `FILES` that need only the counts and the estimate."""
-    yield from zip((STEPS_FILE, EPISODES_FILE), _anonymous(result.model.counts.sample), strict=True)
+    yield from zip((STEPS_FILE, EPISODES_FILE), _anonymous(_sample_to_save(result)), strict=True)
     passing = copy.copy(result)  # so that the tables' memory is free again once they are encoded
     yield "transitions.parquet", passing.transitions
     yield "rewards.parquet", passing.rewards
@@ -91,6 +93,19 @@ def _other_tables(result: Evaluation) -> Iterator[tuple[str, pl.DataFrame]]:
     yield WAITS_FILE, pl.DataFrame() if counts.waits is None else counts.waits
     yield OPEN_FILE, counts.open_episodes
     yield POLICY_FILE, SCHEMA.to_frame() if policy is None else policy
+
+
+def _sample_to_save(result: Evaluation) -> EpisodeSample | None:
+    """The sample with a function's chances, and with observations only if values are fitted to them."""
+    counts, chances = result.model.counts, result.estimate.policy.rows
+    if counts.sample is None:
+        return None
+    steps = counts.sample.steps
+    if chances is not None and not counts.has_target:
+        steps = steps.with_columns(chances=chances)
+    if chances is None and not (counts.encoder.tree or counts.has_target):
+        steps = steps.drop(OBSERVATIONS, strict=False)
+    return replace(counts.sample, steps=steps)
 
 
 def _anonymous(sample: EpisodeSample | None) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -140,7 +155,7 @@ def read_saved(folder: Path) -> SavedResult:
         frames = {name: _read_part(folder, name, saved["crc32"][name]) for name in names}
         sentences = [*summary.get("assumptions", ()), *summary["notes"]]
         summary.setdefault("findings", [{"kind": "note", "text": text} for text in sentences])
-        counts, options = _counts(frames, summary, saved), _options(summary, frames[POLICY_FILE])
+        counts, options = _counts(frames, summary, saved), _options(summary, frames)
         for name in ("start_value", "start_low", "start_high"):
             if isinstance(summary[name], str):  # JSON has no infinity
                 summary[name] = float(summary[name])
@@ -159,8 +174,10 @@ def _read_part(folder: Path, name: str, checksum: int) -> pl.DataFrame:
     return pl.read_parquet(content)
 
 
-def _options(summary: dict[str, Any], policy: pl.DataFrame) -> ModelOptions:
-    options = ModelOptions().updated(**summary["model_options"])
+def _options(summary: dict[str, Any], frames: dict[str, pl.DataFrame]) -> ModelOptions:
+    options, policy = ModelOptions().updated(**summary["model_options"]), frames[POLICY_FILE]
+    if "chances" in frames.get(STEPS_FILE, ()):
+        return options.updated(policy=SavedChances(frames[STEPS_FILE]["chances"].to_numpy()))
     return options.updated(policy=policy) if len(policy) else options
 
 
@@ -186,6 +203,7 @@ def _counts(frames: dict[str, pl.DataFrame], summary: dict[str, Any], saved: dic
     counts = Counts(states, actions, steps, summary["episodes"], saved["effective_episodes"], provenance)
     history = provenance.log_options.get("history", 1)
     encoder = StateEncoder.from_saved(counts.parts, summary.get("edges", {}), history)
+    encoder = StateEncoder.from_json(saved["encoder"]) if saved.get("encoder") else encoder
     sample = _sample(frames, **saved["sample"]) if saved.get("sample") else None
     waits = frames[WAITS_FILE] if provenance.wait_unit else None
     still_open = frames.get(OPEN_FILE, counts.open_episodes)
@@ -197,7 +215,7 @@ def _sample(frames: dict[str, pl.DataFrame], *, timed: bool, bound: int) -> Epis
     episodes = frames[EPISODES_FILE]
     episode = np.repeat(np.arange(episodes.height, dtype=np.uint32), episodes["size"])
     rank = np.random.default_rng(0).integers(bound, size=episodes.height, dtype=np.uint64, endpoint=True)
-    steps = frames[STEPS_FILE].with_columns(episode=episode).rechunk()
+    steps = frames[STEPS_FILE].drop("chances", strict=False).with_columns(episode=episode).rechunk()
     return EpisodeSample(steps, episodes.with_columns(rank=rank).rechunk(), timed, bound)
 
 

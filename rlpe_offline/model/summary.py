@@ -18,14 +18,14 @@ from rlpe_offline.model.tables import STATUSES, state_statuses
 from rlpe_offline.parsing.labels import as_typed
 from rlpe_offline.sources.secrets import masked
 from rlpe_offline.sources.tables import is_path
-from rlpe_offline.store.result_folder import POLICY_FILE
+from rlpe_offline.store.result_folder import POLICY_FILE, STEPS_FILE
 
 
 def summarise(corrected: Corrected) -> dict[str, Any]:
     """Make the summary that users see, as plain JSON."""
     estimate = corrected.estimate
     empirical, options = estimate.empirical, estimate.options
-    uncertainty = corrected.uncertainty if options.intervals else None
+    uncertainty = corrected.uncertainty if estimate.has_intervals else None
     low, high = (uncertainty and corrected.start_interval) or (None, None)
     statuses = np.bincount(state_statuses(estimate)[:-1], minlength=len(STATUSES))
     provenance = empirical.counts.provenance
@@ -207,5 +207,6 @@ def _model_options(estimate: Estimate) -> dict[str, Any]:
     if options.value_range is not None:
         plain["value_range"] = list(options.value_range)
     if options.policy is not None:
-        plain["policy"] = masked(str(options.policy)) if is_path(options.policy) else POLICY_FILE
+        saved_in = POLICY_FILE if estimate.policy.rows is None else STEPS_FILE
+        plain["policy"] = masked(str(options.policy)) if is_path(options.policy) else saved_in
     return plain

@@ -28,7 +28,8 @@ class Support:
     @property
     def start_unsupported(self) -> bool:
         start = self.estimate.start
-        return start is not None and bool(start @ self._unlogged > _MOST_UNLOGGED)
+        unlogged = self._unlogged
+        return start is not None and bool(start @ unlogged + self.estimate.policy.straying > _MOST_UNLOGGED)
 
     @cached_property
     def _unlogged(self) -> Floats:

@@ -47,7 +47,7 @@ def column(name: str, numbers: Floats, unknown: Flags | None = None) -> pl.Serie
 
 def values_table(corrected: Corrected) -> pl.DataFrame:
     """Make the table with a row for each state."""
-    estimate, intervals = corrected.estimate, corrected.estimate.options.intervals
+    estimate, intervals = corrected.estimate, corrected.estimate.has_intervals
     empirical, states = estimate.empirical, estimate.empirical.counts.states
     with ThreadPoolExecutor(1) as beside:  # exposure has a system of its own, and scipy releases the GIL
         exposed = beside.submit(exposure, estimate)

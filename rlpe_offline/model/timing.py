@@ -18,7 +18,7 @@ from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.sample import EpisodeSample
 from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.model.empirical import Codes, EmpiricalModel, Floats, Transitions, ratio
-from rlpe_offline.model.episodes import StepArrays, linear_recurrence
+from rlpe_offline.model.episodes import StepArrays
 from rlpe_offline.model.estimate import Estimate, estimate
 from rlpe_offline.model.loops import Loops, pool_shares
 from rlpe_offline.model.policy import resolve_policy
@@ -27,6 +27,7 @@ from rlpe_offline.model.waiting import Waits, find_waits
 from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.options.parsers import rate_a_second, seconds_in
 from rlpe_offline.solver import System
+from rlpe_offline.steps.codes import linear_recurrence
 
 Steps: TypeAlias = pl.DataFrame  # waits or sampled steps: anything with a `wait`, a `reward` and a `rate`
 

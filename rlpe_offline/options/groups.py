@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 Column: TypeAlias = Union[str, "pl.Expr"]
+TARGET_POLICY = "target-probability"  # what --policy calls the one that this column gives
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,7 @@ class Columns(Group):
     probability: Column | None = _column("The rows are a model's known chances, and not a log.")
     propensity: Column | None = _column("The logged chance of the action taken, to judge --policy by.")
     duration: Column | None = _column("The time spent in the row's state; on an open last row, so far.")
+    target_probability: Column | None = _column("The chance that the policy to judge gives the action taken.")
     episode_scope: str | None = option(
         "Whether an id names one episode per file, or in all files.", kind.one_of("file", "all"), "file|all"
     )
@@ -181,8 +183,14 @@ class Shaping(Group):
 
     where: Column | None = option("Keep the rows for which this is true.", kind.column, "SQL")
     states: Any = option("The full state space, one label a line.", kind.path_or_labels, "FILE")
-    bins: int | None = option(
-        "Quantile bins for each continuous part of the state; 0 keeps each value as a label.",
+    bins: int | str | None = option(
+        "Quantile bins for each continuous part of the state; 0 keeps each value as a label. "
+        "auto, the default for continuous parts, learns the states.",
+        kind.auto_or(kind.whole(0, 10_000)),
+        "N|auto",
+    )
+    action_bins: int | None = option(
+        "Quantile bins for each part of a continuous action; 0 keeps each value as a label.",
         kind.whole(0, 10_000),
         "N",
     )

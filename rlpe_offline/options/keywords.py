@@ -28,7 +28,7 @@ class Frame(Protocol):
 
 
 File: TypeAlias = str | os.PathLike[str]
-Policy: TypeAlias = "File | Frame | pl.LazyFrame | Mapping[Any, Any]"
+Policy: TypeAlias = "File | Frame | pl.LazyFrame | Mapping[Any, Any] | Callable[[Any], Any]"
 Key: TypeAlias = "Column | Sequence[Column]"
 TimeUnit: TypeAlias = Literal["seconds", "minutes", "hours", "days", "weeks", "months", "years"]
 Label: TypeAlias = object  # text, a number, a date, or a tuple of them for a composite state
@@ -48,6 +48,7 @@ class LogKeywords(TypedDict, total=False):
     probability: Column | None
     propensity: Column | None
     duration: Column | None
+    target_probability: Column | None
     episode_scope: Literal["file", "all"] | None
     ties: Literal["file", "reverse"] | None
 
@@ -75,7 +76,8 @@ class LogKeywords(TypedDict, total=False):
 
     where: Column | None
     states: File | Iterable[Label] | None
-    bins: int | None
+    bins: int | Literal["auto"] | None
+    action_bins: int | None
     edges: Mapping[str, Iterable[float]] | Sequence[str] | None
     history: int
     session_gap: str | float | timedelta | None

@@ -138,6 +138,16 @@ def whole(low: int, high: int = 2**62) -> Parser:
     return parse
 
 
+def auto_or(parse_value: Parser) -> Parser:
+    def parse(value: Any) -> Any:
+        try:
+            return "auto" if str(value).lower() == "auto" else parse_value(value)
+        except ValueError as error:
+            raise ValueError(f"{error}, or auto") from None
+
+    return parse
+
+
 def pairs(parse_value: Parser, *, key_holds_equals: bool = False) -> Parser:
     """KEY=VALUE texts, pairs or a mapping, as a tuple of pairs."""
 

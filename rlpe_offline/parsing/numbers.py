@@ -15,6 +15,7 @@ NUMERIC_ROLES = (
     "survey_weight",
     "probability",
     "propensity",
+    "target_probability",
     "duration",
     "conversions",
     "nulls",

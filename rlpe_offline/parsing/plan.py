@@ -235,6 +235,7 @@ def _note_padding(parser: Parser, sample: pl.DataFrame) -> list[str]:
 def _number_style(selections: list[Selection], sample: pl.DataFrame, options: LogOptions) -> NumberStyle:
     tables = _tables_of(selections)
     binned = ["state", "wide"] if options.shaping.bins or options.shaping.edges else []
+    binned += ["action"] if options.shaping.action_bins else []
     columns = [c for c in sample.columns if c.partition(":")[0] in (*NUMERIC_ROLES, "order", *binned)]
     if KEEP in sample.columns:  # the first currency is the log's, so it should be that of a kept row
         sample = sample.sort(KEEP, descending=True, maintain_order=True)

@@ -44,7 +44,7 @@ class Parser:
     skip: bool
     path_sep: str
     numbered_ids: tuple[str, ...] = ()  # text ids that are numbers, among which NA is a missing one
-    numeric_parts: tuple[str, ...] = ()  # parts of the state that are to be binned
+    numeric_parts: tuple[str, ...] = ()  # the action, or parts of the state, that are to be binned
     guessed: tuple[str, ...] = ()  # roles whose columns were taken only for their names
     padding: tuple[str, ...] = ()  # the words that fill a path or a wide row up to its length
     missing: tuple[str, ...] = ()  # the words that mean an empty label or id
@@ -227,6 +227,8 @@ def _reader(column: str) -> Callable[[_Audit, str], pl.Series] | None:
     role = column.partition(":")[0]
     if role in ("terminated", "truncated", "finished", START, BEGINS):
         return _Audit.flag
+    if role == "target_probability":
+        return _Audit.propensity
     if role in ("weight", "survey_weight", "probability", "conversions", "nulls"):
         return _Audit.weight
     return getattr(_Audit, role) if role in ("reward", "propensity", "duration", "order", "episode") else None

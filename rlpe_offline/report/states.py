@@ -14,6 +14,12 @@ if TYPE_CHECKING:
     from rlpe_offline.model.result import Evaluation
 
 
+def with_readable_states(result: Evaluation, table: pl.DataFrame) -> pl.DataFrame:
+    """A table of a result, with each binned `state` and `next_state` as its ranges."""
+    columns = (table[name] for name in ("state", "next_state") if name in table and table.height)
+    return table.with_columns(map(result.model.counts.readable, columns))
+
+
 def plain_values(result: Evaluation) -> pl.DataFrame:
     """The values with each state's `code`, and without the state's parts, which may have any name."""
     columns = ("state", "value", "low", "high", "n", "status", "exposure", "visits")
@@ -36,10 +42,7 @@ def busiest_with(chosen: pl.DataFrame, values: pl.DataFrame, top: int) -> pl.Dat
 
 def with_names(result: Evaluation, rows: pl.DataFrame) -> pl.DataFrame:
     """Adds the `name` of each row's `state`, which has ranges in place of the numbers of bins."""
-    counts = result.model.counts
-    states = counts.states.join(rows.select("state"), on="state", how="semi")
-    names = states.select("state", name=counts.encoder.readable(states))
-    return rows.join(names, on="state", how="left", maintain_order="left")
+    return rows.with_columns(name=result.model.counts.readable(rows["state"]).cast(pl.String))
 
 
 def with_prizes(result: Evaluation, codes: Codes) -> pl.DataFrame:

@@ -139,6 +139,8 @@ def correction(summary: Mapping[str, Any]) -> str:
     gaps = f"{mean} on average, at most {largest} ({label(found['largest_gap_state'], 30)})"
     if found["status"] == "applied":
         return f"Corrected by what episodes really earned: by {gaps}."
+    if found["status"] == "fitted":
+        return f"Fitted to single observations, which moved them by {gaps}."
     if found["status"] != "not possible":
         return ""
     widened = f" The intervals allow for the logged policy's gaps of {gaps}." * (found["largest_gap"] > 0)

@@ -74,6 +74,7 @@ def chosen_roles(options: LogOptions) -> Roles:
         "survey_weight",
         "probability",
         "propensity",
+        "target_probability",
         "duration",
         "finished",
         "path",

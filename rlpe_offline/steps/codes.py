@@ -170,3 +170,19 @@ def differs(columns: Sequence[str]) -> pl.Expr:
     changed = [pl.col(name).ne_missing(pl.col(name).shift()) for name in columns]
     top = pl.repeat(False, pl.len()).shift(fill_value=True)
     return pl.any_horizontal(top, *changed)
+
+
+def linear_recurrence(
+    amounts: NDArray[np.float64], factors: NDArray[np.float64], *, backwards: bool = False
+) -> NDArray[np.float64]:
+    """x[i] = amounts[i] + factors[i] × x[i − 1]; or backwards, x[i] = amounts[i] + factors[i + 1] × x[i + 1].
+
+    It is a triangular system with one band, which BLAS solves in a single pass.
+    """
+    from scipy.linalg.blas import dtbsv
+
+    if not len(amounts):
+        return amounts
+    bands = np.empty((2, len(amounts)), order="F")
+    np.negative(factors, out=bands[0])
+    return np.asarray(dtbsv(1, bands, amounts, trans=int(not backwards), diag=1))

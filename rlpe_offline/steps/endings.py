@@ -65,6 +65,8 @@ def _last_row_ends(rules: Rules) -> pl.Expr:
         return terminated & ~truncated
     if rules.flagged:
         return terminated if rules.has("terminated") else ~truncated
+    if rules.encoder.tree:  # a continuous next state is never left, though its leaf is
+        return pl.lit(True)
     return has_no_successor | (pl.lit(False) if rules.endings.terminal else ends_if_never_left)
 
 

@@ -50,7 +50,7 @@ def code_states(rows: pl.DataFrame, rules: Rules) -> tuple[pl.DataFrame, pl.Data
         return look_up(terminal, code).fill_null(False) if terminal.any() else pl.lit(False)
 
     absent = {flag: False for flag in (*_FLAGS, "into_terminal", "chains") if flag not in rows.columns}
-    rows = rows.drop(pl.selectors.starts_with("state:", "next_state:"))
+    rows = _with_observations(rows, rules).drop(pl.selectors.starts_with("state:", "next_state:"))
     rows = rows.with_columns(state=codes[: rows.height], **absent).with_columns(
         at_terminal=is_terminal(state)
     )
@@ -61,7 +61,28 @@ def code_states(rows: pl.DataFrame, rules: Rules) -> tuple[pl.DataFrame, pl.Data
         if rules.endings.autoreset == "same-step":  # what follows a flag is the next episode's first state
             rows = rows.with_columns(pl.when(~terminated & ~truncated).then(logged_next))
         rows = rows.with_columns(into_terminal=is_terminal(logged_next), chains=_chains(labels))
+        if rules.encoder.tree:  # two observations may share a leaf by chance
+            rows = rows.with_columns(chains=_same_observation_below(rules))
     return rows, labels
+
+
+def _with_observations(rows: pl.DataFrame, rules: Rules) -> pl.DataFrame:
+    """Where states stand for ranges of numbers, keep the cells in `observation` and `next_observation`."""
+    if not rules.encoder.numeric:
+        return rows
+    roles = {"observation": "state"} | ({"next_observation": "next_state"} if rules.has_next_state else {})
+    return rows.with_columns(
+        rules.encoder.observe(rows, role).to_struct(name) for name, role in roles.items()
+    )
+
+
+def _same_observation_below(rules: Rules) -> pl.Expr:
+    """Compare each next observation's numbers with those of the row below, to single precision."""
+    ahead, own = (
+        [pl.col(side).struct[at].cast(pl.Float32) for at in rules.encoder.numeric]
+        for side in ("next_observation", "observation")
+    )
+    return pl.all_horizontal(one.eq_missing(other.shift(-1)) for one, other in zip(ahead, own, strict=True))
 
 
 def _chains(labels: pl.DataFrame) -> pl.Expr:

@@ -11,6 +11,7 @@ from rlpe_offline.parsing.layouts import FIRST
 from rlpe_offline.parsing.rows import Batch
 from rlpe_offline.sources.tables import START
 from rlpe_offline.steps.account import Account
+from rlpe_offline.steps.actions import bin_actions
 from rlpe_offline.steps.codes import encode_labels, matching
 from rlpe_offline.steps.endings import is_open, mark_endings
 from rlpe_offline.steps.episodes import (
@@ -49,6 +50,7 @@ class Steps:
         n            how many times the step happened
         weight_sum, weight_sq_sum   the sum of the survey weights of those times, and of their squares
         wait, wait_sq, bin, rate, since   see `time_rows` and `pay_rewards`
+        observation, next_observation   the cells behind a binned or learned state, as a struct
         segment      that of its episode; `own_segment` is the row's own, for steps that may turn out loose
 
     `episodes` has a row for each episode: its start `state` (null if unknown), its `size` in rows, and its
@@ -78,6 +80,8 @@ def make_steps(batch: Batch, rules: Rules, *, interleaved: bool = False) -> Step
     for rule in (drop_blank_ends, settle_late_rows, drop_resets, mark_endings):
         rows = rule(rows, rules, account)
     rows = _mark_steps(_with_weights(rows), account)
+    if "observation" in rows.columns and not rules.has_next_state:
+        rows = rows.with_columns(next_observation=pl.col("observation").shift(-1))
     if rules.rewards.reward_on == "enter" and "reward" in rows.columns:
         weight = pl.coalesce(pl.selectors.by_name("weight_sum", "n", require_all=False), 1)
         account.count(rows, first_rewards=(reward * weight).filter(is_first))
@@ -87,7 +91,7 @@ def make_steps(batch: Batch, rules: Rules, *, interleaved: bool = False) -> Step
     if (length := rules.encoder.history) > 1:
         terminal = matching(states, rules.endings.terminal, rules.encoder.names)
         rows, states = with_history(rows, states, terminal, length, is_first)
-    rows, actions = _code_actions(rows)
+    rows, actions = _code_actions(rows, rules)
     rows = _with_segments(rows, rules, account) if "segment" in rows.columns else rows
     episodes = _episodes(rows)
     if episodes.schema.get("episode:0") == pl.String and not rules.has("episode:1"):
@@ -136,11 +140,11 @@ def _mark_steps(rows: pl.DataFrame, account: Account) -> pl.DataFrame:
     return rows
 
 
-def _code_actions(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _code_actions(rows: pl.DataFrame, rules: Rules) -> tuple[pl.DataFrame, pl.DataFrame]:
     if "action" not in rows.columns:
         only = pl.DataFrame({"action": [None]}, {"action": pl.String})
         return rows.with_columns(action=pl.lit(0, pl.UInt32)), only
-    codes, labels = encode_labels(rows.select("action"))
+    codes, labels = encode_labels(bin_actions(rows["action"], rules.encoder.actions).to_frame())
     return rows.with_columns(action=codes), labels
 
 

@@ -45,7 +45,7 @@ def test_the_command_and_the_config_go_on_to_the_same_result(cli, write):
         ("episode,state,reward\n1,a,oops\n", [], ["'oops'"], False),
         ("episode,state\n1,a\n1,b\n", [], ["has no reward"], True),
         ("episode,state\n1,a\n1,b\n2,a\n", ["--terminal", "b"], ["has no reward", "--finished true"], True),
-        ("episode,state,reward\n" + "".join(f"1,{n / 7},1\n" for n in range(99)), [], ["--bins"], True),
+        ("episode,state,reward\n" + "".join(f"1,{n / 7},1\n" for n in range(40)), [], ["--bins"], True),
     ],
     ids=["no state", "two states", "no episodes", "bad cell", "no reward", "unsettled", "continuous"],
 )

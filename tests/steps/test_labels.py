@@ -47,10 +47,9 @@ def test_a_state_is_a_gap_only_if_every_part_is_empty():
 
 
 @pytest.mark.parametrize("as_text", [False, True])
-def test_a_continuous_state_asks_for_bins(as_text):
+def test_a_continuous_state_is_grouped(as_text):
     frame = each_alone(np.arange(100) + 0.5).cast({"state": pl.String if as_text else pl.Float64})
-    with pytest.raises(rlpe.DataError, match="continuous.*--bins"):
-        rlpe.evaluate(frame)
+    assert 1 < rlpe.evaluate(frame).summary["states"] <= 3
     result = rlpe.evaluate(frame, bins=4)
     assert result.values.select("state", "n").rows() == [(0, 25), (1, 25), (2, 25), (3, 25)]
     assert result.summary["edges"] == {"state": [25.25, 50, 74.75]}

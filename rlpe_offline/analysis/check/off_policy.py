@@ -13,11 +13,11 @@ from rlpe_offline.analysis.check.outcome import CannotCheck, CheckOutcome
 from rlpe_offline.analysis.wording import count, percent, with_interval
 from rlpe_offline.findings import Finding
 from rlpe_offline.model.empirical import Floats, ratio, totals
-from rlpe_offline.model.episodes import FEW_EPISODES, Returns, StepArrays, linear_recurrence
+from rlpe_offline.model.episodes import FEW_EPISODES, Returns, StepArrays
 from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.model.intervals import critical_value
 from rlpe_offline.model.result import Evaluation
-from rlpe_offline.steps.codes import Codes, changes
+from rlpe_offline.steps.codes import Codes, changes, linear_recurrence
 
 COLUMNS = pl.Schema(
     {"method": pl.String}
@@ -138,14 +138,22 @@ def _episodes(sample: StepArrays, returns: Returns, estimate: Estimate) -> _Epis
 def _ratios(sample: StepArrays, estimate: Estimate, at: Codes) -> tuple[Floats, str]:
     """Each action's chance under the policy over its chance as logged, and where the latter comes from."""
     empirical, policy, pair = sample.empirical, estimate.policy, sample.empirical.pair[sample.row[at]]
-    ratios = (policy.mix / empirical.frequency)[pair]
+    chance = policy.chance[pair] if policy.rows is None else policy.rows[at, sample.column("action")[at]]
+    if "target_probability" in sample.logged.steps.columns:
+        chance = np.nan_to_num(sample.column("target_probability")[at], nan=1.0)
+    is_by_row = policy.rows is not None or empirical.counts.has_target
+    ratios = (chance if is_by_row else policy.mix[pair]) / empirical.frequency[pair]
     if "propensity" not in sample.logged.steps.columns or np.isnan(sample.column("propensity")).all():
+        if policy.rows is not None:
+            raise CannotCheck(
+                "the logger's chances at each observation are unknown. Name them with --propensity"
+            )
         return ratios, "the logged frequencies"
     chosen = (
         policy.given[empirical.pair_state]
         & empirical.counts.actions.is_not_null().to_numpy()[empirical.pair_action]
     )
-    propensity, chance = sample.column("propensity")[at], policy.chance[pair]
+    propensity = sample.column("propensity")[at]
     if lacking := int(np.count_nonzero(chosen[pair] & (chance > 0) & ~(propensity > 0))):
         raise CannotCheck(
             f"the propensity is empty or 0 on {count(lacking, 'step')} that the policy could take"

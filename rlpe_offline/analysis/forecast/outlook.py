@@ -197,7 +197,7 @@ class _Outlook:
             {"step": np.arange(self.steps + 1), "reward": earned[:, 0], "total": earned[:, 1]}
         )
         ends = ("reward_low", "reward_high", "total_low", "total_high")
-        if not self.result.options.intervals or self._blind > _BLIND:
+        if not self.result.estimate.has_intervals or self._blind > _BLIND:
             blank = pl.lit(None, pl.Float64)
             return states.with_columns(low=blank, high=blank), rewards.with_columns(
                 **dict.fromkeys(ends, blank)

@@ -40,7 +40,7 @@ def values_chart(result: Evaluation, top: int) -> alt.LayerChart:
     key = [
         "A dot is the estimate, and n is the number of steps logged from the state.",
         f"A line is the {words.level(summary['confidence'])} interval: the longer, the less sure."
-        * result.options.intervals,
+        * result.estimate.has_intervals,
         "A dotted line runs off the chart: the log cannot tell that value."
         * bool((shown["high"] - shown["low"]).is_infinite().any()),
         f"A hollow triangle marks a starved state, one with under {result.options.min_count:,} steps."

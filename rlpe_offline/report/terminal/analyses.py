@@ -8,6 +8,7 @@ import polars as pl
 from rlpe_offline.analysis.inspect import Inspection
 from rlpe_offline.analysis.records import Analysis, Check, Comparison, Explanation
 from rlpe_offline.analysis.what_if import END
+from rlpe_offline.report.states import with_readable_states
 from rlpe_offline.report.terminal.account import (
     draw_size,
     draw_understanding,
@@ -43,18 +44,20 @@ def _draw_findings(page: Page, analysis: Analysis, title: str) -> None:
         page.fact("-", finding, margin=2)
 
 
-def _first(page: Page, table: pl.DataFrame, top: int, title: str) -> pl.DataFrame:
+def _first(page: Page, analysis: Analysis, table: pl.DataFrame, top: int, title: str) -> pl.DataFrame:
     """The rows to show, under their heading if there are any."""
     shown = table.head(min(top, table.height))
     if shown.height:
         page.heading(title + f" ({some_of(shown, table.height, 'row')})" * (shown.height < table.height))
-    return shown
+    return with_readable_states(analysis.result, shown)
 
 
 def draw_check(page: Page, check: Check, top: int) -> None:
     _draw_findings(page, check, f"Verdict: {check.verdict}")
     confidence = check.result.summary["confidence"]
-    if len(rows := _first(page, check.monte_carlo, top, "The values against what episodes really earned")):
+    if len(
+        rows := _first(page, check, check.monte_carlo, top, "The values against what episodes really earned")
+    ):
         error = rows["standard_error"]
         page.table(
             labels(rows["state"]),
@@ -72,7 +75,9 @@ def draw_check(page: Page, check: Check, top: int) -> None:
             "!: a gap beyond chance." * rows["clear"].any(),
         )
     if len(
-        rows := _first(page, check.markov.filter("fails"), top, "States where the previous state matters")
+        rows := _first(
+            page, check, check.markov.filter("fails"), top, "States where the previous state matters"
+        )
     ):
         chances = Column("p", [f"{p:.2g}" if p >= 1e-4 else "<0.0001" for p in rows["p"]])
         page.table(
@@ -81,12 +86,14 @@ def draw_check(page: Page, check: Check, top: int) -> None:
         page.legend("bits: what the previous state tells about what follows.")
     if len(
         rows := _first(
-            page, check.off_policy, top and _ALL, "The other policy's start value, by several methods"
+            page, check, check.off_policy, top and _ALL, "The other policy's start value, by several methods"
         )
     ):
         effective = counts(rows["effective_episodes"], "effective episodes")
         page.table(labels(rows["method"]), *estimates(rows, "start_value", confidence), effective)
-    if len(rows := _first(page, check.learning_curve, top and _ALL, "The start value as the log grows")):
+    if len(
+        rows := _first(page, check, check.learning_curve, top and _ALL, "The start value as the log grows")
+    ):
         size = counts(rows["episodes"] if rows["episodes"].count() else rows["steps"])
         page.table(shares(rows["share"], "log"), size, *estimates(rows, "start_value", confidence))
 
@@ -96,10 +103,10 @@ def draw_comparison(page: Page, comparison: Comparison, top: int) -> None:
     of_segments = comparison.compared == "segments"
     noun = {"policies": "policy", "segments": "segment", "scenarios": "scenario"}[comparison.compared]
     _draw_findings(page, comparison, f"{comparison.compared.title()} compared")
-    if len(rows := _first(page, comparison.sides, top, "Start values")):
+    if len(rows := _first(page, comparison, comparison.sides, top, "Start values")):
         sizes = [counts(rows["episodes"]), counts(rows["steps"])] * of_segments
         page.table(labels(rows["name"], noun), *estimates(rows, "start_value", confidence), *sizes)
-    if len(rows := _first(page, comparison.differences, top, "Differences at the start")):
+    if len(rows := _first(page, comparison, comparison.differences, top, "Differences at the start")):
         page.table(
             labels(rows["name"], noun),
             labels(rows["baseline"], "minus"),
@@ -107,7 +114,7 @@ def draw_comparison(page: Page, comparison: Comparison, top: int) -> None:
             marks(rows["clear"], "clear"),
         )
     title = f"Differences from {label(comparison.baseline)} by state"
-    if len(rows := _first(page, comparison.state_differences, top, title)):
+    if len(rows := _first(page, comparison, comparison.state_differences, top, title)):
         page.table(
             labels(rows["state"]),
             labels(rows["name"], noun),
@@ -121,7 +128,7 @@ def draw_comparison(page: Page, comparison: Comparison, top: int) -> None:
 def draw_explanation(page: Page, why: Explanation, top: int) -> None:
     subject = "the start value" if why.of is None else f"the value of {label(why.of)}"
     _draw_findings(page, why, f"Where {subject} comes from")
-    if why.actions["action"].count() and len(rows := _first(page, why.actions, top, "Its actions")):
+    if why.actions["action"].count() and len(rows := _first(page, why, why.actions, top, "Its actions")):
         page.table(
             labels(rows["action"]),
             shares(rows["probability"], "taken"),
@@ -130,7 +137,7 @@ def draw_explanation(page: Page, why: Explanation, top: int) -> None:
             numbers(rows["q"], "value"),
             numbers(rows["advantage"]),
         )
-    if len(rows := _first(page, why.successors, top, "What comes next")):
+    if len(rows := _first(page, why, why.successors, top, "What comes next")):
         page.table(
             Column("next state", list(map(_successor, rows["next_state"], rows["kind"])), "label"),
             shares(rows["probability"], "chance"),
@@ -139,7 +146,7 @@ def draw_explanation(page: Page, why: Explanation, top: int) -> None:
             numbers(rows["contribution"], "adds"),
         )
         page.legend("adds: chance x (reward + its discounted value). These sum to the value.")
-    if len(rows := _first(page, why.states, top, "The states that it passes through")):
+    if len(rows := _first(page, why, why.states, top, "The states that it passes through")):
         page.table(
             labels(rows["state"]),
             numbers(rows["visits"]),
@@ -163,7 +170,7 @@ def _successor(state: object, kind: str) -> str:
 
 
 def _draw_what_lies_ahead(page: Page, why: Explanation, top: int) -> None:
-    if len(rows := _first(page, why.levers, top, "Moves that are worth making more likely")):
+    if len(rows := _first(page, why, why.levers, top, "Moves that are worth making more likely")):
         page.table(
             labels(rows["state"], "from"),
             Column(
@@ -173,13 +180,13 @@ def _draw_what_lies_ahead(page: Page, why: Explanation, top: int) -> None:
             numbers(rows["gain"]),
         )
         page.legend("gain: if the chance rose by a tenth, and all else stayed as logged.")
-    if len(rows := _first(page, why.endings, top, "How it ends")):
+    if len(rows := _first(page, why, why.endings, top, "How it ends")):
         page.table(
             Column("ending", list(map(_ending, rows["state"], rows["how"])), "label"),
             shares(rows["probability"], "chance"),
             shares(rows["logged"]) if rows["logged"].count() else None,
         )
-    if len(rows := _first(page, why.depends_on, top, "Starved and unseen states that it depends on")):
+    if len(rows := _first(page, why, why.depends_on, top, "Starved and unseen states that it depends on")):
         page.table(
             labels(rows["state"]),
             counts(rows["n"]),

@@ -9,6 +9,7 @@ import polars as pl
 
 from rlpe_offline.model.result import Evaluation
 from rlpe_offline.report import words
+from rlpe_offline.report.states import with_readable_states
 from rlpe_offline.report.terminal.account import draw_account, draw_assumptions, draw_size
 from rlpe_offline.report.terminal.orders import PAIR_ORDERS, STATE_ORDERS, in_order
 from rlpe_offline.report.terminal.page import (
@@ -36,7 +37,7 @@ def draw_result(page: Page, result: Evaluation, top: int, sort: str) -> None:
     _draw_start(page, result)
     if top:
         order = STATE_ORDERS[sort]
-        shown = in_order(values, order, top)
+        shown = with_readable_states(result, in_order(values, order, top))
         page.heading(f"{some_of(shown, values.height, 'state')}, {order.words}")
         values_shown = pl.Series([_denoised(value, summary) for value in shown["value"]], dtype=pl.Float64)
         _draw_states(page, shown.with_columns(value=values_shown), summary["confidence"])
@@ -44,7 +45,7 @@ def draw_result(page: Page, result: Evaluation, top: int, sort: str) -> None:
     page.fact("Values", words.correction(summary))
     if summary.get("prior") == "parts":
         page.fact("Parts", "States with few steps borrow from the states that share their parts.")
-    _draw_thin_states(page, values, summary)
+    _draw_thin_states(page, result)
     if summary["actions"] and (summary["starved_pairs"] or summary["unseen_pairs"]):
         page.fact("Actions", _thin_pairs(summary))
 
@@ -116,8 +117,9 @@ def _draw_states(page: Page, shown: pl.DataFrame, confidence: float) -> None:
     )
 
 
-def _draw_thin_states(page: Page, values: pl.DataFrame, summary: Mapping[str, Any]) -> None:
+def _draw_thin_states(page: Page, result: Evaluation) -> None:
     """The starved, the unseen and those that lean on them, the busiest first."""
+    summary, values = result.summary, with_readable_states(result, result.values)
     least = count(summary["model_options"]["min_count"], "step")
     least += " that speak for this policy" * (summary["model_options"]["policy"] is not None)
     for status, lack in (("starved", f"under {least}"), ("unseen", "no step, so no value")):
@@ -172,7 +174,7 @@ def draw_coverage(page: Page, result: Evaluation, top: int, sort: str) -> None:
     draw_assumptions(page, summary)
     _draw_start(page, result)
     page.gap()
-    _draw_thin_states(page, result.values, summary)
+    _draw_thin_states(page, result)
     page.fact("Actions", _thin_pairs(summary) if summary["actions"] else "")
     page.fact("Target", _target(summary))
     if top:
@@ -202,14 +204,15 @@ def _draw_thin_table(page: Page, result: Evaluation, top: int) -> None:
     if len(shown := in_order(thin, STATE_ORDERS["visits"], top)):
         page.heading(f"{some_of(shown, thin.height, 'starved or unseen state')}, the busiest first")
         traffic = shares(shown["visits"] / all_visits, "traffic")
-        page.table(labels(shown["state"]), counts(shown["n"]), statuses(shown["status"]), traffic)
+        names = labels(result.model.counts.readable(shown["state"]))
+        page.table(names, counts(shown["n"]), statuses(shown["status"]), traffic)
 
 
 def _draw_next(page: Page, result: Evaluation, top: int, sort: str) -> None:
     summary, order = result.summary, PAIR_ORDERS[sort]
     lacking = result.coverage.filter(pl.col("needed") > 0)
     listing = lacking if lacking.height else result.coverage.filter(pl.col("status") != "terminal")
-    shown = in_order(listing, order, top)
+    shown = with_readable_states(result, in_order(listing, order, top))
     title = "Log next" if lacking.height else "Nothing lacks steps"
     noun = "pair" if summary["actions"] else "state"
     page.heading(f"{title}: {some_of(shown, listing.height, noun)}, {order.words}")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from rlpe_offline.findings import Finding, of_kind
-from rlpe_offline.report.states import busiest, plain_values
+from rlpe_offline.report.states import busiest, plain_values, with_readable_states
 from rlpe_offline.report.words import (
     count,
     describe_horizon,
@@ -78,7 +78,7 @@ def _total(summary: Mapping[str, Any], origin: str) -> str:
 
 
 def _extremes(result: Evaluation) -> list[str]:
-    firm = plain_values(result).filter(status="ok")
+    firm = with_readable_states(result, plain_values(result).filter(status="ok"))
     if firm.height < 2:
         return []
     best, worst = (firm.row(at or 0, named=True) for at in (firm["value"].arg_max(), firm["value"].arg_min()))
@@ -135,7 +135,9 @@ def _from_coverage(result: Evaluation) -> Iterator[Finding]:
     if (thin := summary["starved_traffic"] + summary["unseen_traffic"]) > _NOTABLE:
         whose = " for this policy" * (result.options.policy is not None)
         states = plain_values(result).filter(pl.col("status").is_in(["starved", "unseen"]))
-        names = listed([*map(quoted, busiest(states, 3)["state"])], states.height)
+        names = listed(
+            [*map(quoted, with_readable_states(result, busiest(states, 3))["state"])], states.height
+        )
         yield Finding(
             "coverage",
             f"{percent(thin)} of all steps are taken in states with under {least} logged{whose}: {names}.",

@@ -24,7 +24,7 @@ from rlpe_offline.report import words
 from rlpe_offline.report.charts.grid import find_grid
 from rlpe_offline.report.charts.map import map_chart
 from rlpe_offline.report.plots import Plots
-from rlpe_offline.report.states import busiest, plain_values
+from rlpe_offline.report.states import busiest, plain_values, with_readable_states
 from rlpe_offline.report.web import findings
 from rlpe_offline.version import __version__
 
@@ -72,8 +72,8 @@ def render_page(report: Report) -> str:
         doubts=findings.doubts(result, report.check),
         figures={name: _figure(chart) for name, chart in _charts(report).items()},
         lacking=lacking.height,
-        to_log=_first_rows(upcoming),
-        by_state=_first_rows(report.comparison.state_differences) if report.comparison else [],
+        to_log=_first_rows(result, upcoming),
+        by_state=_first_rows(result, report.comparison.state_differences) if report.comparison else [],
         states=_state_rows(result),
         style=Markup(_asset("page.css")),
         scripts=[*map(Markup, scripts)],
@@ -108,9 +108,10 @@ def _figure(chart: alt.LayerChart) -> _Figure:
     return _Figure(title["text"], " ".join(title["subtitle"]), spec)
 
 
-def _first_rows(table: pl.DataFrame) -> list[SimpleNamespace]:
+def _first_rows(result: Evaluation, table: pl.DataFrame) -> list[SimpleNamespace]:
     """A table's first rows as objects. On a dict, a template would take `row.clear` for the method."""
-    return [SimpleNamespace(**row) for row in table.head(_LISTED).iter_rows(named=True)]
+    rows = with_readable_states(result, table.head(_LISTED))
+    return [SimpleNamespace(**row) for row in rows.iter_rows(named=True)]
 
 
 def _sentence(text: str) -> Markup:
@@ -154,7 +155,7 @@ def _state_rows(result: Evaluation) -> list[list[Any]]:
     Each row is its cells' texts, then the numbers that the columns of figures are sorted by.
     """
     rows, size = [], 0
-    for state in busiest(plain_values(result), MOST_ROWS).iter_rows(named=True):
+    for state in with_readable_states(result, busiest(plain_values(result), MOST_ROWS)).iter_rows(named=True):
         value, low, high = state["value"], state["low"], state["high"]
         texts = [
             words.label(state["state"], LONGEST_LABEL),
