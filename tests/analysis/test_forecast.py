@@ -135,6 +135,16 @@ def test_fixed_waits_end_when_each_cases_age_says():
     assert found.total == pytest.approx(stays @ [1, 2] + 10 * times.shape[1], rel=0.002)
 
 
+@pytest.mark.parametrize("policy", [None, "uniform"])
+def test_waits_far_shorter_than_a_period_all_fall_in_the_first(policy):
+    log = chains(60).with_row_index("time").with_columns(action=pl.col("time") % 3 == 0)
+    options = {"terminal": "end", "finished": True, "time_unit": "seconds", "smoothing": "none"}
+    result = rlpe.evaluate(log, policy=policy, **options)
+    found = rlpe.forecast(result, 2, "1y")
+    assert found.rewards["reward"].to_list() == pytest.approx([0, result.start_value, 0], abs=1e-6)
+    assert found.low < found.total < found.high
+
+
 def test_an_open_cases_next_step_is_one_that_takes_longer_than_its_age():
     spells = [("a", "b", 2)] * 50 + [("a", "end", 30)] * 50 + [("a", None, 20)] * 10
     log = pl.DataFrame(spells, ["state", "next_state", "days"], orient="row").with_row_index("episode")

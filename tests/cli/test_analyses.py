@@ -77,3 +77,12 @@ def test_report_writes_the_page_and_the_graph(cli, tmp_path):
     assert (ran.code, ran.out, ran.err) == (0, "", "Wrote shop.html and shop.dot\n")
     assert "search engine" in (tmp_path / "shop.html").read_text(encoding="utf-8")
     assert "digraph" in (tmp_path / "shop.dot").read_text(encoding="utf-8")
+
+
+def test_a_forecast_leads_with_its_answer_and_gives_both_tables(cli, write):
+    args = ("forecast", write(CHOICES), "--steps", "2")
+    assert cli(*args).out.startswith("In the next 2 steps, one new episode can expect to earn 17")
+    assert cli(*args, "--csv").table["state"].to_list() == ["a", "b", None]
+    assert cli(*args, "--csv", "--table", "rewards").table["total"].to_list() == pytest.approx([0, 2, 17])
+    printed = cli(*args, "--json").json
+    assert (printed["total"], printed["still_open"], len(printed["states"])) == (pytest.approx(17), 0, 3)

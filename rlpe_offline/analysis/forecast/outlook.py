@@ -247,7 +247,7 @@ class _Outlook:
             )
             found.append(Finding("coverage", text))
         steps = self._departures * ~model.empirical.terminal
-        thin = steps @ too_few(model.n, options.min_count) / (steps.sum() or 1)
+        thin = float(steps @ too_few(model.n, options.min_count) / (steps.sum() or 1))
         if options.intervals and self._blind > _BLIND:
             text = (
                 "No intervals are given: too many episodes come to an unseen state, a state with a single "

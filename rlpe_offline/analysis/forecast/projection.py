@@ -75,7 +75,7 @@ class Residuals:
         """For each move, what its rate has paid those episodes before now."""
         if not self.has_ages:
             return 0.0
-        ages = self._ages[self._younger(0.0)] - self._ages[self._first]
+        ages: Floats = self._ages[self._younger(0.0)] - self._ages[self._first]
         return self._moves.chance * self._moves.rate * ages
 
     def _taking(self, fresh: Floats, time: float) -> Floats:
@@ -85,9 +85,9 @@ class Residuals:
 
     def _younger(self, time: float) -> Codes:
         """For each move, the end of its state's groups that its wait would outlast by more than `time`."""
-        return (
-            np.searchsorted(self._keys, self._state + 1j * (self._moves.wait / SLACK - time)) + self._offset
-        )
+        ages = self._moves.wait / SLACK - time
+        groups: Codes = np.searchsorted(self._keys, self._state + 1j * ages)
+        return groups + self._offset
 
 
 def project_by_steps(moves: Moves, cohort: Cohort, periods: int, gamma: float) -> Projection:
