@@ -64,7 +64,7 @@ class Result(Evaluation):
     def predict(self, observations: Any) -> Floats:
         """Give the value of each row of a frame, or of a 2-D array with a column for each part of the state.
 
-        Under learned states each observation gets a value of its own. Otherwise it gets its state's.
+        Under learned states each of the `observations` gets a value of its own, and else its state's.
         A state that was never logged gets the prior's value, which goes by its parts where the log allows.
         """
         from rlpe_offline.analysis.predict import predict

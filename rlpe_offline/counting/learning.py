@@ -1,6 +1,6 @@
 """Learns states from continuous observations. See docs/continuous.md.
 
-A forest gives each sampled step a value, and one tree is fitted to those values. Its leaves are the states.
+Each sampled step gets a fitted value, and one tree is grown on those values. Its leaves are the states.
 """
 
 import math

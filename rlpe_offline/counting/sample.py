@@ -22,7 +22,7 @@ from rlpe_offline.steps.rules import Rules
 from rlpe_offline.steps.transitions import WEIGHTS, Steps, has_weight
 
 MOST_ROWS = 1_000_000
-MOST_CELLS = 4_000_000  # of observations
+_MOST_OBSERVATIONS, _MOST_CELLS = 200_000, 4_000_000  # values are fitted to them, which takes far more room
 HIGHEST_RANK = 2**64 - 1
 
 _LEVELS_A_HALVING = 16  # the bound falls in steps of 4%, so that a histogram finds it without a sort
@@ -50,9 +50,10 @@ class SampledRows:
 
     @property
     def most_rows(self) -> int:
-        """How many rows the sample is to hold: fewer if each has a wide observation."""
-        width = len(self.rows["observation"].struct.fields) if "observation" in self.rows else 1
-        return min(MOST_ROWS, MOST_CELLS // width)
+        """How many rows the sample is to hold: fewer if they have observations."""
+        if "observation" not in self.rows:
+            return MOST_ROWS
+        return min(_MOST_OBSERVATIONS, _MOST_CELLS // len(self.rows["observation"].struct.fields))
 
     def only(self, condition: pl.Expr) -> "SampledRows":
         """The episodes that meet a condition, each with at most `most_rows` rows."""
@@ -154,7 +155,8 @@ def _hash_id(ids: pl.Series) -> pl.Series:
 class EpisodeSample:
     """Whole episodes of a log, in the order of its files, with the codes of its `Counts`.
 
-    It is the whole log, up to about a million rows. Loose steps are many short episodes.
+    It is the whole log, up to about a million rows, or 200,000 with observations.
+    Loose steps are many short episodes.
 
     `steps` has a row for each step, with each episode's steps together and in order:
         state, action, next_state, ends, reward, n, weight_sum, weight_sq_sum   as in `Counts`

@@ -12,9 +12,11 @@ import polars as pl
 import pytest
 
 import rlpe_offline as rlpe
+from known_answers import REAL_LOGS
 from rlpe_offline.report.terminal.page import Page
 from rlpe_offline.report.terminal.values import draw_result
 
+CARTPOLE = REAL_LOGS / "cartpole" / "final.npz"
 GAMMA, GOES_ON = 0.9, 0.9
 STATE = {"state": ["x", "noise"], "gamma": GAMMA}
 POINTS = np.array([[-0.8, 0.0], [0.0, 0.5], [0.8, -0.5]])
@@ -250,3 +252,11 @@ def test_a_column_weights_the_steps_within_a_pair(tmp_path):
     assert rlpe.solve(result.save(tmp_path)).start_value == pytest.approx(result.start_value)
     with pytest.raises(rlpe.UsageError, match="--target-probability"):
         rlpe.evaluate(result, policy="uniform")
+
+
+@pytest.mark.skipif(not CARTPOLE.exists(), reason="needs the shared logs")
+def test_an_experts_log_cannot_judge_random_actions():
+    """At random the pole falls after some 20 steps, which this log never shows."""
+    logged = rlpe.evaluate(CARTPOLE, gamma=0.99, step_limit=500)
+    assert logged.start_low < 99 < logged.start_high
+    assert rlpe.evaluate(logged, policy="uniform").uncertainty.support.start_unsupported
