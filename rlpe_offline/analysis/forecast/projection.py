@@ -86,8 +86,8 @@ class Residuals:
     def _younger(self, time: float) -> Codes:
         """For each move, the end of its state's groups that its wait would outlast by more than `time`."""
         ages = self._moves.wait / SLACK - time
-        groups: Codes = np.searchsorted(self._keys, self._state + 1j * ages)
-        return groups + self._offset
+        groups: Codes = np.searchsorted(self._keys, self._state + 1j * ages) + self._offset
+        return groups
 
 
 def project_by_steps(moves: Moves, cohort: Cohort, periods: int, gamma: float) -> Projection:
