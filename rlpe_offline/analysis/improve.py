@@ -307,6 +307,12 @@ def _describe(result: Evaluation, changes: pl.DataFrame, gain: Gain) -> Iterator
     else:
         yield Finding("gain", f"The log shows no clear gain. Changing {change} moves {start} by {amount}.")
         yield Finding("changes", "The changes are the log's best guesses, and may be no more than luck.")
+    if result.summary.get("log_options", {}).get("elapsed_reward"):
+        yield Finding(
+            "rewards",
+            "Time counts as a reward here, so a gain means longer episodes. To shorten them, make time a "
+            "cost: give each state a negative --reward-rate in place of --elapsed-reward.",
+        )
     said = "The gain was measured on episodes that had no part in choosing the changes."
     if gain.flattered > 1.1 * gain.value:
         said += f" On those that chose them, it would seem to be {number(gain.flattered, *span)}."

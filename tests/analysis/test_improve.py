@@ -68,6 +68,19 @@ def test_under_a_horizon_only_its_steps_count():
     assert rlpe.improve(log, finished=False, horizon=4).gain == pytest.approx(2.5, abs=0.15)
 
 
+def test_it_says_that_a_gain_in_elapsed_time_means_longer_episodes():
+    waits = [("fast", 1), ("slow", 3)] * 50
+    rows = [
+        row
+        for case, (way, days) in enumerate(waits)
+        for row in ((case, 0, "a", way), (case, days, "z", None))
+    ]
+    log = pl.DataFrame(rows, ["episode", "time", "state", "action"], orient="row")
+    found = rlpe.improve(log, terminal="z", elapsed_reward="raw")
+    assert found.policy.rows() == [("a", "slow", 1)]
+    assert "longer episodes" in said(found, "rewards")[0]
+
+
 def test_propensities_undo_what_the_logger_saw():
     """Keen visitors buy anyway, and mostly get the offer, which loses 0.1."""
     rng = np.random.default_rng(0)
