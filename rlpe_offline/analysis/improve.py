@@ -31,7 +31,7 @@ from rlpe_offline.model.result import Evaluation
 from rlpe_offline.model.reweighting import reweigh
 from rlpe_offline.options.groups import ModelOptions
 
-FOLDS = 5
+_FOLDS = 5
 _ROUNDS = 3  # of policy iteration
 
 
@@ -78,7 +78,9 @@ class Gain:
 def improve(result: Evaluation) -> Improvement:
     """Finds a better policy than the one that `result` is of, and judges it on held-out episodes."""
     _check_question(result)
-    switch, q = choose_switch(result)
+    switch, q = _choose_switch(result)
+    if not switch.moved.any():
+        _refuse_endless(result)
     gain = _cross_fit(result, switch)
     if gain is None:
         switch, gain = replace(switch, takes=np.zeros_like(switch.takes)), Gain()
@@ -115,15 +117,25 @@ def _check_question(result: Evaluation) -> None:
         raise DataError("The start value is not finite, so it cannot be raised. Pass --gamma or --horizon.")
 
 
+def _refuse_endless(result: Evaluation) -> None:
+    """Where the best actions pay for ever, it would be false to say that no change helps."""
+    best = _best_switch(result.estimate).table
+    if best.height and _under(result, best) is None:
+        raise DataError(
+            "With the actions that look best, some episodes would never end, so there is no finite gain. "
+            "Pass --gamma or --horizon."
+        )
+
+
 # Choosing
 
 
-def least_steps(options: ModelOptions) -> int:
+def _least_steps(options: ModelOptions) -> int:
     """How often an action must have been logged in a state for its chance there to change."""
     return math.ceil(options.min_count / 3)
 
 
-def choose_switch(logged: Evaluation) -> tuple[Switch, Floats]:
+def _choose_switch(logged: Evaluation) -> tuple[Switch, Floats]:
     """Runs policy iteration among the well-logged actions, for as long as the start value rises.
 
     Also gives the pairs' values that the switch goes by.
@@ -152,7 +164,7 @@ def _best_switch(estimate: Estimate) -> Switch:
     The best is the highest once a standard error is taken off each. The thinly logged actions of a state
     count together as one, which can give but not take.
     """
-    empirical, least, q = estimate.empirical, least_steps(estimate.options), estimate.raw_q
+    empirical, least, q = estimate.empirical, _least_steps(estimate.options), estimate.raw_q
     state, n = empirical.pair_state, empirical.pair_n
     free = choosable(empirical) & np.isfinite(estimate.q)
     thin = free & too_few(n, least)
@@ -217,7 +229,7 @@ def _cross_fit(result: Evaluation, switch: Switch) -> Gain | None:
     gains = np.array([_held_out_gain(rest, fold, result.options) for rest, fold in _folds(result)])
     one, base = Uncertainty(changed), result.uncertainty
     errors = one.influence - base.influence
-    variance = max(2 * errors.variance / result.model.counts.sampled_share, gains.var(ddof=1) / FOLDS)
+    variance = max(2 * errors.variance / result.model.counts.sampled_share, gains.var(ddof=1) / _FOLDS)
     assert changed.start is not None
     not_random = errors.half_width(confidence=0) + float(abs(changed.start @ (one.bias - base.bias)))
     half = critical_value(result.options.confidence) * math.sqrt(variance) + not_random
@@ -235,7 +247,7 @@ def _folds(result: Evaluation) -> Iterator[tuple[Counts, Counts]]:
     units = divide_log(sample)
     if not units.are_episodes:
         units = Units(False, np.arange(sample.size), units.of_episodes, sample.n)
-    for held in np.random.default_rng(0).multinomial(units.copies, [1 / FOLDS] * FOLDS).T:
+    for held in np.random.default_rng(0).multinomial(units.copies, [1 / _FOLDS] * _FOLDS).T:
         yield units.count(counts, units.copies - held), units.count(counts, held)
 
 
@@ -248,12 +260,12 @@ def _held_out_gain(rest: Counts, fold: Counts, options: ModelOptions) -> float:
     chooser, judge = try_solve(rest, options), try_solve(fold, options.updated(start=None))
     if not (chooser and judge and chooser.estimate.has_start):
         return 0.0
-    switch, _ = choose_switch(chooser)
+    switch, _ = _choose_switch(chooser)
     changed = _under(chooser, switch.table)
     if changed is None or (flattered := _lead(changed, chooser.estimate)) <= 0:
         return 0.0
-    seen, held_out = (changed.visits @ _advantages(switch, part.estimate) for part in (chooser, judge))
-    return float(held_out * flattered / max(seen, flattered))
+    seen, held_out = (float(changed.visits @ _advantages(switch, part.estimate)) for part in (chooser, judge))
+    return held_out * flattered / max(seen, flattered)
 
 
 def _advantages(switch: Switch, logged: Estimate) -> Floats:
@@ -293,7 +305,7 @@ def _describe(result: Evaluation, changes: pl.DataFrame, gain: Gain) -> Iterator
         yield Finding(
             "gain",
             "Keep the logged policy: the log shows no change that raises the start value, among the actions "
-            f"with at least {count(least_steps(options), 'step')} in their state.",
+            f"with at least {count(_least_steps(options), 'step')} in their state.",
         )
         return
     span = (gain.low, gain.high) if options.intervals else (None, None)

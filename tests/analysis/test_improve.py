@@ -145,6 +145,15 @@ def test_what_cannot_be_improved_is_refused():
         rlpe.improve(rlpe.evaluate(bandit([0, 1]), one_step=True, policy="uniform"))
 
 
+def test_a_gain_without_end_asks_for_a_discount():
+    log = pl.DataFrame(
+        {"episode": np.arange(300) // 3, "state": "s", "action": ["stay", "stay", "go"] * 100, "reward": 1}
+    )
+    with pytest.raises(rlpe.DataError, match="never end"):
+        rlpe.improve(log, finished=True)
+    assert rlpe.improve(log, finished=True, gamma=0.9).gain == pytest.approx(1 / 0.1 - 1 / 0.4, rel=0.01)
+
+
 def test_a_thin_log_keeps_its_policy():
     found = rlpe.improve(bandit([0, 1], each=9), one_step=True)
     assert (found.gain, found.clear, found.changes.height) == (0, False, 0)
