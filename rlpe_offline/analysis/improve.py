@@ -73,6 +73,7 @@ class Gain:
     low: float = 0.0
     high: float = 0.0
     flattered: float = 0.0  # as the episodes that chose it have it
+    holds: bool = True  # whether the interval can be given; if not, it covers only the noise
 
 
 def improve(result: Evaluation) -> Improvement:
@@ -90,7 +91,7 @@ def improve(result: Evaluation) -> Improvement:
         busiest = np.argmax(empirical.by_state(choosable(empirical) * empirical.pair_n))
         policy = _policy_table(empirical, empirical.frequency, np.arange(empirical.size) == busiest)
     findings = tuple(_describe(result, changes, gain))
-    if not result.options.intervals:
+    if not (result.options.intervals and gain.holds):
         return Improvement(result, findings, gain.value, None, None, None, changes, policy)
     return Improvement(result, findings, gain.value, gain.low, gain.high, gain.low > 0, changes, policy)
 
@@ -234,9 +235,13 @@ def _cross_fit(result: Evaluation, switch: Switch) -> Gain | None:
     not_random = errors.half_width(confidence=0) + float(abs(changed.start @ (one.bias - base.bias)))
     half = critical_value(result.options.confidence) * math.sqrt(variance) + not_random
     below, above = result.corrected.start_margins(result.corrected, half)
-    gain, flattered = float(gains.mean()), _lead(changed, result.estimate)
-    # The folds chose from fewer episodes, and so may have gained less than the switch does.
-    return Gain(gain, gain - below, max(gain, flattered) + above, flattered) if gain + above > 0 else None
+    assert result.start_value is not None
+    room = max(result.uncertainty.bounds.logged[1] - result.start_value, 0)  # below the most a value can be
+    gain, flattered = min(float(gains.mean()), room), min(_lead(changed, result.estimate), room)
+    if gain + above <= 0:
+        return None
+    high = max(gain, flattered) + above  # the folds chose from fewer episodes, and may have gained less
+    return Gain(gain, gain - below, high, flattered, changed.policy.has_intervals)
 
 
 def _folds(result: Evaluation) -> Iterator[tuple[Counts, Counts]]:
@@ -308,17 +313,23 @@ def _describe(result: Evaluation, changes: pl.DataFrame, gain: Gain) -> Iterator
             f"with at least {count(_least_steps(options), 'step')} in their state.",
         )
         return
-    span = (gain.low, gain.high) if options.intervals else (None, None)
-    change, amount = f"the action in {count(changes.height, 'state')}", with_interval(gain.value, *span)
+    change, span = f"the action in {count(changes.height, 'state')}", (gain.low, gain.high)
+    amount = (with_interval if options.intervals and gain.holds else number)(gain.value, *span)
     start = f"the start value of {number(result.start_value, result.start_low, result.start_high)}"
     if gain.low > 0:
-        yield Finding("gain", f"Changing {change} raises {start} by {amount}.")
+        raises = "raises" if gain.holds else "may raise"
+        yield Finding("gain", f"Changing {change} {raises} {start} by {amount}.")
         state, action, before, after = changes.select("state", "action", "logged", "probability").row(0)
         often = f"{percent(after)} of the time, up from {percent(before)}"
         yield Finding("changes", f"The largest change is in {state!r}: take {action!r} {often}.")
     else:
         yield Finding("gain", f"The log shows no clear gain. Changing {change} moves {start} by {amount}.")
         yield Finding("changes", "The changes are the log's best guesses, and may be no more than luck.")
+    if not gain.holds:
+        said = (
+            "The gain has no interval, since grouping the observations hides some of what each action does."
+        )
+        yield Finding("intervals", said)
     if result.summary.get("log_options", {}).get("elapsed_reward"):
         yield Finding(
             "rewards",

@@ -154,6 +154,14 @@ def test_a_gain_without_end_asks_for_a_discount():
     assert rlpe.improve(log, finished=True, gamma=0.9).gain == pytest.approx(1 / 0.1 - 1 / 0.4, rel=0.01)
 
 
+def test_under_bins_the_gain_has_no_interval():
+    log = bandit([0, 1], each=300).with_columns(state=np.random.default_rng(1).normal(size=600))
+    found = rlpe.improve(log, one_step=True, bins=2)
+    assert found.gain == pytest.approx(0.5, abs=0.15)
+    assert (found.gain_low, found.gain_high, found.clear) == (None, None, None)
+    assert said(found, "intervals")
+
+
 def test_a_thin_log_keeps_its_policy():
     found = rlpe.improve(bandit([0, 1], each=9), one_step=True)
     assert (found.gain, found.clear, found.changes.height) == (0, False, 0)

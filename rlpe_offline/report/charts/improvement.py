@@ -28,7 +28,7 @@ def improvement_chart(improvement: Improvement, top: int) -> alt.LayerChart:
     rows = [whole, *(_change_row(position, change) for position, change in enumerate(shown, 1))]
     key = [
         "The dot is the gain, measured on episodes that had no part in choosing the changes.",
-        f"Its line is the {words.level(options.confidence)} interval." * options.intervals,
+        f"Its line is the {words.level(options.confidence)} interval." * (low is not None),
         "A square is one state's part of the gain, with the action to take there." * bool(changes.height),
         f"Shown are the largest {top:,} of {changes.height:,} changes." * (changes.height > top),
     ]
