@@ -30,6 +30,7 @@ from rlpe_offline.model.policy import resolve_policy
 from rlpe_offline.model.result import Evaluation
 from rlpe_offline.model.reweighting import reweigh
 from rlpe_offline.options.groups import ModelOptions
+from rlpe_offline.steps.transitions import WEIGHTS
 
 _FOLDS = 5
 _ROUNDS = 3  # of policy iteration
@@ -252,8 +253,19 @@ def _folds(result: Evaluation) -> Iterator[tuple[Counts, Counts]]:
     units = divide_log(sample)
     if not units.are_episodes:
         units = Units(False, np.arange(sample.size), units.of_episodes, sample.n)
+    # The waits that were drawn for open episodes are not in the counts, and cannot be taken back.
+    is_long = counts.sampled_share < 1 and not counts.has_ages
     for held in np.random.default_rng(0).multinomial(units.copies, [1 / _FOLDS] * _FOLDS).T:
-        yield units.count(counts, units.copies - held), units.count(counts, held)
+        fold = units.count(counts, held)
+        yield _less(counts, fold) if is_long else units.count(counts, units.copies - held), fold
+
+
+def _less(whole: Counts, part: Counts) -> Counts:
+    """Takes a part's steps back from the whole log's, of which the sample may hold only a few."""
+    mine, theirs = (side.steps if side.waits is None else side.waits for side in (whole, part))
+    groups = pl.concat([mine, theirs.select(mine.columns).with_columns(-pl.col(*WEIGHTS, "reward_m2"))])
+    rest = Counts.from_groups(whole.states, whole.actions, groups, None)
+    return replace(whole, steps=rest.steps, waits=rest.waits, sample=None)
 
 
 def _held_out_gain(rest: Counts, fold: Counts, options: ModelOptions) -> float:
@@ -319,7 +331,8 @@ def _describe(result: Evaluation, changes: pl.DataFrame, gain: Gain) -> Iterator
     if gain.low > 0:
         raises = "raises" if gain.holds else "may raise"
         yield Finding("gain", f"Changing {change} {raises} {start} by {amount}.")
-        state, action, before, after = changes.select("state", "action", "logged", "probability").row(0)
+        action, before, after = changes.select("action", "logged", "probability").row(0)
+        state = counts.readable(changes["state"].head(1))[0]
         often = f"{percent(after)} of the time, up from {percent(before)}"
         yield Finding("changes", f"The largest change is in {state!r}: take {action!r} {often}.")
     else:
@@ -343,8 +356,8 @@ def _describe(result: Evaluation, changes: pl.DataFrame, gain: Gain) -> Iterator
     if counts.sampled_share < 1:
         yield Finding(
             "sample",
-            f"The gain was measured on a sample of whole episodes ({counts.sampled_share:.1%} of the log). "
-            "The changes come from the whole log, and may gain more.",
+            f"The gain was measured on a sample of whole episodes ({counts.sampled_share:.1%} of the log), "
+            "which widens its interval. The changes come from the whole log.",
         )
     if result.corrected.applied:
         said = "The model misses what episodes really earned, so the gain may be off too. Run `rlpe check`."

@@ -118,6 +118,13 @@ def test_a_long_log_is_judged_on_its_sample():
     assert "25.0%" in said(found, "sample")[0]
 
 
+def test_the_folds_of_a_long_log_judge_what_all_the_rest_of_it_chooses():
+    """The sample has about 5 steps of each pair, which are too few to choose by."""
+    log = bandit([0, 1], states=50, each=100, noise=0.1).sample(fraction=1, shuffle=True, seed=0)
+    whole, part = (rlpe.load(rows, one_step=True).counts for rows in (log, log.head(500)))
+    assert rlpe.improve(replace(whole, sample=part.sample)).gain > 0.1
+
+
 @pytest.mark.parametrize("actions", [["01", "1"], ["=a", "+1 dose"], ["+b", "'+b"], ["x", 'a,"b"']])
 def test_the_written_policy_means_the_same_when_it_is_read_back(actions, tmp_path):
     log = bandit([0, 1], states=2, actions=actions).with_columns(state=pl.format("-{}|x", "state"))
@@ -151,7 +158,7 @@ def test_a_gain_without_end_asks_for_a_discount():
     )
     with pytest.raises(rlpe.DataError, match="never end"):
         rlpe.improve(log, finished=True)
-    assert rlpe.improve(log, finished=True, gamma=0.9).gain == pytest.approx(1 / 0.1 - 1 / 0.4, rel=0.01)
+    assert rlpe.improve(log, finished=True, gamma=0.9).gain == pytest.approx(10 - (1 + 0.9 + 0.81), rel=0.01)
 
 
 def test_under_bins_the_gain_has_no_interval():

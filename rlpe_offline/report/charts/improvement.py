@@ -8,6 +8,7 @@ import altair as alt
 
 from rlpe_offline.report import words
 from rlpe_offline.report.charts import marks
+from rlpe_offline.report.states import with_readable_states
 
 if TYPE_CHECKING:
     from rlpe_offline.analysis.records import Improvement
@@ -24,7 +25,7 @@ def improvement_chart(improvement: Improvement, top: int) -> alt.LayerChart:
         "tip": {"Gain": words.with_interval(gain, low, high)},
         **marks.FIRM,
     }
-    shown = changes.head(top).iter_rows(named=True)
+    shown = with_readable_states(improvement.result, changes.head(top)).iter_rows(named=True)
     rows = [whole, *(_change_row(position, change) for position, change in enumerate(shown, 1))]
     key = [
         "The dot is the gain, measured on episodes that had no part in choosing the changes.",

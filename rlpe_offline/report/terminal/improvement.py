@@ -1,6 +1,7 @@
 """What improve prints: the answer, the changes behind it, and then how the log was read."""
 
 from rlpe_offline.analysis.records import Improvement
+from rlpe_offline.report.states import with_readable_states
 from rlpe_offline.report.terminal.account import draw_size, draw_understanding
 from rlpe_offline.report.terminal.page import Page, counts, labels, numbers, shares, some_of
 
@@ -11,7 +12,7 @@ def draw_improvement(page: Page, improvement: Improvement, top: int) -> None:
     for finding in others:
         page.fact("-", finding, margin=2)
     changes = improvement.changes
-    if len(rows := changes.head(min(top, changes.height))):
+    if len(rows := with_readable_states(improvement.result, changes.head(min(top, changes.height)))):
         page.heading(f"What to change ({some_of(rows, changes.height, 'state')})")
         page.table(
             labels(rows["state"]),
