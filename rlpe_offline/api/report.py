@@ -11,19 +11,17 @@ from typing import Any, Unpack
 import polars as pl
 
 from rlpe_offline.analysis import compare as comparing
-from rlpe_offline.analysis.check import verdict
-from rlpe_offline.analysis.records import Check, Comparison
+from rlpe_offline.analysis.records import Comparison
 from rlpe_offline.api.analyses import split_policies
 from rlpe_offline.api.logs import Stage, log_and_model_options, logs_named, model_of
 from rlpe_offline.api.results import Model, fit_counts
 from rlpe_offline.api.values import fit
 from rlpe_offline.counting.log import Log
-from rlpe_offline.errors import RlpeError, UsageError
+from rlpe_offline.errors import UsageError
 from rlpe_offline.model.result import Evaluation
 from rlpe_offline.options.groups import Column
 from rlpe_offline.options.keywords import File, KeywordsButPolicy, Policy, takes
 from rlpe_offline.report import files, words
-from rlpe_offline.report.plots import Plots
 from rlpe_offline.sources.secrets import masked
 from rlpe_offline.sources.tables import is_path
 
@@ -63,14 +61,17 @@ def write_report(
         loaded, model_options = log_and_model_options(log, given)
         fitted = fit_counts(loaded.count(by), model_options)
     result, comparison = _solved(fitted, policies, by)
-    check, why_unchecked = _checked(result)
-    command = _command(result.summary, logs, policies, given, {"--by": by, "--out": out, "--dot": dot})
+    flags = {"--by": by, "--out": out, "--dot": dot}
+    paths = [*logs, *policies, out, dot, result.summary["log_options"].get("states"), given.get("bad_rows")]
+    names = words.file_names([*result.summary["sources"], *map(_shown, filter(is_path, paths))])
+    command = _command(result.summary, logs, policies, given, flags, names)
 
-    from rlpe_offline.report.web.page import Report, render_page  # Altair is slow to import
+    from rlpe_offline.report.charts.flow import as_dot, main_flow
+    from rlpe_offline.report.web.page import Report, render_page  # only this command needs Jinja
 
-    text = render_page(Report(result, check, why_unchecked, comparison, command))
+    text = render_page(Report(result, comparison, by if isinstance(by, str) else None, command, names))
     if graph:
-        files.write_sealed(graph, Plots(result).dot(), files.DOT_SEAL)
+        files.write_sealed(graph, as_dot(main_flow(result)), files.DOT_SEAL)
     files.write_sealed(page, text, files.PAGE_SEAL)
     return page
 
@@ -92,13 +93,8 @@ def _solved(fitted: Model, policies: list[Any], by: Column | None) -> tuple[Eval
     return result, None if by is None else comparing.compare_segments(result)
 
 
-def _checked(result: Evaluation) -> tuple[Check | None, str]:
-    try:
-        return verdict.check(result), ""
-    except RlpeError as error:
-        return None, str(error)
-    except MemoryError:
-        return None, "The checks ran out of memory."
+def _shown(path: Any) -> str:
+    return masked(os.fspath(path))
 
 
 def _command(
@@ -107,8 +103,12 @@ def _command(
     policies: list[Any],
     options: Mapping[str, Any],
     flags: Mapping[str, Any],
+    names: Mapping[str, str],
 ) -> str | None:
-    """None if the run took frames, lists of states or polars expressions, which no command line can hold."""
+    """The command that repeats the run, with the `names` of its files.
+
+    None if the run took frames, lists of states or polars expressions, which no command line can hold.
+    """
     policies = ["logged" if policy is None else policy for policy in policies]
     given = [
         item for value in options.values() for item in (value if isinstance(value, list | tuple) else [value])
@@ -118,12 +118,18 @@ def _command(
         isinstance(item, pl.Expr) for item in [*given, *flags.values()]
     ):
         return None
-    names = [masked(os.fspath(policy)) for policy in policies]
+
+    def named(path: Any) -> str:
+        return names.get(_shown(path), _shown(path))
+
+    log_options = dict(summary["log_options"])
+    if is_path(log_options.get("states")):
+        log_options["states"] = named(log_options["states"])
     run = {
         **summary,
-        "sources": [masked(os.fspath(log)) for log in logs],  # a folder, not each of its files
-        "log_options": {name: value for name, value in summary["log_options"].items() if name != "bad_rows"},
-        "model_options": summary["model_options"] | {"policy": names or None},
+        "sources": [*map(named, logs)],  # a folder, not each of its files
+        "log_options": log_options,
+        "model_options": summary["model_options"] | {"policy": [*map(named, policies)] or None},
     }
-    ours = [word for flag, value in flags.items() if value is not None for word in (flag, os.fspath(value))]
+    ours = [word for flag, value in flags.items() if value is not None for word in (flag, named(value))]
     return f"{words.command_for(run, 'report')} {shlex.join(ours)}"

@@ -296,6 +296,10 @@ class ModelOptions(Group):
         return isinstance(self.horizon, str)
 
     @property
+    def is_discounted(self) -> bool:
+        return self.gamma != 1 or self.discount is not None
+
+    @property
     def goes_by_time(self) -> bool:
         """Whether the values depend on how long the steps took."""
         return self.discount is not None or self.has_time_horizon

@@ -42,6 +42,8 @@ class Unit:
 
     def number(self, value: float | None, low: float | None = None, high: float | None = None) -> str:
         """Such as '12.3%' or '11.5', with no more digits than the interval bears out."""
+        if value is not None and low is not None and high is not None and math.isinf(high - low):
+            value = float(f"{value:.2g}")  # a guess
         return self._marked(words.number(*map(self._scaled, (value, low, high))))
 
     def fixed(self, value: float | None, places: int) -> str:
@@ -56,6 +58,10 @@ class Unit:
         after = {"chance": "", "length": f" {self.name}", "sum": f" in {self.name}" * bool(self.name)}
         return self.number(value, low, high) + after[self.kind]
 
+    def change(self, value: float, low: float | None = None, high: float | None = None) -> str:
+        """A difference between values, for a sentence. That between chances is in percentage points."""
+        return self.spoken(value, low, high).replace("%", " percentage points")
+
     def _scaled(self, value: float | None) -> float | None:
         return value * 100 if value is not None and self.kind == "chance" else value
 
@@ -65,12 +71,11 @@ class Unit:
 
 def find_unit(result: Evaluation) -> Unit:
     """Works out the unit from how the log was read and what its steps paid. If in doubt, a plain sum."""
-    provenance, options = result.model.counts.provenance, result.options
+    provenance, is_discounted = result.model.counts.provenance, result.options.is_discounted
     given, mapping = provenance.log_options, provenance.mapping
     episode, column = _episode_noun(given, mapping), _reward_column(mapping)
     paid_by = [name for name in _REWARD_OPTIONS if given.get(name)] + ["reward"] * ("reward" in mapping)
     once, always = _how_it_pays(result)
-    is_discounted = options.discount is not None or options.gamma != 1
     if once and not is_discounted:
         if paid_by == ["reward_for"] and not _starts_at_an_end(result):
             goals = [words.label(state, 60) for state, amount in given["reward_for"] if amount]
@@ -103,6 +108,8 @@ def say_start_value(unit: Unit, summary: Mapping[str, Any]) -> str:
         said += f" over {span}" * bool(span)
     if options["start"] is not None:
         said = f"from {words.quoted(options['start'])}, {said}"
+    if options["policy"] is not None:
+        said = f"{'acting at random' if options['policy'] == 'uniform' else 'under the given policy'}, {said}"
     return said[0].upper() + said[1:]
 
 

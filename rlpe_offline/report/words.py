@@ -3,10 +3,12 @@
 import itertools
 import math
 import os
+import re
 import shlex
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import rlpe_offline_samples
@@ -22,7 +24,7 @@ from rlpe_offline.analysis.wording import (
     with_interval,
 )
 from rlpe_offline.options.groups import LogOptions, ModelOptions, flag_name
-from rlpe_offline.sources.secrets import is_masked
+from rlpe_offline.sources.secrets import is_masked, scheme_of
 
 __all__ = [
     "EMPTY_LABEL",
@@ -33,6 +35,7 @@ __all__ = [
     "decimals",
     "describe_horizon",
     "distinct_labels",
+    "file_names",
     "fixed",
     "interval",
     "label",
@@ -42,8 +45,9 @@ __all__ = [
     "options_for",
     "percent",
     "quoted",
-    "share_of_steps",
     "shortened",
+    "steps_meant",
+    "target",
     "visible",
     "with_interval",
 ]
@@ -108,17 +112,34 @@ def _collisions(short: Mapping[str, str]) -> list[list[str]]:
 
 
 def quoted(value: Any) -> str:
-    return f"“{label(value, 80)}”"
+    return f"“{label(value, 120)}”"
 
 
-def share_of_steps(share: float, summary: Mapping[str, Any]) -> str:
-    """A share of the traffic, saying of which steps: it follows the judged policy and the discount."""
+def steps_meant(summary: Mapping[str, Any]) -> str:
+    """The steps that traffic is a share of. It follows the start, the judged policy and the discount."""
     value = summary["start_value"]
     if value is None or not math.isfinite(value):
-        return f"{percent(share)} of the logged steps"
+        return "the logged steps"
     whose = "the judged policy's" if summary["model_options"]["policy"] is not None else "the expected"
-    discounted = " discounted" * (summary["gamma"] != 1 or bool(summary.get("discount")))
-    return f"{percent(share)} of {whose}{discounted} steps"
+    return f"{whose}{' discounted' * (summary['gamma'] != 1 or bool(summary.get('discount')))} steps"
+
+
+def file_names(paths: Collection[str]) -> dict[str, str]:
+    """Each path without its folders, but for those that tell it from another. A remote URL stays whole."""
+    local = {
+        path: re.sub(r"^[\w+]+:///", "", path) for path in paths if ":///" in path or not scheme_of(path)
+    }
+    places = {path: Path(os.path.abspath(place)) for path, place in local.items()}  # noqa: PTH100
+    namesakes = defaultdict(set)
+    for place in places.values():
+        namesakes[place.name].add(place.parent)
+    shared = {name: os.path.commonpath(list(folders)) for name, folders in namesakes.items()}
+    return {
+        path: path.removesuffix(local[path]) + str(places[path].relative_to(shared[places[path].name]))
+        if path in local
+        else path
+        for path in paths
+    }
 
 
 def level(confidence: float) -> str:
@@ -145,6 +166,21 @@ def correction(summary: Mapping[str, Any]) -> str:
         return ""
     widened = f" The intervals allow for the logged policy's gaps of {gaps}." * (found["largest_gap"] > 0)
     return f"Not corrected by what episodes really earned: {found['obstacle']}.{widened}"
+
+
+def target(summary: Mapping[str, Any]) -> str:
+    """How much more of the log would meet --target-width. Empty without that option."""
+    width, episodes, steps = (
+        summary["model_options"]["target_width"],
+        summary["more_episodes"],
+        summary["more_steps"],
+    )
+    if steps is None:
+        return ""
+    if not steps:
+        return f"The start value's interval is already no wider than {number(width)}."
+    more = count(steps, "more step") if episodes is None else count(episodes, "more episode")
+    return f"About {more} like these would bring the start value's interval to a width of {number(width)}."
 
 
 def command_for(summary: Mapping[str, Any], command: str = "evaluate") -> str:

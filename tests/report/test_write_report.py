@@ -1,11 +1,10 @@
 import html
-import os
 import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
-import altair as alt
 import numpy as np
 import polars as pl
 import pytest
@@ -30,7 +29,7 @@ def test_its_own_files_are_replaced_until_someone_edits_them(tmp_path, write):
     log, out, dot = write(LOG), tmp_path / "new" / "page.html", tmp_path / "graph.dot"
     assert rlpe.write_report(log, out, dot=dot) == out
     rlpe.write_report(log, out, dot=dot, start="b", smoothing="none", intervals=False)
-    assert "Starting from “b” is worth 2 on average" in text_of(out)
+    assert "From “b”, an episode is worth 2 on average" in text_of(out)
     assert dot.read_text(encoding="utf-8").startswith("digraph")
     for path in (dot, out):
         path.write_bytes(edited := path.read_bytes().replace(b"Start", b"Begin"))
@@ -96,7 +95,8 @@ def test_a_frame_gets_no_command(report, write):
 )
 def test_the_page_is_about_the_first_policy(report, write, policy, worth, compared):
     text = text_of(report(write(LOG), policy=policy, smoothing="none", intervals=False))
-    assert f"An episode is worth {worth} on average" in text
+    assert f"n episode is worth {worth} on average" in text
+    assert ("Under the given policy" in text) == compared
     assert ("The policies compared" in text) == compared
 
 
@@ -105,12 +105,10 @@ def test_policies_and_segments_are_not_compared_at_once(report):
         report("missing.csv", policy=["logged", "uniform"], by="channel")
 
 
-def test_a_log_too_large_to_check_still_gets_its_page(report):
-    log = pl.select(episode=pl.int_range(400_000) // 2, state=pl.int_range(400_000) % 2, reward=1)
-    text = text_of(report(log, memory="64MB", intervals=False))
-    assert "An episode is worth 2 on average" in text
+def test_a_result_without_episodes_still_gets_its_page(report):
+    text = text_of(report(rlpe.read_result(Path(__file__).parents[1] / "fixtures" / "result-v1")))
+    assert "What each state is worth" in text
     assert "The checks could not be made" in text
-    assert "could not be checked" in text
 
 
 def test_the_main_doubt_is_the_weightiest(report):
@@ -134,18 +132,63 @@ def test_states_are_ranked_only_if_the_log_tells_them_apart(report):
     assert "“b” has the highest value" in text_of(report(apart, one_step=True))
 
 
-def test_altair_is_neither_changed_nor_heeded(report, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    registries = alt.data_transformers, alt.renderers, alt.theme
-    with alt.data_transformers.enable("json"):  # which would write each chart's data to a file
-        before = [(registry.active, dict(registry.options)) for registry in registries]
-        report("sample:lecture")
-        assert [(registry.active, dict(registry.options)) for registry in registries] == before
-    assert os.listdir(tmp_path) == ["report.html"]  # noqa: PTH208
+def test_the_page_names_files_and_not_their_folders(tmp_path, write):
+    log, states = write(LOG, "secret/logs/one.csv"), write("a\nb\nc\n", "secret/states.txt")
+    policies = [write(f"state,action\na,{action}\n", f"secret/{action}/policy.csv") for action in "xy"]
+    out = rlpe.write_report(log, tmp_path / "secret" / "page.html", policy=policies, states=states)
+    assert "rlpe report one.csv --states states.txt --policy x/policy.csv" in text_of(out)
+    assert "secret" not in out.read_text(encoding="utf-8")
+    assert tmp_path.name not in out.read_text(encoding="utf-8")
 
 
-def test_the_main_job_imports_none_of_this():
-    script = "import sys, rlpe_offline as r; r.evaluate('sample:grid')._repr_html_(); print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert "rlpe_offline.model.result" in loaded.split()
-    assert not {"altair", "jinja2", "vl_convert", "rlpe_offline.report.plots"} & {*loaded.split()}
+def test_a_log_of_channels_leads_with_their_credit(report, write):
+    # Without a, all 30 conversions are lost. Without b, 20 are.
+    text = text_of(
+        report(write("path,total_conversions,total_null\na > b,20,20\na,10,50\n"), smoothing="none")
+    )
+    assert "30.0% of journeys convert" in text
+    assert "Of the 30 conversions, “a” gets the most credit: 60%." in text
+    assert text.index("Where the credit goes") < text.index("What each state is worth")
+
+
+def test_a_clear_improvement_leads_the_page(report):
+    log = pl.DataFrame({"state": "s", "action": [*"xy"] * 200, "reward": [0, 4, 2, 6] * 100})
+    text = text_of(report(log, one_step=True))
+    assert re.search(r"Changing the action in 1 state would raise the start value by (2\.0|1\.9)", text)
+    assert "the middle 90% come to between 0 and 6" in text
+    assert text.index("What to do differently") < text.index("What each state is worth")
+
+
+def test_open_episodes_get_a_forecast(report):
+    paths = [["new", "won"]] * 30 + [["new", "lost"]] * 10 + [["new"]] * 8
+    log = pl.DataFrame(
+        [(case, state) for case, path in enumerate(paths) for state in path],
+        ["case_id", "state"],
+        orient="row",
+    )
+    options = {"terminal": ["won", "lost"], "reward_for": {"won": 1}, "finished": False, "intervals": False}
+    assert "Of the 8 open cases, 6 are expected to reach won" in text_of(report(log, **options))
+
+
+def test_a_share_of_the_policys_steps_is_told_from_that_of_the_log(report):
+    paths = [[("a", "x"), ("b", "x")]] * 245 + [[("a", "y"), ("rare", "x")]] * 5
+    rows = [(episode, *step, episode % 3) for episode, path in enumerate(paths) for step in path]
+    log = pl.DataFrame(rows, ["episode", "state", "action", "reward"], orient="row")
+    text = text_of(report(log, policy={"a": {"x": 0.8, "y": 0.2}}, smoothing="none", min_count=6))
+    assert re.search(r"\d+% of the judged policy's steps are taken in states with under 6 steps", text)
+    assert "10% of the judged policy's steps" in text
+    assert "The log has 1.0% of its steps there." in text
+
+
+def test_only_the_charts_import_altair(tmp_path):
+    script = """import sys, rlpe_offline as r
+r.evaluate('sample:grid')._repr_html_()
+print(*sys.modules)
+r.write_report('sample:lecture', 'page.html', dot='graph.dot')
+print(*sys.modules)"""
+    ran = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True, cwd=tmp_path
+    )
+    evaluated, reported = ({*line.split()} for line in ran.stdout.splitlines())
+    assert "jinja2" in reported - evaluated
+    assert not {"altair", "vl_convert"} & reported

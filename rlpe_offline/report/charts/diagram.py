@@ -38,9 +38,10 @@ class Diagram:
 
 def draw_diagram(result: Evaluation, flow: Flow, unit: Unit, widest_row: float = WIDEST_ROW) -> Diagram:
     """Writes each box's text, and lays the boxes out in rows of at most so many pixels."""
+    is_logged = not result.model.counts.provenance.is_model
     lines = 4 if result.model.counts.encoder.numeric else 2  # ranges take more words than a name
     names = [_lines(name, lines) for name in words.distinct_labels(flow.states["name"], lines * _LINE)]
-    figures = [_figures(state, unit) for state in flow.states.iter_rows(named=True)]
+    figures = [_figures(state, unit, is_logged) for state in flow.states.iter_rows(named=True)]
     widths = [7.7 * cell_len(line) for name in names for line in name] + [6 * len(text) for text in figures]
     box = max(76, max(widths) + 18), 29 + 15 * max(map(len, names))
     key = tuple(filter(None, _key(result, flow)))
@@ -49,9 +50,10 @@ def draw_diagram(result: Evaluation, flow: Flow, unit: Unit, widest_row: float =
 
 def _key(result: Evaluation, flow: Flow) -> list[str]:
     statuses, summary = flow.states["status"], result.summary
+    steps = " and the steps logged from it (n)" * (not result.model.counts.provenance.is_model)
     undrawn = [move.chance for move in flow.undrawn]
     return [
-        "A box is a state, with its value and the steps logged from it (n). The bluer, the higher.",
+        f"A box is a state, with its value{steps}. The bluer, the higher.",
         "An arrow gives the chance of that move; the thicker, the busier, and purple ones lead back up."
         * bool(flow.moves),
         f"A dashed arrow passes through up to {DETOUR} states that are not shown."
@@ -60,7 +62,8 @@ def _key(result: Evaluation, flow: Flow) -> list[str]:
         "A square is the chance that the episode ends there." * bool(flow.states["ends"].sum()),
         "A dashed box is starved of data." * ("starved" in statuses),
         f"Shown are {flow.states.height:,} of {summary['states']:,} states, with "
-        f"{words.share_of_steps(flow.traffic_shown, summary)}." * (flow.states.height < summary["states"]),
+        f"{words.percent(flow.traffic_shown)} of {words.steps_meant(summary)}."
+        * (flow.states.height < summary["states"]),
         f"Not drawn between them: {words.count(len(undrawn), 'move')}, the likeliest with a chance of "
         f"{words.percent(max(undrawn, default=0))}." * bool(undrawn),
         "So the chances drawn need not add up to 100%." * bool((flow.states["elsewhere"] > 0.005).any()),
@@ -72,7 +75,7 @@ def _lines(name: str, most: int) -> list[str]:
     if cell_len(name) <= _LINE + 2 or most == 1:
         return [name]
     room = most // 2 * (_LINE + 2)
-    breaks = [found.end() for found in re.finditer(r", |[ |/_>-]", name)]
+    breaks = [found.end() for found in re.finditer(r", |[ |/_>]|(?<=[^\W\d])-", name)]
     fitting = [at for at in breaks if max(cell_len(name[:at]), cell_len(name[at:])) <= room]
     at = min(
         fitting,
@@ -82,9 +85,10 @@ def _lines(name: str, most: int) -> list[str]:
     return [*_lines(name[:at].rstrip(), most // 2), *_lines(name[at:], most // 2)]
 
 
-def _figures(state: Mapping[str, Any], unit: Unit) -> str:
+def _figures(state: Mapping[str, Any], unit: Unit, is_logged: bool) -> str:
     if state["status"] == "terminal":
         return ", ".join(filter(None, ["end", prize_text(state)]))
     if state["status"] == "unseen":
         return "never left"
-    return f"{unit.number(state['value'], state['low'], state['high'])} · n = {words.count(state['n'])}"
+    steps = f" · n = {words.count(state['n'])}" * is_logged
+    return unit.number(state["value"], state["low"], state["high"]) + steps

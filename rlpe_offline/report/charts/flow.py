@@ -60,7 +60,9 @@ class Flow:
     undrawn: tuple[Move, ...]  # the other direct moves between these states
 
 
-def main_flow(result: Evaluation, most: int | None = None) -> Flow:
+def main_flow(
+    result: Evaluation, most: int | None = None, arrows_per_state: float = _ARROWS_PER_STATE
+) -> Flow:
     """Chooses up to `most` states, and the moves between them."""
     estimate = result.estimate
     most = most or (_ALL_UP_TO if result.values.height <= _ALL_UP_TO else _ELSE_MAIN)
@@ -74,7 +76,9 @@ def main_flow(result: Evaluation, most: int | None = None) -> Flow:
         for source, target in np.argwhere(chances).tolist()
         if source != target and (not detour or chances[source, target] >= max(_FAINT, direct[source, target]))
     ]
-    drawn = _worth_an_arrow(_starts(estimate, codes), moves, estimate.empirical.terminal[codes])
+    drawn = _worth_an_arrow(
+        _starts(estimate, codes), moves, estimate.empirical.terminal[codes], arrows_per_state
+    )
     accounted = direct.diagonal() + ends[codes]
     for move in drawn:
         if move.source is not None and not move.is_detour:
@@ -144,7 +148,7 @@ def _starts(estimate: Estimate, codes: Codes) -> list[Move]:
     return [Move(None, row, chance, chance) for row, chance in chances[:5] if chance > 0.01]
 
 
-def _worth_an_arrow(starts: list[Move], moves: list[Move], terminal: Flags) -> list[Move]:
+def _worth_an_arrow(starts: list[Move], moves: list[Move], terminal: Flags, per_state: float) -> list[Move]:
     """Each state's main way in from the start and its main way out, then the busiest that are not faint."""
     states = len(terminal)
     falling = sorted(moves, key=lambda move: (-move.traffic, -move.chance))
@@ -157,7 +161,7 @@ def _worth_an_arrow(starts: list[Move], moves: list[Move], terminal: Flags) -> l
     kept = {*ways_in, *ways_out}
     others = [move for move in falling if move not in kept and move.chance >= _FAINT]
     others.sort(key=lambda move: not terminal[move.target])  # how episodes end is what a reader looks for
-    kept.update(others[: max(0, round(_ARROWS_PER_STATE * max(states, 8)) - len(kept))])
+    kept.update(others[: max(0, round(per_state * max(states, 8)) - len(kept))])
     return ways_in + [move for move in falling if move in kept and move not in ways_in]
 
 

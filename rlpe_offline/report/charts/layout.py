@@ -21,7 +21,7 @@ from rlpe_offline.report.charts.flow import Flow, Move
 
 WIDEST_ROW = 800  # pixels of boxes; the lines between them add to it
 _GAP, _LABEL_ROOM, _LINE_ROOM = 8, 17, 3  # pixels; a room is taken on each side
-_TRIES = 800
+_TRIES, _FRUITLESS_TRIES = 800, 200
 
 _LEVEL_GAP = 34  # from a box to the labels between two rows
 _SIDE_ROOM = 78  # for a self-loop and an ending
@@ -120,11 +120,15 @@ def _untangle(level: list[int], pieces: list[Link]) -> list[list[int]]:
 
     levels, chance = max(level) + 1, random.Random(0)
     best = sweep([[point for point, at in enumerate(level) if at == row] for row in range(levels)], 0, levels)
-    for _ in range(_TRIES):
+    improved = 0
+    for attempt in range(_TRIES):
+        if attempt > improved + _FRUITLESS_TRIES:
+            break
         rows, pivot = [*map(list, best[1])], chance.randrange(levels)
         if row := rows[pivot]:
             row.insert(chance.randrange(len(row)), row.pop(chance.randrange(len(row))))
         tried = sweep(rows, pivot, chance.choice([0, 1, 2, 3, levels]))
+        improved = attempt if tried[0] < best[0] - 1e-9 else improved
         best = tried if tried[0] <= best[0] else best
     return best[1]
 

@@ -85,9 +85,9 @@ class Page:
         shown = [column for column in columns if column]
         texts = [[self._escape(text) for text in (column.header, *column.cells)] for column in shown]
         widths = self._fit_widths([max(map(cell_len, cells)) for cells in texts], shown)
-        for cells, width, column in zip(texts, widths, shown, strict=True):
+        for own, width, column in zip(texts, widths, shown, strict=True):
             if column.kind == "label":
-                cells[1:] = words.distinct_labels(cells[1:], width)
+                own[1:] = words.distinct_labels(own[1:], width)
         for number, row in enumerate(zip(*texts, strict=True)):
             self._lines += [Text("...", "dim")] * (number - 1 in skips)
             cells = map(_cell, row, widths, shown)

@@ -176,25 +176,11 @@ def draw_coverage(page: Page, result: Evaluation, top: int, sort: str) -> None:
     page.gap()
     _draw_thin_states(page, result)
     page.fact("Actions", _thin_pairs(summary) if summary["actions"] else "")
-    page.fact("Target", _target(summary))
+    page.fact("Target", words.target(summary))
     if top:
         if summary["actions"]:
             _draw_thin_table(page, result, top)
         _draw_next(page, result, top, sort)
-
-
-def _target(summary: Mapping[str, Any]) -> str:
-    width, episodes, steps = (
-        summary["model_options"]["target_width"],
-        summary["more_episodes"],
-        summary["more_steps"],
-    )
-    if steps is None:
-        return ""
-    if not steps:
-        return f"The start value's interval is already no wider than {number(width)}."
-    more = count(steps, "more step") if episodes is None else count(episodes, "more episode")
-    return f"About {more} like these would bring the start value's interval to a width of {number(width)}."
 
 
 def _draw_thin_table(page: Page, result: Evaluation, top: int) -> None:

@@ -9,17 +9,16 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from rlpe_offline.findings import Finding, of_kind
-from rlpe_offline.report.states import busiest, plain_values, with_readable_states
+from rlpe_offline.report.states import busiest, plain_values
+from rlpe_offline.report.units import Unit, say_start_value
 from rlpe_offline.report.words import (
     count,
     describe_horizon,
-    interval,
-    label,
     level,
     listed,
-    number,
     percent,
-    with_interval,
+    quoted,
+    steps_meant,
 )
 
 if TYPE_CHECKING:
@@ -30,72 +29,100 @@ _FEW_EPISODES = 30
 _NOTABLE = 0.05  # share of the steps, or of the episodes
 
 
-def headline(summary: Mapping[str, Any]) -> str:
+def headline(summary: Mapping[str, Any], unit: Unit) -> str:
     """The start value in one sentence."""
     value, start = summary["start_value"], summary["model_options"]["start"]
-    origin = "an episode" if start is None else f"starting from {quoted(start)}"
+    origin = unit.an_episode if start is None else f"starting from {quoted(start)}"
     if value is None:
         return "This log gives each state a value, but has no start value"
     if not math.isfinite(value):
         return f"There is no finite total for {origin}"
     if not summary.get("start_supported", True):
         return f"The log cannot tell what {origin} is worth under this policy"
-    figure = number(value, summary["start_low"], summary["start_high"])
-    return f"{origin[0].upper()}{origin[1:]} is worth {figure} on average"
+    return say_start_value(unit, summary)
 
 
-def meaning(result: Evaluation) -> list[str]:
-    """The sentences under the headline: what the value is, its interval, and the best and worst states."""
-    summary = result.summary
+def meaning(summary: Mapping[str, Any], unit: Unit) -> list[str]:
+    """The sentences under the headline: what the value is, and its interval."""
     value, low, high = summary["start_value"], summary["start_low"], summary["start_high"]
     if value is None or not math.isfinite(value):
-        return [f"A state's value is the {_total(summary, 'that state')}.", *_extremes(result)]
+        return [f"A state's value is the {_total(summary, 'that state')}."]
+    if "probability" in summary["mapping"]:
+        return [f"That is the start value: the {_total(summary, 'the start')}."]
     if not summary.get("start_supported", True):
         return [
             f"That would be the start value: the {_total(summary, 'the start')}.",
-            f"If the actions that the log lacks did as the logged ones, it would be "
-            f"{with_interval(value, low, high)}.",
+            f"The estimate of {unit.spoken(value, -math.inf, math.inf)} is only a guess.",
         ]
-    spread = (
-        f"Allowing for chance, it lies from {interval(low, high)} ({level(summary['confidence'])} interval)."
-        if low is not None
-        else "No interval was worked out, so this page does not say how far off that may be."
+    sentences = [f"That is the start value: the {_total(summary, 'the start')}."]
+    if unit.kind == "chance" and summary["model_options"]["policy"] is None:
+        sentences = ["That is the start value, if things go on as in the log."]
+    if low is None:
+        return [*sentences, "No interval was worked out, so this page does not say how far off that may be."]
+    return [*sentences, f"Its {level(summary['confidence'])} interval is {unit.interval(low, high)}."]
+
+
+def describe_spread(spread: pl.DataFrame | None, unit: Unit) -> str:
+    """How the returns of single episodes vary. Empty if that is not known."""
+    if spread is None or spread.is_empty():
+        return ""
+    low, median, high = (float(f"{figure:.3g}") for figure in spread.select("p5", "median", "p95").row(0))
+    simulated = spread["simulated"][0]
+    note = f" Of the returns behind this, {percent(simulated)} are partly or wholly simulated." * (
+        simulated >= 0.005
     )
-    return [f"That is the start value: the {_total(summary, 'the start')}.", spread, *_extremes(result)]
+    if low == high:
+        return f"At least nine in ten {unit.episode}s come to {unit.spoken(low)}.{note}"
+    return (
+        f"Single {unit.episode}s vary: the middle 90% come to between {unit.number(low)} and "
+        f"{unit.spoken(high)}, and the median is {unit.number(median)}.{note}"
+    )
 
 
 def _total(summary: Mapping[str, Any], origin: str) -> str:
     policy, horizon, gamma = summary["model_options"]["policy"], summary["horizon"], summary["gamma"]
     span = f"over the {describe_horizon(horizon)} after {origin}" if horizon else f"from {origin} onward"
-    if policy is None:
+    if policy is None and "probability" in summary["mapping"]:
+        acting = "under the given chances"
+    elif policy is None:
         acting = "if things go on as in the log"
     else:
         acting = "if actions are chosen " + ("at random" if policy == "uniform" else "by the given policy")
     discount = f", with each step's reward counting {gamma} times as much as the one before" * (gamma != 1)
     if summary.get("discount"):
-        discount = f", discounted by {summary['discount']}"
+        discount = f", with rewards discounted by {summary['discount']}"
     return f"total reward to expect {span}, {acting}{discount}"
 
 
-def _extremes(result: Evaluation) -> list[str]:
-    firm = with_readable_states(result, plain_values(result).filter(status="ok"))
-    if firm.height < 2:
-        return []
+def extremes(result: Evaluation, unit: Unit) -> str:
+    """The best and the worst of the well-logged states. Empty if their ranking may be chance alone."""
+    firm = plain_values(result).filter(status="ok")
+    if firm.height < 2 or not result.summary.get("start_supported", True):
+        return ""
     best, worst = (firm.row(at or 0, named=True) for at in (firm["value"].arg_max(), firm["value"].arg_min()))
-    most, least = (number(state["value"], state["low"], state["high"]) for state in (best, worst))
+    most, least = (unit.spoken(state["value"], state["low"], state["high"]) for state in (best, worst))
     if most == least or (best["low"] is not None and best["low"] <= worst["high"]):
-        return []  # a ranking that may be chance alone is no finding
-    return [
-        f"Among the well-logged states, {quoted(best['state'])} has the highest value ({most}) "
-        f"and {quoted(worst['state'])} the lowest ({least})."
-    ]
+        return ""
+    what = f"chance to {unit.name}" if unit.kind == "chance" else "value"
+    among = (
+        "Of the states that go on"
+        if result.model.counts.provenance.is_model
+        else "Among the well-logged states"
+    )
+    return (
+        f"{among}, {state_name(result, best['state'])} has the highest {what} ({most}) "
+        f"and {state_name(result, worst['state'])} the lowest ({least})."
+    )
 
 
 def doubts(result: Evaluation, check: Check | None) -> list[Finding]:
     """The reasons to doubt the result, the weightiest first."""
-    on_endings = of_kind(result.notes, "endings")  # a misread ending shifts every value
-    others = [note for note in result.notes if note.kind != "endings"]
-    return [*_fundamental(result), *on_endings, *_from_checks(check), *_from_coverage(result), *others]
+    # A misread ending shifts every value, and a policy that leaves the log has none.
+    grave = ("endings",) if result.summary.get("start_supported", True) else ("endings", "coverage")
+    first, last = (
+        [note for note in result.notes if (note.kind in grave) == is_grave] for is_grave in (True, False)
+    )
+    return [*_fundamental(result), *first, *_from_checks(check), *_from_coverage(result), *last]
 
 
 def _fundamental(result: Evaluation) -> Iterator[Finding]:
@@ -120,13 +147,15 @@ def _fundamental(result: Evaluation) -> Iterator[Finding]:
     if summary["unseen_pair_traffic"] > 0.01:
         yield Finding(
             "coverage",
-            f"On {percent(summary['unseen_pair_traffic'])} of its steps the policy takes an action that "
+            f"On {percent(summary['unseen_pair_traffic'])} of {steps_meant(summary)}, the action is one that "
             "the log never shows in that state. The logged actions stand in for it, which is a guess.",
         )
 
 
 def _from_checks(check: Check | None) -> list[Finding]:
-    return of_kind(check.findings, "verdict", "remedy") if check and check.verdict == "doubtful" else []
+    if not check or check.verdict != "doubtful":
+        return []
+    return [Finding("verdict", " ".join(of_kind(check.findings, "verdict", "remedy")))]
 
 
 def _from_coverage(result: Evaluation) -> Iterator[Finding]:
@@ -135,17 +164,20 @@ def _from_coverage(result: Evaluation) -> Iterator[Finding]:
     if (thin := summary["starved_traffic"] + summary["unseen_traffic"]) > _NOTABLE:
         whose = " for this policy" * (result.options.policy is not None)
         states = plain_values(result).filter(pl.col("status").is_in(["starved", "unseen"]))
-        names = listed(
-            [*map(quoted, with_readable_states(result, busiest(states, 3))["state"])], states.height
-        )
+        names = listed([state_name(result, state) for state in busiest(states, 3)["state"]], states.height)
+        empirical = result.model.empirical
+        steps = empirical.weight_sum * ~empirical.terminal
+        logged = float(steps[states["code"]].sum() / (steps.sum() or 1))
+        in_log = f" The log has {percent(logged)} of its steps there." * (percent(logged) != percent(thin))
         yield Finding(
             "coverage",
-            f"{percent(thin)} of all steps are taken in states with under {least} logged{whose}: {names}.",
+            f"{percent(thin)} of {steps_meant(summary)} are taken in states with under {least} "
+            f"logged{whose}: {names}.{in_log}",
         )
     elif (share := summary["starved_pair_traffic"]) > _NOTABLE and result.options.policy is not None:
         yield Finding(
             "coverage",
-            f"On {percent(share)} of its steps the policy takes an action with under {least} logged there.",
+            f"On {percent(share)} of {steps_meant(summary)}, the action has under {least} logged there.",
         )
     endings = summary.get("endings") or {}
     if endings.get("cut", 0) > 4 * _NOTABLE * sum(endings.values()):
@@ -156,5 +188,6 @@ def _from_coverage(result: Evaluation) -> Iterator[Finding]:
         )
 
 
-def quoted(state: Any) -> str:
-    return f"“{label(state, 60)}”"
+def state_name(result: Evaluation, state: Any) -> str:
+    """A state for a sentence: quoted, and with the ranges of its bins."""
+    return quoted(result.model.counts.readable(pl.Series([state]))[0])

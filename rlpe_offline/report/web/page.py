@@ -1,133 +1,152 @@
-"""Fills in the page: its sentences, charts and table of states."""
+"""Puts the page together: its sections in the order that suits the log, and its data within its size."""
 
 from __future__ import annotations
 
 import base64
 import hashlib
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import altair as alt
 import jinja2
 import polars as pl
-import vl_convert
-from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup, escape
 
 from rlpe_offline.report import words
-from rlpe_offline.report.charts.grid import find_grid
-from rlpe_offline.report.charts.map import map_chart
-from rlpe_offline.report.plots import Plots
-from rlpe_offline.report.states import busiest, plain_values, with_readable_states
-from rlpe_offline.report.web import findings
+from rlpe_offline.report.charts import diagram
+from rlpe_offline.report.units import Unit, find_unit
+from rlpe_offline.report.web import findings, sections
+from rlpe_offline.report.web.answers import Answers, find_answers
+from rlpe_offline.report.web.drawings import Map, Shades, draw_graphs
+from rlpe_offline.report.web.explorer import Explorer
+from rlpe_offline.report.web.sections import Section
+from rlpe_offline.report.web.tables import STATE_FIELDS, PackedTable, size_of, to_json, within
 from rlpe_offline.version import __version__
 
 if TYPE_CHECKING:
-    from rlpe_offline.analysis.records import Check, Comparison
+    from rlpe_offline.analysis.records import Comparison
     from rlpe_offline.model.result import Evaluation
 
-
-_LISTED = 8  # rows of a small table
 _LONGEST_SENTENCE = 700
-
-MOST_ROWS, MOST_BYTES, LONGEST_LABEL = 10_000, 1_800_000, 200
+_ROOM_FOR_DATA = 4_000_000  # bytes; the map, the command and the rest take under a million
+_MENTIONED_ROWS = 100  # of each table, whose states the page holds before any others
 
 
 @dataclass(frozen=True)
 class Report:
-    """What a page shows."""
+    """What a page is about."""
 
     result: Evaluation
-    check: Check | None
-    why_unchecked: str
     comparison: Comparison | None
+    by: str | None  # the column or expression of the segments
     command: str | None  # None if no command can say what was passed from Python
-
-
-@dataclass(frozen=True)
-class _Figure:
-    title: str
-    key: str  # how to read the chart
-    spec: Mapping[str, Any]  # Vega-Lite
+    file_names: Mapping[str, str]  # what to show in place of each path
 
 
 def render_page(report: Report) -> str:
-    """The whole page as HTML, with its scripts and styles inside."""
-    result, summary = report.result, report.result.summary
-    scripts = [_vega(), _asset("page.js")]
-    lacking = result.coverage.filter(pl.col("needed") > 0)
-    upcoming = lacking if lacking.height else result.coverage.filter(pl.col("variance_share") > 0)
+    """The whole page as HTML, with its script and style inside."""
+    result, unit = report.result, find_unit(report.result)
+    answers = find_answers(result, is_chance=unit.kind == "chance")
+    leading, later = _sections(report, answers, unit)
+    graphs, grid = draw_graphs(result, unit), Map.of(result, unit)
+    tables = [table for section in (*leading, *later) for table in section.tables]
+    mentions = [graph.flow.states for graph in graphs] + [
+        table.data.head(_MENTIONED_ROWS) for table in tables
+    ]
+    mentions += [grid.cells.table] if grid else []
+    explorer = Explorer.of(
+        result, unit, [own[name] for own in mentions for name in STATE_FIELDS if name in own]
+    )
+
+    labels = to_json(explorer.held.select("key", "name").rows())
+    whole = [
+        PackedTable.of(table, explorer.places, None)
+        for table in (
+            explorer.states(beside_a_map=bool(grid and grid.grid.is_a_place)),
+            explorer.ways_out(),
+            explorer.ways_in(),
+        )
+    ]
+    others = [PackedTable.of(table, explorer.places) for table in (*tables, explorer.actions()) if table]
+    others = within(others, _ROOM_FOR_DATA - size_of(labels) - sum(packed.size for packed in whole))
+
+    script = _asset("page.js")
     return _template().render(
-        **vars(report),
-        summary=summary,
-        options=result.options,
-        headline=findings.headline(summary),
-        meaning=findings.meaning(result),
-        doubts=findings.doubts(result, report.check),
-        figures={name: _figure(chart) for name, chart in _charts(report).items()},
-        lacking=lacking.height,
-        to_log=_first_rows(result, upcoming),
-        by_state=_first_rows(result, report.comparison.state_differences) if report.comparison else [],
-        states=_state_rows(result),
+        report=report,
+        result=result,
+        summary=result.summary,
+        unit=unit,
+        answers=answers,
+        headline=findings.headline(result.summary, unit),
+        meaning=findings.meaning(result.summary, unit),
+        spread=findings.describe_spread(answers.spread, unit),
+        doubts=findings.doubts(result, answers.check),
+        extremes=findings.extremes(result, unit),
+        leading=leading,
+        later=later,
+        graphs=graphs,
+        grid=grid,
+        packed={packed.table.name: packed for packed in (*whole, *others)},
+        labels=Markup(labels),
+        places=dict(zip(explorer.held["code"], range(explorer.held.height), strict=True)),
+        sentence=partial(_sentence, renamed=_renamed(report, explorer)),
         style=Markup(_asset("page.css")),
-        scripts=[*map(Markup, scripts)],
-        script_hashes=[base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in scripts],
-        version=__version__,
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 
-def _charts(report: Report) -> dict[str, alt.LayerChart]:
-    """The charts that have something to show, by name."""
-    result, check, compared = report.result, report.check, report.comparison
-    plots, summary = Plots(result), result.summary
-    charts = {"graph": plots.graph()}
-    if summary["ok"] + summary["starved"] + summary["endless"]:
-        charts |= {"values": plots.values(), "coverage": plots.coverage()}
-    if grid := find_grid(result):
-        charts["map"] = map_chart(result, grid)
-    if check and check.monte_carlo.height:
-        charts["monte_carlo"] = plots.monte_carlo(check)
-    if check and check.learning_curve.height:
-        charts["learning_curve"] = plots.learning_curve(check)
-    if compared and compared.differences["difference"].count():
-        charts |= {"comparison": plots.comparison(compared), "differences": plots.differences(compared)}
-    return charts
+def _sections(report: Report, answers: Answers, unit: Unit) -> tuple[list[Section], list[Section]]:
+    """The sections that come before the states and their graph, and those after."""
+    result = report.result
+    leading: list[Section] = []
+    later: list[Section] = []
+    if report.comparison:
+        leading.append(sections.comparison_section(report.comparison, unit, partial(_side_name, report)))
+    if answers.credit:
+        leading.append(sections.credit_section(answers.credit, unit))
+    if answers.improvement:
+        section = sections.improvement_section(answers.improvement, unit)
+        (leading if answers.improvement.clear else later).append(section)
+    if answers.levers is not None and answers.levers.height:
+        later.append(sections.levers_section(result, answers.levers, unit))
+    if answers.forecast:
+        later.append(sections.forecast_section(answers.forecast, unit))
+    if result.model.counts.provenance.is_model:  # nothing was logged, so there is nothing to check or to log
+        return leading, later
+    checks = sections.checks_section(result, answers.check, dict(answers.skipped).get("check", ""), unit)
+    return leading, [*later, checks, sections.plan_section(result)]
 
 
-def _figure(chart: alt.LayerChart) -> _Figure:
-    """Takes a chart's title and key out as the page's own text, which can wrap to any width."""
-    spec = chart.to_dict(validate=False)
-    title = spec.pop("title")
-    spec.pop("usermeta", None)  # where a theme of the user's would put its own options for the page
-    return _Figure(title["text"], " ".join(title["subtitle"]), spec)
+def _side_name(report: Report, name: str) -> str:
+    """A policy's file, or a segment with its column: 'sex = 1'."""
+    if report.by is None:
+        return report.file_names.get(name, name)
+    return f"({report.by}) = {name}" if re.search("[<=>]", report.by) else f"{report.by} = {name}"
 
 
-def _first_rows(result: Evaluation, table: pl.DataFrame) -> list[SimpleNamespace]:
-    """A table's first rows as objects. On a dict, a template would take `row.clear` for the method."""
-    rows = with_readable_states(result, table.head(_LISTED))
-    return [SimpleNamespace(**row) for row in rows.iter_rows(named=True)]
+def _renamed(report: Report, explorer: Explorer) -> dict[str, str]:
+    """What the analyses' sentences say, and the page says otherwise: paths, and states by their bins."""
+    paths = sorted(report.file_names.items(), key=lambda item: -len(item[0]))
+    is_binned = bool(report.result.model.counts.encoder.edges)
+    states = explorer.held.select(pl.col("state").cast(pl.String), "name").rows() if is_binned else []
+    return dict(paths) | {repr(label): words.quoted(name) for label, name in states}
 
 
-def _sentence(text: str) -> Markup:
-    """Escapes a sentence, and sets the options that it names as code."""
-    escaped = str(escape(words.label(text, _LONGEST_SENTENCE)))
-    return Markup(re.sub(r"(?<!\S)--[a-z][a-z-]{1,20}", r"<code>\g<0></code>", escaped))
+def _sentence(text: str, longest: int = _LONGEST_SENTENCE, *, renamed: Mapping[str, str]) -> Markup:
+    """Escapes a sentence, and sets the options and commands that it names as code."""
+    for old, new in renamed.items():
+        text = text.replace(old, new)
+    escaped = str(escape(words.label(text, longest)))
+    code = r"(?<!\S)(--[a-z][a-z-]{1,20})|`(rlpe [a-z -]+)`"
+    return Markup(re.sub(code, lambda found: f"<code>{found[1] or found[2]}</code>", escaped))
 
 
 def _asset(name: str) -> str:
     return (files(__package__) / "templates" / name).read_text(encoding="utf-8")
-
-
-@cache
-def _vega() -> str:
-    """Vega, Vega-Lite and Vega-Embed as one script. Making it takes seconds."""
-    return vl_convert.javascript_bundle()  # type: ignore[call-arg]  # its stub lacks the default
 
 
 @cache
@@ -139,44 +158,5 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.policies["json.dumps_kwargs"] = {
-        "separators": (",", ":"),
-        "allow_nan": False,
-        "ensure_ascii": False,
-    }
-    environment.filters["sentence"] = _sentence
-    environment.globals["words"] = words
+    environment.globals |= {"words": words, "shapes": diagram, "Shades": Shades, "version": __version__}
     return environment.get_template("page.html")
-
-
-def _state_rows(result: Evaluation) -> list[list[Any]]:
-    """The table of states: as many of the most visited as a small page can hold.
-
-    Each row is its cells' texts, then the numbers that the columns of figures are sorted by.
-    """
-    rows, size = [], 0
-    for state in with_readable_states(result, busiest(plain_values(result), MOST_ROWS)).iter_rows(named=True):
-        value, low, high = state["value"], state["low"], state["high"]
-        texts = [
-            words.label(state["state"], LONGEST_LABEL),
-            words.number(value, low, high),
-            words.interval(low, high) * (low != high),
-            words.count(state["n"]),
-            state["status"],
-            words.percent(state["exposure"]),
-            f"{state['visits']:,.0f}" if state["visits"] >= 100 else f"{state['visits']:.3g}",
-        ]
-        width = None if low is None else high - low
-        keys = [None, value, width, state["n"], None, state["exposure"], state["visits"]]
-        row = [texts, [*map(_sort_key, keys)]]
-        if (size := size + len(htmlsafe_json_dumps(row))) > MOST_BYTES:
-            break
-        rows.append(row)
-    return rows
-
-
-def _sort_key(number: float | None) -> float | None:
-    """JSON has no infinity, so the largest floats stand in."""
-    if number is None or math.isnan(number):
-        return None
-    return math.copysign(1e308, number) if math.isinf(number) else float(f"{number:.9g}")
