@@ -19,6 +19,7 @@ _SAMPLE_ROWS = 10_000
 _MOST_TYPINGS = 256
 _LABEL_FLAGS = ("--state", "--next-state", "--episode", "--action", "--by", "--path")
 _QUOTED = r"'[^']*'|\"[^\"]*\""
+_ITEM_ZERO = r"(?i)(?<!\barray)(?<=[\w)\]])\[\s*0\s*\]"  # polars gives null for it, and no error
 _RANKS = r"[<>]|between|greatest|least|max|min|sort|rank|order by"
 
 
@@ -86,6 +87,8 @@ class ExpressionTyper:
     def _parse(self, column: Column, flag: str) -> tuple[list[pl.Expr], dict[str, str]]:
         """Returns the ways to parse an expression, and the column that each of its names means."""
         columns = [name for name in self.schema if not name.startswith("__")]
+        if isinstance(column, str):
+            _refuse_slips(column, flag, columns)
         try:
             values = list(parse_sql(split_alias(column)[0])) if isinstance(column, str) else [column]
         except pl.exceptions.PolarsError as error:
@@ -137,6 +140,18 @@ class ExpressionTyper:
             return as_written[::-1] if use.adds else as_written
         typings = [_Typing(number, "a number"), _Typing(pl.when(~missing(cell)).then(trimmed(cell)))]
         return typings[::-1] if use.labels and not (use.ranks or use.adds) else typings
+
+
+def _refuse_slips(sql: str, flag: str, columns: list[str]) -> None:
+    """Refuses what is written as in Python, and means something else in SQL."""
+    code = re.sub(_QUOTED, "_", sql)
+    if re.search(_ITEM_ZERO, code):
+        raise DataError(
+            f"{flag}: {sql!r} takes item 0 of a list, but in SQL lists count from 1. Add 1 to each index."
+        )
+    for name in re.findall(r"[^\W\d]\w*(?:\.\w+)+", code):
+        if name in columns and not column_named(name.partition(".")[0], columns):
+            raise DataError(f'{flag}: In an expression, the column {name!r} needs double quotes: "{name}".')
 
 
 def _fault(name: str, typing: _Typing, flag: str) -> pl.Expr:

@@ -237,6 +237,25 @@ def test_lists_count_from_1_and_dotted_names_are_quoted():
     assert values_of(frame, state="obs[1]", reward='2 * "info.pay"', one_step=True) == {7: 6}
 
 
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"state": ["obs[0]", "obs[1]"]}, "count from 1"),
+        ({"reward": '"obs"[0] + obs[1]'}, "count from 1"),
+        ({"where": "info.pay > 1"}, 'needs double quotes: "info.pay"'),
+    ],
+)
+def test_item_0_and_a_bare_dotted_name_are_refused(options, said):
+    frame = pl.DataFrame({"obs": [[7, 8]], "info.pay": [3], "reward": [1]})
+    with pytest.raises(rlpe.DataError, match=said):
+        rlpe.evaluate(frame, one_step=True, **options)
+
+
+def test_a_name_or_a_text_may_hold_a_0_in_brackets():
+    frame = pl.DataFrame({"x[0]": [4], "state": ["a[0]"]})
+    assert values_of(frame, reward='"x[0]" * 2', where="state = 'a[0]'", one_step=True) == {"a[0]": 8}
+
+
 @pytest.mark.parametrize("reward", ["reward", "reward - cost"])
 def test_an_episodes_own_reward_and_flag_outlive_its_last_row(reward, write):
     def step(name):
