@@ -1,16 +1,18 @@
-"""The time and size of `rlpe report`, beside `rlpe evaluate` and `rlpe check` on the same log.
+"""The CPU time, memory and size of `rlpe report`, beside `rlpe check` on the same log.
 
 python benchmarks/report.py [--states N]
 """
 
 import argparse
+import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
 from logs import as_text, cached, walks
-from timing import RLPE, compile_sources, print_row, race
+from timing import RLPE, compile_sources, print_row, run
 
 
 def many_states(states):
@@ -25,25 +27,31 @@ def many_states(states):
     return cached(f"report-{states}.parquet", make)
 
 
+def cpu_cost(*arguments):
+    """The cost of one command, with its CPU time in place of the time on the clock."""
+    before = os.times()
+    cost, after = run([*RLPE, *arguments]), os.times()
+    seconds = after.children_user + after.children_system - before.children_user - before.children_system
+    return replace(cost, seconds=seconds)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--states", type=int, default=1_000_000)
     states = parser.parse_args().states
     logs = {
         "sample:shop": "sample:shop",
-        "20,000 states, 1M steps": cached("report-walks.parquet", lambda _: as_text(walks(10**6, 20_000))),
+        "sample:grid": "sample:grid",
         f"{states:,} states, {3 * states / 1e6:g}M steps": many_states(states),
     }
     compile_sources()
-    print_row("Log", "evaluate", "check", "report", "report / check", "Page", header=True)
+    print_row("Log", "check", "report", "report / check", "Page", header=True)
     with tempfile.TemporaryDirectory() as folder:
         page = Path(folder) / "report.html"
         for name, log in logs.items():
-            commands = {command: [*RLPE, command, log] for command in ("evaluate", "check", "report")}
-            commands["report"] += ["--out", page]
-            costs = race(commands, rounds=1)
-            ratio = costs["report"].seconds / costs["check"].seconds
-            print_row(name, *costs.values(), f"{ratio:.1f}×", f"{page.stat().st_size / 1e6:.1f} MB")
+            check, report = cpu_cost("check", log), cpu_cost("report", log, "--out", page)
+            ratio = report.seconds / check.seconds
+            print_row(name, check, report, f"{ratio:.1f}×", f"{page.stat().st_size / 1e6:.2f} MB")
 
 
 if __name__ == "__main__":

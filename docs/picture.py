@@ -1,41 +1,30 @@
-"""Makes the README's picture from a bundled sample: `python docs/picture.py`. It needs Pillow."""
+"""Makes the README's picture of a report: `python docs/picture.py`. It needs Pillow and Chromium."""
 
 import io
+import shutil
+import tempfile
 from pathlib import Path
 
-import altair as alt
 from PIL import Image
+from playwright.sync_api import sync_playwright
 
 import rlpe_offline as rlpe
 
-compared = rlpe.compare("sample:shop", by="channel")
-plot = compared.result.plot
-config = plot.values().config
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+SIDE_BY_SIDE = """
+    body { max-width: 53rem; margin: 0 0 0 1rem; }
+    dialog { width: 39rem; box-shadow: -1px 0 var(--line); }
+    dialog::backdrop { background: none; }
+    #finding { padding-top: 1rem; }
+    section { padding-top: 2rem; }
+"""
 
-
-def panel(chart, title, subtitle, **size):
-    chart.config = alt.Undefined  # only the outermost chart may have one
-    chart.title.text, chart.title.subtitle = title, subtitle
-    return chart.properties(**size)
-
-
-graph = panel(plot.graph(), "How sessions move", "Each page's value, and the steps logged from it (n).")
-beside = alt.vconcat(
-    panel(
-        plot.values(),
-        "The chance of a purchase",
-        "95% intervals. Triangles are starved.",
-        width=340,
-        height=340,
-    ),
-    panel(
-        plot.coverage(), "How much was logged", "Under 30 steps, a state is starved.", width=340, height=290
-    ),
-    panel(plot.comparison(compared), "Channels compared", "95% intervals.", width=340),
-    spacing=44,
-)
-png = io.BytesIO()
-alt.hconcat(graph, beside, spacing=40, config=config, padding=16).save(png, format="png", scale_factor=1.4)
-Image.open(png).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE).save(
-    Path(__file__).with_suffix(".png"), optimize=True
-)
+with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+    report = rlpe.write_report("sample:shop", Path(folder) / "shop.html")
+    browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
+    page = browser.new_page(viewport={"width": 1520, "height": 1118})
+    page.goto(f"{report.as_uri()}#state=product")
+    page.add_style_tag(content=SIDE_BY_SIDE)
+    page.wait_for_selector("dialog[open]")
+    picture = Image.open(io.BytesIO(page.screenshot())).convert("RGB")
+picture.quantize(256).save(Path(__file__).with_suffix(".png"), optimize=True)

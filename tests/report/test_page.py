@@ -208,6 +208,13 @@ def test_a_download_is_as_safe_for_spreadsheets_as_any_other_csv(opened, report)
     assert first_cells(downloaded(page, "values")) == first_cells(safe_csv(log))
 
 
+def test_the_downloaded_policy_can_be_judged(opened, grid, write):
+    page = opened(grid)
+    page.get_by_text("The new policy").click()
+    policy = write(downloaded(page, "policy"), "policy.csv")
+    assert rlpe.compare("sample:grid", policy=policy, gamma=0.95).best == "policy.csv"
+
+
 def test_print_has_every_row_on_white(opened, grid):
     page = opened(grid, color_scheme="dark")
     paper = "() => getComputedStyle(document.body).backgroundColor"

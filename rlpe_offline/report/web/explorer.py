@@ -105,8 +105,8 @@ class Explorer:
                 else None,
             ],
             key=[
-                "The highest come first, and then the starved." * (is_short and bool(summary["starved"])),
-                "The most visited come first." * (not is_short),
+                "Starved states are ranked last." * (is_short and bool(summary["starved"])),
+                "States are listed by their visits." * (not is_short),
                 f"Visits: how often {unit.an_episode} comes by, on average{counted}." * has_visits,
                 f"Starved: under {words.count(result.options.min_count, 'step')} to go by."
                 * bool(summary["starved"]),

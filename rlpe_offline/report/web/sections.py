@@ -51,7 +51,7 @@ def _estimate_table(
     """Rows with a `name`, a `start_value` and its interval, and the size of the log behind each."""
     size = "steps" if data["episodes"].has_nulls() else "episodes"
     columns = [
-        tables.labels("", "name"),
+        tables.labels("Of", "name"),
         *tables.estimates("Start value", "start_value", unit, data, confidence),
         tables.counts("Steps" if size == "steps" else f"{unit.episode.capitalize()}s", size),
     ]
@@ -152,7 +152,9 @@ def credit_section(credit: Credit, unit: Unit) -> Section:
     columns = [
         tables.states(),
         tables.shares("Share", "share"),
-        tables.amounts("Conversions" if unit.name == "convert" else "Earned", "earned", Unit(), data),
+        tables.amounts(
+            "Conversions" if unit.name == "convert" else "Earned", "earned", Unit(), data["earned"]
+        ),
         tables.shares("Lost without it", "removal_effect"),
     ]
     key = [
@@ -168,12 +170,12 @@ def credit_section(credit: Credit, unit: Unit) -> Section:
 def improvement_section(found: Improvement, unit: Unit) -> Section:
     lead, changes = found.findings[0].text, found.changes
     if changes.height:
-        gain = found.gain, found.gain_low, found.gain_high
-        span = unit.interval(*gain[1:])
+        span = unit.interval(found.gain_low, found.gain_high)
+        gain = found.gain if span else float(f"{found.gain:.2g}"), found.gain_low, found.gain_high
         verb = "would raise" if found.clear else "may change"
         lead = "The log shows no clear gain. " * (found.clear is False)
         lead += f"Changing the action in {count(changes.height, 'state')} {verb} the start value by "
-        lead += unit.change(*gain) + f" ({span})" * bool(span) + "."
+        lead += unit.change(*gain) + (f" ({span})." if span else ". No interval says how sure that is.")
     columns = [
         tables.states(),
         tables.labels("Take", "action"),
@@ -184,7 +186,7 @@ def improvement_section(found: Improvement, unit: Unit) -> Section:
             lambda row: f"{percent(row['logged'])} → {percent(row['probability'])}",
         ),
         tables.counts("Steps", "n"),
-        tables.amounts("Gain", "worth", unit, changes),
+        tables.amounts("Gain", "worth", unit, changes["worth"]),
     ]
     policy = Table(
         "policy",
@@ -193,7 +195,7 @@ def improvement_section(found: Improvement, unit: Unit) -> Section:
         [tables.states(), tables.labels("Action", "action"), tables.shares("Chance", "probability")],
         ["All other states stay as logged."],
     )
-    notes = of_kind(found.findings, "hindsight", "sample", "correction", "causes")
+    notes = [note for note in found.findings if note.kind not in ("gain", "changes")]
     key = [
         "How often: the action's chance as logged, and after the change. Steps: how many show it.",
         _points(unit),
@@ -201,7 +203,7 @@ def improvement_section(found: Improvement, unit: Unit) -> Section:
     table = Table(
         "changes", "The changes that look best", changes, columns, key, Plot("worth", "bar"), first=6
     )
-    shown, folded = (None, [table, policy]) if found.clear is False else (table, [policy])
+    shown, folded = (table, [policy]) if found.clear else (None, [table, policy])
     return Section("improve", "Improve", "What to do differently", lead, notes, shown, folded)
 
 
@@ -218,7 +220,7 @@ def levers_section(result: Evaluation, levers: pl.DataFrame, unit: Unit) -> Sect
         tables.states("From"),
         Column("To", "next_state", lambda row: "The end" * (row["next_state"] is None), "state"),
         tables.shares("Chance now", "probability"),
-        tables.amounts("Gain", "gain", unit, levers),
+        tables.amounts("Gain", "gain", unit, levers["gain"]),
     ]
     key = [
         f"These are the best {_MOST_LEVERS}." * (levers.height > _MOST_LEVERS),
@@ -288,22 +290,19 @@ def checks_section(result: Evaluation, check: Check | None, why_unchecked: str, 
     if check is None:
         return Section("checks", "Checks", title, f"The checks could not be made. {why_unchecked}", notes)
     confidence, returns = result.options.confidence, check.monte_carlo
-    places = tables.amounts("", "value", unit, returns).write
     figures = (
         {"value_model": "Model alone", "value": "Corrected"}
         if result.corrected.applied
         else {"value": "Value"}
     )
+    figures |= {"monte_carlo": "Earned", "gap": "Gap"}
     monte_carlo = Table(
         "monte-carlo",
         "The values against what really followed",
         returns,
         [
             tables.states(),
-            *(
-                Column(name, field, lambda row, field=field: places({"value": row[field]}))  # type: ignore[misc]
-                for field, name in (figures | {"monte_carlo": "Earned", "gap": "Gap"}).items()
-            ),
+            *(tables.amounts(name, field, unit, returns["value"]) for field, name in figures.items()),
             tables.counts(f"{unit.episode.capitalize()}s", "episodes"),
         ],
         [

@@ -76,9 +76,9 @@ def shares(title: str, field: str) -> Column:
     return Column(title, field, lambda row: "" if row[field] is None else words.percent(row[field]))
 
 
-def amounts(title: str, field: str, unit: Unit, data: pl.DataFrame) -> Column:
-    """Figures without intervals, with three digits of the largest."""
-    sizes = data[field].filter(data[field].is_finite()).abs().to_numpy()
+def amounts(title: str, field: str, unit: Unit, like: pl.Series) -> Column:
+    """Figures without intervals, with the decimal places that give the largest of `like` three digits."""
+    sizes = like.filter(like.is_finite()).abs().to_numpy()
     places = max(0, words.decimals(float(sizes.max(initial=0))) - 1)
     return Column(title, field, lambda row: unit.fixed(row[field], places))
 

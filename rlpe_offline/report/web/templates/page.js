@@ -62,7 +62,9 @@ class Table {
   }
 
   show(limit = this.limit) {
-    const matches = this.matches(), shown = matches.slice(0, limit), focused = document.activeElement;
+    const isNothing = (row) => this.cell(row, "kind") === "smoothing" && !/[1-9]/.test(row.texts.at(-1));
+    const matches = this.matches().filter((row) => !isNothing(row));
+    const shown = matches.slice(0, limit), focused = document.activeElement;
     this.limit = limit;
     this.body.replaceChildren(...shown.map((row) => (row.element ??= this.draw(row))));
     if (this.body.contains(focused)) focused.focus({ preventScroll: true });
