@@ -56,7 +56,7 @@ def test_the_analyses_that_need_only_a_model_take_one(tmp_path):
     assert gain == pytest.approx(exact()[0] - exact(leaves=0.5)[0])
     assert rlpe.forecast(model, 2, policy=staying).total == pytest.approx(0.9 + 0.9 * 0.9 + 0.1 * 3)
     assert rlpe.explain(model, policy=staying).value == pytest.approx(exact()[0])
-    assert "needs logged steps" in rlpe.write_report(model, tmp_path / "page.html").read_text(
+    assert "with the known chances" in rlpe.write_report(model, tmp_path / "page.html").read_text(
         encoding="utf-8"
     )
 
