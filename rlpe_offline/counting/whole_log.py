@@ -112,6 +112,7 @@ def _raise_problems(counts: PartialCounts, rules: Rules, loose: bool) -> None:
             "--elapsed-reward": rules.pays_until_next_row and rules.rewards.elapsed_reward,
             "Time without --duration": rules.clock and not rules.has("duration"),
             "--step-limit": rules.endings.step_limit,
+            "--autoreset next-step": rules.endings.autoreset == "next-step",
             "--finished": rules.endings.finished is True or rules.has("finished"),
             "--truncated without --terminated": rules.flagged and not rules.has("terminated"),
         }

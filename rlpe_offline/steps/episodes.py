@@ -196,6 +196,7 @@ def drop_resets(rows: pl.DataFrame, rules: Rules, account: Account) -> pl.DataFr
     if rules.endings.autoreset != "next-step":
         return rows
     is_idle = ~terminated & ~truncated & ~is_bad & (pl.col("reward") == 0 if rules.has("reward") else True)
-    is_reset = is_first & is_idle & (pl.col(ROW) > 1)
+    follows_another = ~differs(rules.ids) if rules.ids_are_environments else pl.col(ROW) > 1
+    is_reset = is_first & is_idle & follows_another
     account.count(rows, after_terminal=is_reset)
     return keep_rows(rows, ~is_reset)

@@ -67,6 +67,11 @@ class Rules:
         return not (self.ids or self.row_is_episode)
 
     @property
+    def ids_are_environments(self) -> bool:
+        """Whether an id holds one episode after another."""
+        return bool(self.ids) and self.endings.after_terminal == "restart"
+
+    @property
     def flagged(self) -> bool:
         return self.has("terminated") or self.has("truncated")
 

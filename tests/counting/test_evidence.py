@@ -218,6 +218,51 @@ def test_autoreset(ids):
     assert_unquestioned(corridor("same-step"), episode=ids, autoreset="off")
 
 
+def side_by_side(mode):
+    """Three environments that take turns, and the same rows one environment after another."""
+    runs = [corridor(mode, seed).drop("episode").head(900).with_columns(env=seed) for seed in range(3)]
+    apart = pl.concat(runs)
+    return apart.sort(pl.int_range(pl.len()).over("env"), "env"), apart
+
+
+def test_environments_that_take_turns():
+    log, apart = side_by_side("next-step")
+    real = apart.filter(~(pl.col("terminated") | pl.col("truncated")).shift(fill_value=False).over("env"))
+    expected = rlpe.evaluate(real, episode="env", after_terminal="restart", gamma=0.9)
+    numbered = {"episode": "ROW_NUMBER() OVER () % 3", "order": "", "after_terminal": "restart"}
+    asks(log.drop("env"), "% 3")
+    for rows, options in ((log, {}), (log.drop("env"), numbered)):
+        result = rlpe.evaluate(rows, gamma=0.9, **options)
+        assert result.summary["steps"] == real.height
+        assert result.start_value == pytest.approx(expected.start_value)
+    assert_unquestioned(log, autoreset="off")
+    assert_unquestioned(side_by_side("off")[0])
+
+
+def test_environments_that_take_turns_without_next_states():
+    log, apart = (rows.drop("next_obs") for rows in side_by_side("off"))
+    numbered = log.rename({"env": "slot"}).with_columns(step=pl.int_range(pl.len()) // 3)
+    asks(log, "--episode 'env'")
+    asks(numbered, "--episode 'slot'")
+    assert_unquestioned(log, episode="")
+    assert_unquestioned(apart.with_columns(step=pl.int_range(pl.len()), weekday=pl.int_range(pl.len()) % 7))
+
+
+def test_resets_that_show_the_last_hand_again():
+    pick, rows = random.Random(0), []
+    for _ in range(200):
+        hand = pick.randrange(10)
+        rows += [(hand, hand % 3 - 1.0, True), (hand, 0.0, False)]
+    log = pl.DataFrame(rows, ["state", "reward", "terminated"], orient="row")
+    asks(log, "--autoreset next-step")
+    assert_reads_as(log, log.filter("terminated"), autoreset="next-step")
+
+
+def test_resets_cannot_be_found_among_shuffled_rows():
+    shuffled = corridor("next-step").drop("episode").sample(fraction=1, shuffle=True, seed=0)
+    asks(shuffled, "needs episodes", autoreset="next-step")
+
+
 def test_a_reset_that_only_the_first_episode_lacks():
     log, clean = corridor("next-step", limit=99), corridor(limit=99)
     for columns in (["episode"], ["episode", "next_obs"]):

@@ -22,6 +22,8 @@ _OF_ROWS = (
 _OF_ENDINGS = (
     endings.check_done,
     endings.check_lasting_flag,
+    resets.check_turns,
+    resets.check_turns_without_next_states,
     resets.check_autoreset,
     endings.check_lengths,
     endings.check_last_date,

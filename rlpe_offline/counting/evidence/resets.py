@@ -15,6 +15,80 @@ state, next_state, ends = pl.col("state"), pl.col("next_state"), pl.col("ends")
 
 _MOVE = ["state", "next_state"]
 _FEWEST = 3
+_MOST_ENVIRONMENTS = 8192
+_PROBES = 30  # rows whose sequel is searched for
+
+
+def check_turns(log: Evidence) -> Doubt | None:
+    """Find environments that take turns in a log without ids, and whose rows run on through their endings.
+
+    As loose steps, their resets would pass for real steps.
+    """
+    rules = log.rules
+    if not (rules.undelimited and rules.flagged and log.counts.breaks.height):
+        return None
+    if rules.endings.autoreset or (turns := _count_environments(log.steps)) is None:
+        return None
+    said = f"The rows of {turns:,} environments take turns, and run on through their endings."
+    if name := _find_cycles(log).get(turns):
+        return Doubt(
+            f"{said} {name!r} is taken to name them. For loose steps, pass --autoreset off.",
+            {"episode": name, "order": "", "after_terminal": "restart"},
+        )
+    return Doubt(
+        f"{rules.sources[0]}: {said} A vector environment logs its resets that way, and they are no steps. "
+        f"Pass --episode 'ROW_NUMBER() OVER () % {turns}' --order '' --after-terminal restart to tell the "
+        "environments apart, or --autoreset off if every row is a real step."
+    )
+
+
+def check_turns_without_next_states(log: Evidence) -> Doubt | None:
+    """Find environments that take turns where the row below would pass for each row's next state."""
+    rules = log.rules
+    if not (rules.undelimited and rules.flagged) or rules.has_next_state or log.plan.options.columns.episode:
+        return None
+    for turns, name in _find_cycles(log).items():
+        is_tied = pl.col("order").diff().filter(~is_first) == 0
+        share_moments = rules.orders and (log.rows.select(is_tied.mean()).item() or 0) > 0.8 - 1 / turns
+        if share_moments or name.lower().startswith("env"):
+            return Doubt(
+                f"{rules.sources[0]}: The {turns:,} values of {name!r} take turns, as environments do that "
+                f"run side by side. If so, pass --episode {name!r} --after-terminal restart. If each row "
+                "does follow from the one above, pass --episode ''."
+            )
+    return None
+
+
+def _find_cycles(log: Evidence) -> dict[int, str]:
+    """The columns that go through all their values again and again, by how many those are."""
+    cycles: dict[int, str] = {}
+    for cells in log.first_cells.select(log.plan.tables[0].columns).select(~pl.selectors.nested()):
+        turns = cells.n_unique()
+        if 1 < turns <= len(cells) // _FEWEST and cells[turns:].equals(cells[:-turns]):
+            cycles.setdefault(turns, cells.name)
+    return cycles
+
+
+def _count_environments(steps: pl.DataFrame) -> int | None:
+    """How many rows below its own a step's next state comes back, if that holds at endings too."""
+    steps = steps.drop_nulls(_MOVE).sort(position)
+    probes = steps if steps["ends"].sum() < _FEWEST else steps.filter(ends)
+    below = steps.select(below=position, sequel=state)
+
+    def goes_on(rows: pl.DataFrame, lags: range) -> pl.DataFrame:
+        pairs = rows.select(position, next_state).join(pl.DataFrame({"lag": lags}), how="cross")
+        pairs = pairs.with_columns(below=position + pl.col("lag")).join(below, on="below")
+        shares = pairs.group_by("lag").agg(pl.len(), share=(next_state == pl.col("sequel")).mean())
+        return shares.filter(pl.col("len") >= _FEWEST).sort("lag")
+
+    likely = goes_on(probes.head(_PROBES), range(1, _MOST_ENVIRONMENTS + 1)).filter(pl.col("share") == 1)
+    for lag in likely["lag"].head(_PROBES):
+        share = dict(goes_on(steps, range(lag, lag + 2)).select("lag", "share").rows())
+        # Where one state is most of the log, any lag fits. Without endings, only a perfect fit tells.
+        allowed = (1 - share.get(lag + 1, 1)) / 20 if probes is not steps else 0
+        if 1 - share[lag] <= allowed and share.get(lag + 1, 1) < 1:
+            return int(lag) if lag > 1 else None
+    return None
 
 
 def check_autoreset(log: Evidence) -> Doubt | None:
@@ -29,7 +103,7 @@ def check_autoreset(log: Evidence) -> Doubt | None:
     if not stride or stride < 1:
         return None
     lasts = log.steps.filter(is_last)
-    before = lasts.select(position + int(stride), arrived=next_state)
+    before = lasts.select(position + int(stride), arrived=next_state, ended_in=pl.when(ends).then(state))
     firsts = log.steps.with_columns(alone=is_last).filter(is_first).join(before, on="position")
     if firsts.height < _FEWEST:
         return None
@@ -41,14 +115,14 @@ def check_autoreset(log: Evidence) -> Doubt | None:
             return None
         inner = log.steps.filter(~is_first & ~is_last).select(_MOVE).drop_nulls()
         next_step, same_step = are_idle and _are_jumps(firsts, inner), _are_jumps(lasts.filter(~ends), inner)
-    if next_step != same_step and (same_step or stride == 1):
+    if next_step != same_step and (same_step or stride == 1 or rules.ids_are_environments):
         mode = "next-step" if next_step else "same-step"
         return Doubt(
             "Each episode begins where the last one stopped, with a jump that the log's other steps do not "
             f"make. That is read as Gymnasium's {mode} autoreset. If it is not, pass --autoreset off.",
             {"autoreset": mode},
         )
-    if not (next_step or same_step or (are_idle and _start_late(log, firsts))):
+    if not (next_step or same_step or (are_idle and (_start_late(log, firsts) or _start_as_ended(firsts)))):
         return None
     return Doubt(
         f"{log.place(firsts['position'].sort()[0])}: This row, like each after an ending, earns nothing and "
@@ -72,6 +146,18 @@ def _are_jumps(steps: pl.DataFrame, inner: pl.DataFrame) -> bool:
     usual = pl.col("usual").fill_null(0)
     surplus = arrivals.select((pl.col("n") - usual - 3 * usual.sqrt() - 1).clip(0).sum()).item()
     return bool(max(unseen - 2 * by_chance * steps.height - 1, surplus) > 0.3 * steps.height)
+
+
+def _start_as_ended(firsts: pl.DataFrame) -> bool:
+    """Whether episodes begin in the state in which the one before ended, far more often than by chance."""
+    pairs = firsts.drop_nulls(["state", "ended_in"])
+    if pairs.height < 20:
+        return False
+    starts, endings = (pairs.group_by(state=side).len(side + "s") for side in ("state", "ended_in"))
+    both = starts.join(endings, on="state")
+    by_chance = both.select((pl.col("states") / pairs.height * pl.col("ended_ins")).sum()).item()
+    surplus = pairs.filter(state == pl.col("ended_in")).height - by_chance
+    return bool(surplus > max(0.2 * pairs.height, 4 * by_chance**0.5))
 
 
 def _start_late(log: Evidence, firsts: pl.DataFrame) -> bool:
