@@ -100,6 +100,14 @@ def _check_endings(rows: pl.DataFrame, rules: Rules, account: Account) -> None:
             "--finished true if such episodes are (a shopper who left), --finished false if they go on "
             "(a patient who is alive), or --finished COLUMN."
         )
+    untimed = is_last & (reaches_terminal | ends.fill_null(False)) & ~has_no_successor
+    needs_row_below = rules.clock and rules.has_next_state and not rules.has("duration")
+    if needs_row_below and (index := rules.find(rows, untimed)) is not None:
+        account.problems["last wait"] = (
+            f"{rules.place(rows, index)}: No later row shows how long its last step took, and a row's time "
+            "may be when its step began or when it ended. Give each step's length with --duration. For "
+            "arrival times from 0, that is 't - coalesce(lag(t) OVER (PARTITION BY id ORDER BY t), 0)'."
+        )
     if rules.row_limit and (index := rules.find(rows, at_limit & (length > rules.row_limit))) is not None:
         account.problems["step limit"] = (
             f"{rules.place(rows, index)}: It has {rows.select(length.get(index)).item():,} rows, so "

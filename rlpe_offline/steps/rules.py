@@ -206,8 +206,8 @@ def _check_episodes(rules: Rules) -> None:
         raise UsageError("Each row here is a whole step, with its own reward: leave out --reward-on enter.")
     if rules.pays_until_next_row and rules.has_next_state and not rules.marks_endings:
         raise DataError(
-            f"{rules.sources[0]}: The time that an episode's last step took is not logged. Pass --finished "
-            "true if that step ends the episode, or --finished false to leave it out."
+            f"{rules.sources[0]}: The time that an episode's last step took is not logged. Give each "
+            "step's length with --duration, or pass --finished false to leave that step out."
         )
     if rules.one_step and (rules.rewards.reward_for or rules.rewards.step_reward is not None):
         raise UsageError("With --one-step no row moves to a state, so its reward must come from --reward.")

@@ -171,6 +171,14 @@ def test_a_last_step_of_unknown_length_does_not_take_no_time(write):
     assert rewards["reward_raw"].to_list() == [10, 10]
 
 
+def test_a_last_move_into_a_terminal_does_not_take_no_time(write):
+    log = write("episode,t,state,next_state\n1,30,a,b\n1,34,b,z\n2,8,b,z\n")
+    options = {"terminal": "z", "elapsed_reward": "raw", "smoothing": "none"}
+    refused(log, "--duration", **options)
+    lasted = "t - coalesce(lag(t) OVER (PARTITION BY episode ORDER BY t), 0)"
+    assert rlpe.evaluate(log, duration=lasted, **options).start_value == pytest.approx((34 + 8) / 2)
+
+
 def test_a_skipped_row_without_an_id_is_a_gap_at_any_batch_size(write):
     log = write("episode,state,reward\n" + "".join(f"{e},a,1\n,b,1\n{e},c,1\n" for e in range(500)))
     result = rlpe.evaluate(log, on_error="skip", memory="1MB")
