@@ -6,7 +6,7 @@ In same-step mode that first state stands in the ending's own row, as its next s
 
 import polars as pl
 
-from rlpe_offline.counting.evidence.records import Doubt, Evidence, position
+from rlpe_offline.counting.evidence.records import FIRST_ROWS, Doubt, Evidence, position
 from rlpe_offline.steps.codes import matching
 from rlpe_offline.steps.order import is_first, is_last
 from rlpe_offline.steps.states import present
@@ -27,7 +27,7 @@ def check_turns(log: Evidence) -> Doubt | None:
     rules = log.rules
     if not (rules.undelimited and rules.flagged and log.counts.breaks.height):
         return None
-    if rules.endings.autoreset or (turns := _count_environments(log.steps)) is None:
+    if rules.endings.autoreset or (turns := _count_environments(log)) is None:
         return None
     said = f"The rows of {turns:,} environments take turns, and run on through their endings."
     if name := _find_cycles(log).get(turns):
@@ -62,33 +62,41 @@ def check_turns_without_next_states(log: Evidence) -> Doubt | None:
 def _find_cycles(log: Evidence) -> dict[int, str]:
     """The columns that go through all their values again and again, by how many those are."""
     cycles: dict[int, str] = {}
-    for cells in log.first_cells.select(log.plan.tables[0].columns).select(~pl.selectors.nested()):
+    for cells in log.first_cells.select(log.plan.tables[0].columns).drop(
+        pl.selectors.nested(), pl.selectors.object()
+    ):
         turns = cells.n_unique()
         if 1 < turns <= len(cells) // _FEWEST and cells[turns:].equals(cells[:-turns]):
             cycles.setdefault(turns, cells.name)
     return cycles
 
 
-def _count_environments(steps: pl.DataFrame) -> int | None:
+def _count_environments(log: Evidence) -> int | None:
     """How many rows below its own a step's next state comes back, if that holds at endings too."""
-    steps = steps.drop_nulls(_MOVE).sort(position)
-    probes = steps if steps["ends"].sum() < _FEWEST else steps.filter(ends)
-    below = steps.select(below=position, sequel=state)
-
-    def goes_on(rows: pl.DataFrame, lags: range) -> pl.DataFrame:
-        pairs = rows.select(position, next_state).join(pl.DataFrame({"lag": lags}), how="cross")
-        pairs = pairs.with_columns(below=position + pl.col("lag")).join(below, on="below")
-        shares = pairs.group_by("lag").agg(pl.len(), share=(next_state == pl.col("sequel")).mean())
-        return shares.filter(pl.col("len") >= _FEWEST).sort("lag")
-
-    likely = goes_on(probes.head(_PROBES), range(1, _MOST_ENVIRONMENTS + 1)).filter(pl.col("share") == 1)
-    for lag in likely["lag"].head(_PROBES):
-        share = dict(goes_on(steps, range(lag, lag + 2)).select("lag", "share").rows())
+    steps = log.steps.select(position, state, next_state, ends).drop_nulls().sort(position)
+    has_endings = steps["ends"].sum() >= _FEWEST
+    wanted = _PROBES * log.tally["used"] // max(1, steps.height)  # a sample lacks most rows' sequels
+    probes = (steps.filter(ends) if has_endings else steps).head(wanted)
+    likely = _shares_going_on(probes, steps, range(1, _MOST_ENVIRONMENTS + 1))
+    for lag in [lag for lag, share in likely.items() if share == 1][:_PROBES]:
+        shares = _shares_going_on(steps.head(FIRST_ROWS), steps, range(lag, lag + 2))
         # Where one state is most of the log, any lag fits. Without endings, only a perfect fit tells.
-        allowed = (1 - share.get(lag + 1, 1)) / 20 if probes is not steps else 0
-        if 1 - share[lag] <= allowed and share.get(lag + 1, 1) < 1:
-            return int(lag) if lag > 1 else None
+        misses, by_chance = 1 - shares.get(lag, 0), 1 - shares.get(lag + 1, 1)
+        if by_chance and misses <= has_endings * by_chance / 20:
+            return lag if lag > 1 else None
     return None
+
+
+def _shares_going_on(rows: pl.DataFrame, steps: pl.DataFrame, lags: range) -> dict[int, float]:
+    """For each lag, the share of these rows whose next state is the state of the step that far below."""
+    places, states = steps["position"], steps["state"]
+    below = pl.int_ranges(*(places.search_sorted(rows["position"] + lag) for lag in (lags.start, lags.stop)))
+    pairs = rows.with_columns(below=below).explode("below").drop_nulls("below")
+    pairs = pairs.select(
+        lag=places.gather(pairs["below"]) - position, fits=states.gather(pairs["below"]) == next_state
+    )
+    shares = pairs.group_by("lag").agg(pl.len(), pl.mean("fits")).filter(pl.col("len") >= _FEWEST)
+    return dict(shares.drop("len").sort("lag").rows())
 
 
 def check_autoreset(log: Evidence) -> Doubt | None:
