@@ -17,6 +17,7 @@ from rlpe_offline.model.empirical import Codes, Flags, Floats, ratio, totals
 from rlpe_offline.model.episodes import Returns
 from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.model.result import Evaluation
+from rlpe_offline.model.smoothing import Prior
 from rlpe_offline.solver.graph import reaching
 
 _NEGLIGIBLE = 1e-9
@@ -28,9 +29,9 @@ _PHRASES = {
 }
 
 
-def step_chances(estimate: Estimate) -> tuple[Floats, Floats]:
-    """The chain's `taken` and `jump`, also for the states in loops, which the chain leaves out."""
-    empirical, mix, weight = estimate.empirical, estimate.policy.mix, estimate.chain.prior.weight
+def step_chances(estimate: Estimate, prior: Prior) -> tuple[Floats, Floats]:
+    """A chain's `taken` and `jump`, also for the states in loops, which the chain leaves out."""
+    empirical, mix, weight = estimate.empirical, estimate.policy.mix, prior.weight
     return mix * (1 - weight), empirical.by_state(mix * weight) + empirical.unseen
 
 
@@ -48,11 +49,11 @@ def find_endings(here: Evaluation) -> tuple[pl.DataFrame, float | None, list[Fin
         return nothing, None, [Finding("skipped", said)]
     shown, trapped = _shown_endings(here), _trapped(estimate)
     start = shown.rest if shown else start
-    taken, jump = step_chances(estimate)
+    taken, jump = step_chances(estimate, estimate.hub)
     taken, jump = taken * ~trapped[empirical.pair_state], jump * ~trapped
     P = estimate.successors.between_states(taken)
     try:
-        system = make_system(P, jump, estimate.chain.prior.next_states, options.step_horizon)
+        system = make_system(P, jump, estimate.hub.next_states, options.step_horizon)
         visits = system.solve_transposed(start).x.clip(0)
     except (SolverError, UsageError):
         return nothing, None, [Finding("skipped", "Episodes last too long to work out how they end.")]
@@ -133,7 +134,7 @@ def _follow(returns: Returns, at: Codes, trust: float) -> _ShownEndings:
 
 def _trapped(estimate: Estimate) -> Flags:
     """The states from which no logged steps lead to an ending. Smoothing would hide them."""
-    empirical, prior = estimate.empirical, estimate.chain.prior
+    empirical, prior = estimate.empirical, estimate.hub
     if estimate.options.step_horizon is not None:
         return np.zeros(empirical.size, bool)
     ends = (empirical.by_state(estimate.policy.mix * empirical.pair_ends) > 0) | empirical.terminal
@@ -147,7 +148,7 @@ def _ending_chances(
     estimate: Estimate, start: Floats, visits: Floats, taken: Floats, jump: Floats
 ) -> tuple[Floats, Floats]:
     """For each state, the chance of an ending that names it, and of one after it that names nothing."""
-    empirical, prior, size = estimate.empirical, estimate.chain.prior, estimate.empirical.size
+    empirical, prior, size = estimate.empirical, estimate.hub, estimate.empirical.size
     lent = (
         prior.transition_shares
         * ratio(prior.outcomes[0], totals(empirical.outcome, prior.transition_shares, 2 * size))[

@@ -88,7 +88,7 @@ def _successors(here: Evaluation, code: int | None) -> pl.DataFrame:
     labels = empirical.counts.states["state"]
     if code is None or estimate.options.has_time_horizon:
         return pl.DataFrame(schema={"next_state": labels.dtype, "kind": pl.String, **_SUCCESSORS})
-    taken, jump = step_chances(estimate)
+    taken, jump = step_chances(estimate, chain.prior)
     chance = empirical.per_transition(taken * (empirical.pair_state == code)) * empirical.probability
     at = np.flatnonzero(chance)
     ahead = corrected.finite_values if estimate.options.step_horizon is None else chain.next_values

@@ -21,7 +21,7 @@ from rlpe_offline.model.loops import Loops, find_loops, without_bound
 from rlpe_offline.model.policy import Policy
 from rlpe_offline.model.reweighting import reweigh
 from rlpe_offline.model.row_policy import apply_policy
-from rlpe_offline.model.smoothing import choose_prior, pooled_prior
+from rlpe_offline.model.smoothing import Prior, choose_prior, pooled_prior
 from rlpe_offline.model.successors import Successors, find_successors
 from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.parsing.labels import as_typed, find_labels
@@ -44,6 +44,7 @@ class Estimate:
     loops: Loops
     unsmoothed: Solution  # the values without smoothing, but with the leaks of `loops`
     chain: SolvedChain
+    hub: Prior  # the chain's prior before it borrows from parts, which tell values but not where steps lead
     raw: Estimate | None = None  # of the plain counts, where open episodes have moved these
 
     @property
@@ -148,7 +149,7 @@ def _solve(
     if options.smoothing == "auto":
         chain = borrow_from_parts(chain, policy, matrix, loops, plain.values, partial(solve, like=chain))
     unsmoothed = Solution(plain.values, plain.error_bound)
-    return Estimate(successors, discounted, options, policy, start, matrix, loops, unsmoothed, chain)
+    return Estimate(successors, discounted, options, policy, start, matrix, loops, unsmoothed, chain, prior)
 
 
 def find_state(empirical: EmpiricalModel, label: Any, option: str) -> int:

@@ -159,3 +159,13 @@ def test_intervals_are_said_to_have_no_width_only_if_they_have_none(second, inte
     assert (result.start_low, result.start_high) == pytest.approx(interval, abs=0.05)
     (note,) = (note for note in result.notes if note.kind == "intervals")
     assert ("no width" in note) == (second == "aw")
+
+
+def test_endings_stay_the_states_own_where_values_borrow_from_parts():
+    random = np.random.default_rng(0)
+    x, y = random.integers(6, size=(2, 7200))
+    log = pl.DataFrame({"x": x, "y": y, "reward": x + y + random.normal(size=7200), "terminated": True})
+    log = log.with_columns(to=pl.col("x") + 10, then=pl.col("y"))
+    explained = rlpe.explain(log, "2|3", state=["x", "y"], next_state=["to", "then"])
+    assert explained.result.summary["prior"] == "parts"
+    assert endings(explained)["12|3", "reaching"] > 0.95
