@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
@@ -17,13 +16,12 @@ from rlpe_offline.analysis.records import Check, Comparison, Credit, Explanation
 from rlpe_offline.analysis.row_file import RowFile
 from rlpe_offline.analysis.what_if import WhatIf, compare_what_if, parse_changes
 from rlpe_offline.api.logs import Stage, log_and_model_options, model_of
-from rlpe_offline.api.results import fit_counts, read_result
+from rlpe_offline.api.results import fit_counts, open_if_saved
 from rlpe_offline.api.values import evaluate, fit
 from rlpe_offline.errors import UsageError
 from rlpe_offline.options.config import with_config
 from rlpe_offline.options.groups import TARGET_POLICY, Column
 from rlpe_offline.options.keywords import File, Keywords, KeywordsButPolicy, Label, Policy, takes
-from rlpe_offline.store.result_folder import holds_only_result
 
 
 @takes(Keywords)
@@ -33,10 +31,7 @@ def check(log: Stage | None = None, **options: Unpack[Keywords]) -> Check:
     `log` is whatever `evaluate` takes, or the folder of a saved result. A long log is checked on a sample of
     its episodes.
     """
-    only = log[0] if isinstance(log, list | tuple) and len(log) == 1 else log
-    if isinstance(only, str | os.PathLike) and holds_only_result(Path(only)):
-        log = read_result(only)
-    return verdict.check(evaluate(log, **options))
+    return verdict.check(evaluate(open_if_saved(log), **options))
 
 
 @takes(KeywordsButPolicy)
@@ -51,7 +46,7 @@ def compare(
 ) -> Comparison:
     """Set policies, segments or a what-if side by side, with intervals on their differences.
 
-    log: Whatever `evaluate` takes. Segments need the log itself.
+    log: Whatever `check` takes. Segments need the log itself.
     policy: The policies, of which "logged" is the logged one. One alone is compared with that. With `by`,
         one policy may be given, and is evaluated in every segment.
     by: The column or expression that gives each episode's segment.
@@ -59,6 +54,7 @@ def compare(
     what_if: Other chances for some moves, all at once: {("cart", "checkout"): "+10%"} scales one, and a
         number sets it. The state's other outcomes share the rest in proportion. All else stays as logged.
     """
+    log = open_if_saved(log)
     policies, given = split_policies(log, policy, by, options)
     if what_if:
         if by is not None or names or len(policies) > 1:
@@ -104,10 +100,10 @@ def _with_names(policies: list[Any], names: Sequence[str] | None) -> list[Any] |
 def explain(log: Stage | None = None, of: Label = None, **options: Unpack[Keywords]) -> Explanation:
     """Trace where a value comes from.
 
-    log: Whatever `evaluate` takes.
+    log: Whatever `check` takes.
     of: The state to explain. Without it, the start value is explained.
     """
-    return explaining.explain(evaluate(log, **options), of)
+    return explaining.explain(evaluate(open_if_saved(log), **options), of)
 
 
 @takes(Keywords)
@@ -120,12 +116,13 @@ def credit(
 ) -> Credit:
     """Say who or what added the value.
 
-    log: Whatever `evaluate` takes. `by` and `rows` need the log itself.
+    log: Whatever `check` takes. `by` and `rows` need the log itself.
     by: The column or expression that gives each row's group, such as its player. Each group gets the sum of
         r + γV(s') − V(s) over its own rows. Without `by` and `rows`, the states share the credit by their
         removal effects.
     rows: A new .csv or .parquet file for the log's rows, each with its value, next_value and added.
     """
+    log = open_if_saved(log)
     if by is None and rows is None:
         return crediting.credit_states(evaluate(log, **options))
     by = pl.lit("all rows") if by is None else by

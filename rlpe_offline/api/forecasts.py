@@ -9,7 +9,7 @@ from typing import Unpack
 from rlpe_offline.analysis.forecast import outlook
 from rlpe_offline.analysis.records import Forecast
 from rlpe_offline.api.logs import Stage, log_and_model_options, model_of
-from rlpe_offline.api.results import fit_counts
+from rlpe_offline.api.results import fit_counts, open_if_saved
 from rlpe_offline.api.values import evaluate
 from rlpe_offline.options.groups import EVERY, STEPS
 from rlpe_offline.options.keywords import Keywords, takes
@@ -25,12 +25,13 @@ def forecast(
 ) -> Forecast:
     """Say where the open episodes will be and what they will earn, period by period.
 
-    log: Whatever `evaluate` takes. If no episode is open, or with `start`, one new episode is followed.
+    log: Whatever `check` takes. If no episode is open, or with `start`, one new episode is followed.
     steps: How many periods to look ahead.
     every: The length of a period, such as "1mo". Without it a period is one step.
     """
     steps = declared("steps", STEPS, "").checked(steps)
     period = None if every is None else declared("every", EVERY, "").checked(every)
+    log = open_if_saved(log)
     if model_of(log):
         return outlook.forecast(evaluate(log, **options), steps, period)
     loaded, model_options = log_and_model_options(log, options)

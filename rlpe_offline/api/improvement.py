@@ -10,6 +10,7 @@ from rlpe_offline import atomic
 from rlpe_offline.analysis import improve as improving
 from rlpe_offline.analysis.records import Improvement
 from rlpe_offline.api.logs import Stage
+from rlpe_offline.api.results import open_if_saved
 from rlpe_offline.api.values import evaluate
 from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.model.policy import SCHEMA
@@ -23,13 +24,13 @@ def improve(
 ) -> Improvement:
     """Change the logged policy where the log supports it, and measure the gain on held-out episodes.
 
-    log: Whatever `evaluate` takes.
+    log: Whatever `check` takes.
     out: A CSV file to write the new policy to, which `policy` reads. It replaces only another such table.
     """
     path = None if out is None else Path(out).expanduser()
     if path:
         _check_destination(path)
-    found = improving.improve(evaluate(log, **options))
+    found = improving.improve(evaluate(open_if_saved(log), **options))
     if path:
         atomic.write_file(path.resolve(), safe_csv(found.policy))
     return found

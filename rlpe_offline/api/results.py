@@ -16,6 +16,7 @@ from rlpe_offline.model.tables import Matrices, matrices
 from rlpe_offline.model.timing import without_timing
 from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.options.keywords import ModelKeywords, takes
+from rlpe_offline.store.result_folder import holds_only_result
 
 if TYPE_CHECKING:
     from rlpe_offline.report.plots import Plots
@@ -115,6 +116,13 @@ def fit_counts(counts: Counts, options: ModelOptions) -> Model:
     model = Model(replace(counts, steps=counts.steps.rechunk()), options)
     _ = model.empirical  # refuses a log without steps
     return model
+
+
+def open_if_saved(log: Any) -> Any:
+    """The result that `log` names, if it is a saved one's folder. Anything else stays as it is."""
+    only = log[0] if isinstance(log, list | tuple) and len(log) == 1 else log
+    is_saved = isinstance(only, str | os.PathLike) and holds_only_result(Path(only))
+    return read_result(only) if is_saved else log
 
 
 def read_result(folder: str | os.PathLike[str]) -> Result:

@@ -87,3 +87,18 @@ def test_counts_take_only_the_log_options_that_they_were_counted_with(tmp_path):
     for options in ({"config": "other.toml"}, {"where": "episode = 1"}, {"history": 2}):
         with pytest.raises(rlpe.UsageError, match="already counted"):
             rlpe.evaluate(counts, **options)
+
+
+def test_the_analyses_take_the_folder_of_a_saved_result(tmp_path):
+    result = rlpe.evaluate("sample:grid")
+    result.save(folder := tmp_path / "result")
+    for analyse, options in (
+        (rlpe.explain, {}),
+        (rlpe.improve, {}),
+        (rlpe.credit, {}),
+        (rlpe.forecast, {"steps": 2}),
+        (rlpe.compare, {"policy": "uniform"}),
+    ):
+        assert analyse([folder], **options).findings == analyse(result, **options).findings
+    with pytest.raises(rlpe.UsageError, match="reads a log's rows"):
+        rlpe.credit(folder, by="action")
