@@ -209,4 +209,8 @@ def _print(
         output.print_csv(output.first(found.tables[csv_table], top))
     else:
         output.print_page(draw, found, output.rows_shown(top))
-    output.tell_caveats(found.result.summary, csv=bool(csv_table))
+    summary = found.result.summary
+    if isinstance(found, rlpe.Forecast):  # it looks a fixed way ahead, so endless loops are no trouble
+        loops = {finding["text"] for finding in summary.get("findings", ()) if finding["kind"] == "loops"}
+        summary = summary | {"notes": [note for note in summary["notes"] if note not in loops]}
+    output.tell_caveats(summary, csv=bool(csv_table))

@@ -86,3 +86,11 @@ def test_a_forecast_leads_with_its_answer_and_gives_both_tables(cli, write):
     assert cli(*args, "--csv", "--table", "rewards").table["total"].to_list() == pytest.approx([0, 2, 17])
     printed = cli(*args, "--json").json
     assert (printed["total"], printed["still_open"], len(printed["states"])) == (pytest.approx(17), 0, 3)
+
+
+def test_a_forecast_needs_no_end_to_its_episodes(cli, write):
+    log = write("episode,state,reward\n" + "".join(f"{n % 9},{'ab'[n % 2]},1\n" for n in range(90)))
+    assert "no finite total" in cli("evaluate", log, "--finished", "false").err
+    ran = cli("forecast", log, "--finished", "false", "--steps", "2")
+    assert "can expect to earn 18" in ran.prose
+    assert "no finite total" not in ran.err
