@@ -24,9 +24,9 @@ def with_next(steps):
     )
 
 
-def with_known_moves(steps):
+def with_known_moves(steps, states=1000):
     """The first episode goes from 0 to 1 and from 0 to 2, so that a what-if can name a move."""
-    rows = logs.walks(steps, 1000)
+    rows = logs.walks(steps, states)
     return rows.with_columns(rows["state"].scatter(range(4), [0, 1, 0, 2]))
 
 
@@ -126,10 +126,6 @@ def extremes():
         yield "solve, 10,000 states", both_ways("solve", folder, {"gamma": 0.9})
     million = logs.cached("million-text.parquet", lambda _: logs.as_text(logs.walks(5_000_000, 1_000_000)))
     yield "A million text states, 5M steps", both_ways("evaluate", million, {})
-    many = logs.cached("500000-states.parquet", lambda _: logs.walks(5_000_000, 500_000))
-    for title, log in (("20M steps", logs.contiguous_parquet()), ("500,000 states", many)):
-        for command in ("evaluate", "forecast"):
-            yield f"{command}, {title}", both_ways(command, log, {})
     yield (
         "One episode of 20M steps",
         both_ways(
@@ -139,6 +135,31 @@ def extremes():
         ),
     )
     yield "10,000 CSV files of 100 rows", both_ways("evaluate", logs.cached("many-files", many_files), {})
+
+
+def questions():
+    """The cost of each further question beside that of `evaluate`, on a long log and on many states."""
+    asked = [
+        ("evaluate", {}),
+        ("explain", {}),
+        ("forecast", {}),
+        ("compare", {"what_if": "0>1=+10%"}),
+        ("credit", {"by": "episode % 5000"}),
+        ("credit", {}),
+    ]
+    for steps, states in ((20_000_000, 2_000), (5_000_000, 500_000)):
+        log = logs.cached(f"{steps}-{states}.parquet", lambda _, n=(steps, states): with_known_moves(*n))
+        base = None
+        for command, keywords in asked[: None if states < 4000 else -1]:  # shares refuse so many states
+            cost = run([*RLPE, command, log, *flags(keywords)])
+            base = base or cost
+            title = " ".join([command, *(flag.partition("=")[0] for flag in flags(keywords))])
+            yield (
+                f"{steps // 10**6}M steps, {states:,} states",
+                title,
+                cost,
+                f"{cost.seconds / base.seconds:.1f}×",
+            )
 
 
 def small_calls():
@@ -151,7 +172,7 @@ def small_calls():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="*", help="titles to run; all by default")
+    parser.add_argument("only", nargs="*", help="titles to run, or questions or extremes; all by default")
     only = parser.parse_args().only
     compile_sources()
     print_row("Work", f"{SMALL:,} steps: CLI", "Python", f"{LARGE:,} steps: CLI", "Python", header=True)
@@ -165,6 +186,11 @@ if __name__ == "__main__":
             print_row(
                 title, *(f"{cost.seconds:.2f} s" for cost in small), large[0], f"{large[1].seconds:.2f} s"
             )
+    if not only or "questions" in only:
+        print()
+        print_row("Log", "Command", "Cost", "Time against evaluate", header=True)
+        for row in questions():
+            print_row(*row)
     if not only or "extremes" in only:
         print()
         print_row("Extreme", "CLI", "Python", header=True)
