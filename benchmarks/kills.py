@@ -39,7 +39,7 @@ def write_log(path, label, steps):
 
 def held(store):
     """The steps from each state."""
-    counts = rlpe.load(store).counts
+    counts = rlpe.load(store, finished=True).counts
     totals = counts.steps.group_by("state").agg(pl.col("n").sum())
     return dict(zip(counts.states["state"].gather(totals["state"]), totals["n"], strict=True))
 
