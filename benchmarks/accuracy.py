@@ -12,9 +12,6 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = os.environ[
 import argparse
 import itertools
 from collections import defaultdict
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
-from multiprocessing import get_context
 
 import numpy as np
 import polars as pl
@@ -192,15 +189,13 @@ def main():
     parser.add_argument("--only", default="", help="the models with this in their name")
     asked = parser.parse_args()
     names = [name for name in WORLDS if asked.only.lower() in name.lower()]
-    with ProcessPoolExecutor(2, get_context("spawn")) as workers:
-        unlogged = workers.submit(unlogged_outcome_table, asked.repeats, asked.seed)
-        rows = pl.concat(workers.map(partial(study, repeats=asked.repeats, seed=asked.seed), names))
+    rows = pl.concat(study(name, asked.repeats, asked.seed) for name in names)
     usual = rows.filter(pl.col("setting") != "horizon")
     show("Error against no smoothing", error_table(usual))
     show("Coverage of 95% intervals, by n", coverage_table(usual))
     show("Coverage under --horizon 10", coverage_table(rows.filter(setting="horizon")).tail(1).drop("policy"))
     show("ICU-Sepsis start values", sepsis_table(usual), digits=3)
-    show("Coverage when an outcome may never be logged", unlogged.result())
+    show("Coverage when an outcome may never be logged", unlogged_outcome_table(asked.repeats, asked.seed))
 
 
 if __name__ == "__main__":
