@@ -104,11 +104,13 @@ class _Shrinkage:
     def apply(self, gaps: Gaps, expected: Numbers) -> tuple[Floats, Floats, Floats]:
         """Shrink each gap toward what is expected of it. Gives the new gaps, their variances, and k:
 
-        R = D − expected        τ² = max(ρ σ, μ², R² − noise)        k = τ² / (τ² + noise)
+        R = D − expected        τ² = max(ρ σ, μ², R² − 9 noise)        k = τ² / (τ² + noise)
+
+        Among many groups some gaps are large by chance, so one speaks for itself only past 3 standard errors.
         """
         rest, noise = gaps.gap - expected, gaps.noise(self.scale)
         doubt = np.maximum(self.scatter * gaps.return_variance, self.common**2)
-        doubt = np.maximum(doubt, gaps.firm * (rest**2 - noise))
+        doubt = np.maximum(doubt, gaps.firm * (rest**2 - 9 * noise))
         trust = (gaps.n > 0) * ratio(doubt, doubt + noise)
         return expected + trust * rest, (1 - trust) * doubt, trust
 

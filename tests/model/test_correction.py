@@ -9,8 +9,10 @@ from pytest import approx
 import rlpe_offline as rlpe
 from analysis.episodes import CUT, frame, path, sample, total, two_kinds, visit_returns
 from model.tiny_logs import by_state
+from rlpe_offline.model.correction import correct
 from rlpe_offline.model.episodes import Returns, StepArrays
 from rlpe_offline.model.estimate import estimate
+from rlpe_offline.model.gaps import Evidence
 from rlpe_offline.report import words
 
 
@@ -85,6 +87,14 @@ def test_smoothing_does_not_add_up_along_thin_states():
     assert by_state(result, "value_model")["good"] < 0.76
     assert by_state(result)["good"] == approx(earned(episodes, "good"), abs=0.01)
     assert 0.75 < low < 0.8 < high < 0.85
+
+
+def test_a_needless_correction_brings_in_little_of_the_returns_noise():
+    rng = np.random.default_rng(0)
+    episodes = [path([f"s{number % 200}", "hall"], int(rng.random() < 0.5)) for number in range(4000)]
+    model = rlpe.evaluate(frame(episodes)).estimate
+    correction = correct(Evidence(Returns(StepArrays(model.empirical.sample, model.empirical), model)))
+    assert correction.shift.std() < 0.25 * np.sqrt(0.25 / 20)  # of a mean of 20 tosses
 
 
 def test_q_is_what_followed_the_action_and_averages_to_the_value():
