@@ -119,11 +119,13 @@ def coverage_table(rows):
 
     table = with_total(settings, keys, **{bucket: cell(bucket) for bucket in (*BUCKETS, "Start")})
     ideal = 2 * 1.96 * (ERROR**2).mean().sqrt().over(*CELL, "state")
-    widths = rows.filter(pl.col("low").is_finite()).with_columns(
-        width=(pl.col("high") - pl.col("low")) / ideal
-    )
+    width = pl.col("high") - pl.col("low")
     widths = with_total(
-        widths, keys, Width=pl.col("width").median(), Lacking=percent(pl.col("lacking").mean())
+        rows.with_columns(relative=pl.when(width.is_finite()).then(width / ideal)),
+        keys,
+        Width=pl.col("relative").median(),
+        Unbounded=percent(width.is_infinite().mean()),
+        Lacking=percent(pl.col("lacking").mean()),
     )
     return (
         widths.select(keys)
