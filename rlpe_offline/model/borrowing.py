@@ -55,15 +55,17 @@ def borrow_from_parts(
         return hub
     reward, oddity = empirical.by_state(policy.mix * empirical.pair_reward), np.zeros(empirical.size)
     logged = unsmoothed[smoothed].min(), unsmoothed[smoothed].max()
+    variances = None
     for tolerance in _TOLERANCES:
         means = state_means(discounted, policy, smoothed, chain.next_values)
         if chain.prior.parts:
             pool = empirical.by_state(chain.prior.pool)
             oddity = chain.prior.parts.regression.oddity(means, smoothed * empirical.n, pool)
-        regression = regress_on_parts(states, means, empirical.n, oddity)
+        regression = regress_on_parts(states, means, empirical.n, oddity, variances)
         if regression is None:
             return hub
-        trust = regression.residual / (regression.residual + oddity)
+        variances = regression.variances
+        trust = variances.residual / (variances.residual + oddity)
         chain = solve(pooled_prior(successors, discounted, policy, loops, regression.beta, trust))
         settled = Feedback(chain, matrix, regression).settle(reward, tolerance)
         if settled is None:
@@ -158,6 +160,8 @@ def _shifted(
 
     prior, coefficients = chain.prior, regression.coefficients(scores)
     fitted, pool = regression.states.design.times(coefficients), prior.empirical.by_state(prior.pool)[:-1]
+    # The limits are measured from the hub's value, which the shifts move. So they go in unlimited at first.
+    chain = solve(replace(prior, shift=np.append(fitted - pool @ fitted, 0.0)))
     for _ in range(3):
         hub_value = chain.prior.hub_value(chain.next_values)
         low, high = _MARGIN * min(logged[0] - hub_value, 0), _MARGIN * max(logged[1] - hub_value, 0)
@@ -198,9 +202,10 @@ def regression_errors(chain: SolvedChain, policy: Policy, matrix: Matrix) -> Flo
         return np.column_stack(drawn) * ratio(1.0, np.sqrt(empirical.by_state(shares**2)))[:, None]
 
     noise = np.sqrt(regression.means.own_noise)[:, None] * signs(policy.mix / np.sqrt(empirical.pair_n))
-    misfit = np.sqrt(regression.residual) * signs(policy.mix)
+    misfit = np.sqrt(regression.variances.residual) * signs(policy.mix)
     own_error = chain.system.solve((1 - weight) * noise - weight * misfit, 1e-3).x
     scores = regression.scores(noise + misfit + matrix @ own_error)
-    shrunk = np.sqrt(regression.penalty)[:, None] * rng.choice([-1, 1], (len(regression.penalty), probes))
+    penalty = regression.variances.penalty
+    shrunk = np.sqrt(penalty)[:, None] * rng.choice([-1, 1], (len(penalty), probes))
     scores += regression.whitening @ shrunk
     return Feedback(chain, matrix, regression).effect(scores / math.sqrt(probes))

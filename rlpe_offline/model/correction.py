@@ -89,6 +89,7 @@ class _Shrinkage:
     scale: float  # φ: how much more the returns vary than a Markov log's would
     common: float  # μ: the gap that all states share
     scatter: float  # ρ: the variance of the true gaps around μ, for each unit of σ
+    chance: float  # a: how much of one group's squared gap is put down to chance, in variances
 
     @classmethod
     def fit(cls, evidence: Evidence) -> _Shrinkage:
@@ -99,18 +100,18 @@ class _Shrinkage:
         common = mean * max(0.0, 1 - scale * evidence.mean_gap_noise / (mean**2 or 1))
         precision = ratio(states.say, states.noise(scale))
         excess = max(0.0, float(precision @ (states.gap - common) ** 2) - 1)
-        return cls(scale, common, excess / float(precision @ states.return_variance or 1))
+        # Where the gaps are mostly noise, some are large by chance, so one must pass 3 standard errors.
+        chance = 9 if excess < 1 else 1
+        return cls(scale, common, excess / float(precision @ states.return_variance or 1), chance)
 
     def apply(self, gaps: Gaps, expected: Numbers) -> tuple[Floats, Floats, Floats]:
         """Shrink each gap toward what is expected of it. Gives the new gaps, their variances, and k:
 
-        R = D − expected        τ² = max(ρ σ, μ², R² − 9 noise)        k = τ² / (τ² + noise)
-
-        Among many groups some gaps are large by chance, so one speaks for itself only past 3 standard errors.
+        R = D − expected        τ² = max(ρ σ, μ², R² − a noise)        k = τ² / (τ² + noise)
         """
         rest, noise = gaps.gap - expected, gaps.noise(self.scale)
         doubt = np.maximum(self.scatter * gaps.return_variance, self.common**2)
-        doubt = np.maximum(doubt, gaps.firm * (rest**2 - 9 * noise))
+        doubt = np.maximum(doubt, gaps.firm * (rest**2 - self.chance * noise))
         trust = (gaps.n > 0) * ratio(doubt, doubt + noise)
         return expected + trust * rest, (1 - trust) * doubt, trust
 

@@ -16,11 +16,12 @@ from scipy.sparse import block_diag, csr_array
 from rlpe_offline.model.empirical import Codes, Floats, Matrix
 from rlpe_offline.parsing.labels import find_labels
 
-_KNOTS, _PAIR_KNOTS = (2, 3, 5, 9), (3, 5)
+_KNOTS, _PAIR_KNOTS, _FINE_KNOTS = (2, 3, 5, 9), (3, 5), 9
 _GRID = 128  # a number's place among its part's numbers is rounded to this many steps
 _MOST_LEVELS = 150  # of one part; the rarer ones get no column of their own
 _MOST_PAIR_COLUMNS = 100
 _MOST_COLUMNS = 600
+_MOST_WITH_FINE_PAIRS = 400  # columns, since these gain less for what they cost
 _MOST_TERMS = 28  # seven parts and all their pairs
 
 
@@ -106,9 +107,9 @@ class Features:
         levels = tuple(map(Levels.of, states.iter_columns()))
         terms: list[Term] = []
         widths = [1]
-        for term in _candidates(levels):
+        for term, room in _candidates(levels):
             own = [_width(levels, term.parts, block) for block in term.blocks]
-            if own and sum(widths) + sum(own) <= _MOST_COLUMNS:
+            if own and sum(widths) + sum(own) <= room:
                 terms.append(term)
                 widths += own
             if len(terms) == _MOST_TERMS:
@@ -143,14 +144,23 @@ class Features:
         return np.hstack(blocks)
 
 
-def _candidates(levels: tuple[Levels, ...]) -> Iterator[Term]:
+def _candidates(levels: tuple[Levels, ...]) -> Iterator[tuple[Term, int]]:
+    """The terms, most useful first, each with the number of columns that it may bring the whole to."""
     varying = [part for part, own in enumerate(levels) if len(own.labels) > 1]
     for part in varying:
         knots = dict.fromkeys([*map(levels[part].coarsened, _KNOTS), None])
-        yield Term((part,), tuple((own,) for own in knots))
-    for pair in combinations(varying[:_MOST_TERMS], 2):
-        blocks = dict.fromkeys(tuple(levels[part].coarsened(knots) for part in pair) for knots in _PAIR_KNOTS)
-        yield Term(pair, tuple(own for own in blocks if _width(levels, pair, own) <= _MOST_PAIR_COLUMNS))
+        yield Term((part,), tuple((own,) for own in knots)), _MOST_COLUMNS
+    pairs = list(combinations(varying[:_MOST_TERMS], 2))
+    for pair in pairs:
+        yield _joint_term(levels, pair, _PAIR_KNOTS), _MOST_COLUMNS
+    for pair in pairs:
+        if any(levels[part].coarsened(max(_PAIR_KNOTS)) for part in pair):
+            yield _joint_term(levels, pair, (_FINE_KNOTS,)), _MOST_WITH_FINE_PAIRS
+
+
+def _joint_term(levels: tuple[Levels, ...], pair: tuple[int, ...], knots: tuple[int, ...]) -> Term:
+    blocks = dict.fromkeys(tuple(levels[part].coarsened(own) for part in pair) for own in knots)
+    return Term(pair, tuple(own for own in blocks if _width(levels, pair, own) <= _MOST_PAIR_COLUMNS))
 
 
 def _width(levels: tuple[Levels, ...], parts: tuple[int, ...], block: tuple[int | None, ...]) -> int:

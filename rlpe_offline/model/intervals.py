@@ -122,6 +122,8 @@ def equation_errors(estimate: Estimate, least: Variety) -> EquationErrors:
     live, kept, usual = ~estimate.loops.endless & ~empirical.unseen, 1 - chain.prior_weight, surprises.usual
     imagined = kept * np.where(policy.given, policy.missing * usual, ratio(surprises.states, empirical.n))
     borrowed = np.sqrt(ratio(chain.prior_weight * kept.clip(0), empirical.n)) * usual  # √(β u) / (n + β)
+    if prior.parts:
+        borrowed = np.hypot(borrowed, chain.prior_weight * math.sqrt(prior.parts.regression.hidden_residual))
     of_states = live * np.hypot(imagined, borrowed) + empirical.unseen * usual / math.sqrt(1 + prior.beta)
     of_prior = np.zeros(empirical.size)
     of_prior[empirical.unknown_state] = surprises.prior * (prior.pool**2 / empirical.pair_n).sum()

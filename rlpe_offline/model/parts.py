@@ -15,14 +15,14 @@ import polars as pl
 from rlpe_offline.model.empirical import Codes, EmpiricalModel, Flags, Floats, Matrix, ratio
 from rlpe_offline.model.features import Design, Features
 from rlpe_offline.model.policy import Policy
-from rlpe_offline.model.regression import fit_variances, precision
+from rlpe_offline.model.regression import Variances, fit_variances, precision
 from rlpe_offline.model.successors import Successors
 
 _LEAST_RESIDUAL = 1e-3  # τ² / s², so β is at most 1,000
 _FEWEST_STATES = 8
 _MOST_STATES = 50_000  # that the coefficients are fitted to
 _MOST_FOR_VARIANCES = 3_000
-_CLEAR_EVIDENCE = 10.0  # the log of the Bayes factor over the hub
+_CLEAR_EVIDENCE = 5.0  # the log of the Bayes factor over the hub
 _ODD = 12  # a squared gap, in variances
 _POOLED_STEPS = 3  # how much the log's variance counts in a state's own, in steps
 
@@ -67,6 +67,7 @@ class StateMeans:
     mean: Floats
     noise: Floats  # if y varied alike in every state
     own_noise: Floats  # by the state's own steps, as far as it has enough
+    onward: float  # c: the discounted share of the steps whose y holds an estimated value
 
 
 def state_means(discounted: Successors, policy: Policy, smoothed: Flags, next_values: Floats) -> StateMeans:
@@ -86,7 +87,10 @@ def state_means(discounted: Successors, policy: Policy, smoothed: Flags, next_va
         policy.given, empirical.by_state(policy.mix**2 / empirical.pair_n), ratio(1.0, empirical.n)
     )
     own = (squares + _POOLED_STEPS * pooled) / (freedom + _POOLED_STEPS)
-    return StateMeans(mean, pooled * share, own * share)
+    onward = empirical.by_state(policy.mix * discounted.expected(1.0 * (next_values != 0)))
+    return StateMeans(
+        mean, pooled * share, own * share, float(np.average(onward, weights=smoothed * empirical.n))
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,8 +104,7 @@ class PartsRegression:
     states: DescribedStates
     means: StateMeans
     beta: float  # s² / τ²
-    residual: float  # τ²
-    penalty: Floats  # 1 / α for each column
+    variances: Variances
     weights: Floats  # W, for the sample
     whitening: Floats  # L⁻¹, less its first row
 
@@ -110,6 +113,12 @@ class PartsRegression:
         """The multiplications that it takes to fit one column and predict from it."""
         design = self.states.design
         return int(self.states.rows.nnz + 2 * self.whitening.size + design.columns.nnz + design.cells.nnz)
+
+    @property
+    def hidden_residual(self) -> float:
+        """How much higher τ² may be, had the noise counted only once: c Σ W² noise / Σ W²."""
+        noise = self.means.noise[self.states.sample]
+        return self.means.onward * float(np.average(noise, weights=(self.weights / self.weights.max()) ** 2))
 
     def scores(self, of_states: Floats) -> Floats:
         """L⁻¹FᵀW x, for each column of x."""
@@ -133,28 +142,32 @@ class PartsRegression:
         """
         fitted = pool @ means.mean + self.shifts(self.scores(means.mean[:, None]), pool)[:, 0]
         squares = (n > 0) * (means.mean - fitted) ** 2
-        usual = self.residual + np.maximum(means.noise, means.own_noise) + ratio(squares, n)
+        usual = self.variances.residual + np.maximum(means.noise, means.own_noise) + ratio(squares, n)
         oddity: Floats = (squares - _ODD * usual).clip(0)
         return oddity
 
 
 def regress_on_parts(
-    states: DescribedStates, means: StateMeans, n: Floats, oddity: Floats
+    states: DescribedStates, means: StateMeans, n: Floats, oddity: Floats, start: Variances | None
 ) -> PartsRegression | None:
-    """Fit the regression, unless the parts explain too little. `oddity` adds to each state's τ²."""
-    few, noise = states.sample[:_MOST_FOR_VARIANCES], means.noise + oddity
+    """Fit the regression, unless the parts explain too little. `oddity` adds to each state's τ².
+
+    A step that goes on also brings the error of V(s'), which is about as large as the state's own. States
+    with like parts share it, so it would pass for their effect. Hence the noise counts 1 + c times.
+    """
+    few, noise = states.sample[:_MOST_FOR_VARIANCES], (1 + means.onward) * means.noise + oddity
     y, step_variance = means.mean[few], float((means.noise * n)[few].mean())
     if not min(step_variance, y.var()) > 1e-18 * (y**2).max():  # no more than rounding
         return None
     rows, block, least = states.first_rows, states.features.block, step_variance * _LEAST_RESIDUAL
-    fit = fit_variances(rows, block, y, noise[few], least)
+    fit = fit_variances(rows, block, y, noise[few], least, start)
     hub = fit_variances(rows[:, :1], block[:1], y, noise[few], least)
     if not fit.log_evidence > hub.log_evidence + _CLEAR_EVIDENCE:
         return None
     weights = 1 / (fit.residual + noise[states.sample])
     whitening = np.linalg.inv(np.linalg.cholesky(precision(states.rows, weights, fit.penalty)))
     beta = step_variance / fit.residual
-    return PartsRegression(states, means, beta, fit.residual, fit.penalty, weights, whitening[1:])
+    return PartsRegression(states, means, beta, fit, weights, whitening[1:])
 
 
 @dataclass(frozen=True, eq=False)

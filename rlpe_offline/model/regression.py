@@ -13,7 +13,7 @@ import numpy as np
 
 from rlpe_offline.model.empirical import Codes, Floats, Matrix, totals
 
-_ROUNDS = 6
+_ROUNDS, _FURTHER_ROUNDS = 6, 3
 _DENSE_ROWS = 4096
 _TINY = 1e-8  # of the variance of y: the least α and τ², which keeps the precision invertible
 
@@ -27,15 +27,19 @@ class Variances:
     log_evidence: float  # up to a constant, which all models of the same y share
 
 
-def fit_variances(F: Floats, block: Codes, y: Floats, noise: Floats, least_residual: float) -> Variances:
-    """Raise the evidence by a few rounds of MacKay's updates:
+def fit_variances(
+    F: Floats, block: Codes, y: Floats, noise: Floats, least_residual: float, start: Variances | None = None
+) -> Variances:
+    """Raise the evidence by a few rounds of MacKay's updates, or fewer from the `start` of an earlier fit:
 
     W = 1 / (τ² + noise)      C = FᵀWF + diag(1/α)      θ = C⁻¹FᵀWy      k = τ²W
     α_b = |θ_b|² / Σ_b (1 − C⁻¹_ii / α_b)               τ² = Σ k² (y − Fθ)² / Σ k (1 − W fᵀC⁻¹f)
     """
     y, spread, blocks = y - y.mean(), float(y.var()), int(block[-1]) + 1
     residual, penalty = max(spread / 4, least_residual), (block > 0) * blocks / spread
-    for rounds_left in reversed(range(_ROUNDS + 1)):
+    if start:
+        residual, penalty = start.residual, start.penalty
+    for rounds_left in range(_FURTHER_ROUNDS if start else _ROUNDS, -1, -1):
         W = 1 / (residual + noise)
         C, b = np.diag(penalty) + _gram(F, W), F.T @ (W * y)
         if not rounds_left:
@@ -44,8 +48,8 @@ def fit_variances(F: Floats, block: Codes, y: Floats, noise: Floats, least_resid
         theta, k = covariance @ b, residual * W
         freedom = totals(block, 1 - covariance.diagonal() * penalty, blocks).clip(_TINY)
         penalty = (block > 0) / (totals(block, theta**2, blocks) / freedom).clip(_TINY * spread)[block]
-        leverage = W * (F * (F @ covariance)).sum(axis=1)
-        residual = float(k**2 @ (y - F @ theta) ** 2 / max(k @ (1 - leverage), _TINY))
+        leverage = np.vdot(covariance, _gram(F, k * W))  # Σ k W fᵀC⁻¹f
+        residual = float(k**2 @ (y - F @ theta) ** 2 / max(k.sum() - leverage, _TINY))
         residual = max(residual, least_residual, _TINY * spread)
     occam = np.log(W).sum() + np.log(penalty[1:]).sum() - np.linalg.slogdet(C).logabsdet
     return Variances(residual, penalty, float(occam - W @ y**2 + b @ np.linalg.solve(C, b)) / 2)

@@ -96,6 +96,20 @@ def test_a_chance_stays_between_0_and_1():
     assert result.values["value"].is_between(0, 1).all()
 
 
+def test_the_prior_may_use_nearly_the_whole_range_of_the_logged_values():
+    result = rlpe.evaluate(walks().with_columns(reward=pl.col("x") / 10 + pl.col("reward") / 4), **ROLES)
+    chain, raw = result.estimate.chain, result.values["value_raw"]
+    limits = chain.prior.hub_value(chain.next_values) + np.array(chain.prior.parts.limits)
+    assert limits == pytest.approx([raw.min(), raw.max()], abs=0.02 * (raw.max() - raw.min()))
+
+
+@pytest.mark.parametrize(("options", "share"), [({}, 1), ({"gamma": 0.5}, 0.5), ({"horizon": 1}, 0)])
+def test_the_noise_counts_again_for_the_steps_that_lead_to_an_estimated_value(options, share):
+    log = walks()
+    means = rlpe.evaluate(log, **ROLES | options).estimate.chain.prior.parts.regression.means
+    assert means.onward == pytest.approx(share * (1 - 300 / log.height))
+
+
 def test_a_state_that_is_plainly_unlike_its_peers_keeps_its_own_mean():
     rng = np.random.default_rng(0)
     x, y = rng.integers(SIDE, size=(2, 20_000))
