@@ -73,8 +73,8 @@ def compare_policies(model: FittedModel, policies: Sequence[Any] | Mapping[str, 
     for name, result in results.items():
         if not result.summary["start_supported"]:
             said = (
-                f"The log cannot tell the start value of {name!r}: more likely than not, it comes to an "
-                "action that the log lacks. The figure is a guess."
+                f"The log cannot tell the start value of {name!r}: more likely than not, it comes to "
+                f"{result.uncertainty.support.lacking} that the log lacks. The figure is a guess."
             )
             notes.append(Finding("coverage", said))
         elif (lacking := result.summary["unseen_pair_traffic"]) > 0.001:
@@ -259,7 +259,8 @@ def _describe_states(states: pl.DataFrame, baseline: str, result: Evaluation) ->
     clear = states.filter("clear")
     if clear.is_empty():
         return [f"Against {baseline!r}, no state's value differs clearly."]
-    state, name, *largest = clear.select("state", "name", "difference", "low", "high").row(0)
+    first = result.model.counts.readable_table(clear.head(1))
+    state, name, *largest = first.select("state", "name", "difference", "low", "high").row(0)
     return [
         f"Against {baseline!r}, {clear.height:,} of {count(judged, 'state value')} differ clearly; chance "
         f"would give about {percent(1 - result.options.confidence)}. The largest difference is in {state!r}, "

@@ -56,9 +56,8 @@ def credit_states(result: Evaluation) -> Credit:
         earned=share * value * episodes,
         removal_effect=pl.Series(loss) / model_value if model_value else pl.lit(None, pl.Float64),
     ).sort(pl.col("share").cast(pl.Float32), descending=True, maintain_order=True)
-    leaders = [
-        f"{percent(own)} to {state!r}" for state, own in credits.select("state", "share").head(3).rows()
-    ]
+    most = result.model.counts.readable_table(credits.head(3))
+    leaders = [f"{percent(own)} to {state!r}" for state, own in most.select("state", "share").rows()]
     whole = "in all" if result.options.start is None else "from that start"
     sentences = [
         f"Of the {number(value * episodes)} earned {whole}, the credit goes {listed(leaders)}.",

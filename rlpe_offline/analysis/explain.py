@@ -40,15 +40,16 @@ def explain(result: Evaluation, of: Any = None) -> Explanation:
     states, removals = removal_effects(result) if code is None else (no_states(labels), [])
     depends_on = _depends_on(here)
     (spread, risks), (levers, advice) = find_spread(here), find_levers(here)
+    readable = empirical.counts.readable_table
     findings = (
-        Finding("value", _describe_value(here, state)),
+        Finding("value", _describe_value(here, code)),
         *of_kind(here.notes, "value"),
         *risks,
-        *_choice_findings(actions, successors),
+        *_choice_findings(actions, readable(successors)),
         *removals,
         *advice,
         *(trouble or describe_endings(endings, steps_left)),
-        *(Finding("coverage", text) for text in _describe_coverage(depends_on, here)),
+        *(Finding("coverage", text) for text in _describe_coverage(readable(depends_on), here)),
     )
     return Explanation(
         result,
@@ -141,11 +142,11 @@ def _depends_on(here: Evaluation) -> pl.DataFrame:
     return table.sort("visits", descending=True, maintain_order=True)
 
 
-def _describe_value(here: Evaluation, state: Any) -> str:
+def _describe_value(here: Evaluation, code: int | None) -> str:
     value = here.start_value
     if value is None:
         return "The rows are loose steps, so there is no start to explain. Name a state with --of or --start."
-    subject = "The start" if state is None else repr(state)
+    subject = "The start" if code is None else repr(here.model.counts.in_words(code))
     if not math.isfinite(value):
         return (
             f"{subject} leads into a loop that pays for ever. For a finite value, pass --gamma or --horizon."

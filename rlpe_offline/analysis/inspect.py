@@ -45,11 +45,13 @@ class Inspection:
              or 'unsettled'): the steps of the first rows. Empty if none could be made
     summary  sources, rows_seen, whole (those are all the rows), mapping, problems (why `evaluate` would
              stop), notes, command and config; with steps, also rows, endings, edges and assumptions
+    ranges   for each label of a binned state, its ranges in words
     """
 
     columns: pl.DataFrame
     steps: pl.DataFrame
     summary: dict[str, Any]
+    ranges: dict[str, str]
 
     def __repr__(self) -> str:
         roles = ", ".join(f"{role}={'+'.join(names)}" for role, names in self.summary["mapping"].items())
@@ -72,6 +74,7 @@ def inspect(log: Log) -> Inspection:
         steps, summary = _read_steps(enough or head, problems, complete=enough is not None)
         steps = steps if rewarded else steps.with_columns(reward=pl.lit(None, pl.Float64))
     summary.pop("log_options", None)
+    ranges = summary.pop("ranges", {})
     about_files = (note for table in log.tables for note in table.hints.get("notes", ()))
     summary |= {
         "notes": list(dict.fromkeys([*summary["notes"], *about_files])),  # also where no step could be read
@@ -81,7 +84,7 @@ def inspect(log: Log) -> Inspection:
         "mapping": {role: [str(column) for column in columns] for role, columns in roles.items()},
         "problems": list(dict.fromkeys(problems)),
     }
-    return Inspection(_with_roles(_describe_columns(head.tables[0]), roles, log), steps, summary)
+    return Inspection(_with_roles(_describe_columns(head.tables[0]), roles, log), steps, summary, ranges)
 
 
 @contextmanager
@@ -179,9 +182,10 @@ def _describe_steps(counts: Counts, *, unsettled: bool) -> tuple[pl.DataFrame, d
         next_state=labels.gather(steps["next_state"]),
         then=then,
     )
-    return table, counts.provenance.to_json() | {"edges": counts.encoder.edges} | (
-        {"endings": None} if unsettled else {}
-    )
+    edges = counts.encoder.edges
+    ranges = dict(zip(labels.cast(pl.String), counts.readable(labels), strict=True)) if edges else {}
+    summary = counts.provenance.to_json() | {"edges": edges, "ranges": ranges}
+    return table, summary | ({"endings": None} if unsettled else {})
 
 
 def _first_rows(log: Log) -> tuple[Log, list[int], bool]:

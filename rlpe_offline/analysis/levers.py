@@ -61,7 +61,7 @@ def find_levers(here: Evaluation) -> tuple[pl.DataFrame, list[Finding]]:
     )
     named = labels.clone().extend_constant(None, 1)
     table = table.select(*(named.gather(table[own]).alias(own) for own in ("state", "next_state")), *figures)
-    return table, _describe(table)
+    return table, _describe(empirical.counts.readable_table(table))
 
 
 def _describe(levers: pl.DataFrame) -> list[Finding]:

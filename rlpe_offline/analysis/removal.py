@@ -63,7 +63,8 @@ def removal_effects(result: Evaluation) -> tuple[pl.DataFrame, list[Finding]]:
     table = table.sort(
         pl.col("loss").abs().cast(pl.Float32), "visits", descending=True, nulls_last=True, maintain_order=True
     )
-    return table.drop("terminal"), _removal_findings(table, len(main), result.corrected.applied)
+    readable = result.model.counts.readable_table(table)
+    return table.drop("terminal"), _removal_findings(readable, len(main), result.corrected.applied)
 
 
 def all_losses(estimate: Estimate) -> tuple[Codes, Floats]:

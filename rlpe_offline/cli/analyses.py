@@ -109,7 +109,7 @@ def explain(
         _print(found, draw_explanation, json, csv and (table or main_table), top)
 
 
-@command("Analyses", GROUPS)
+@command("Analyses", GROUPS, without=("policy",))
 def improve(
     log: Logs = None,
     *,

@@ -49,12 +49,14 @@ class Command:
     function: Callable[..., int | None]  # it may return an exit code
     heading: str
     groups: tuple[type[Group], ...]
+    without: tuple[str, ...] = ()  # options of the groups that it does not take
 
     def options(self) -> list[Option]:
         """Its own options, then those that it shares."""
         parameters = inspect.signature(self.function).parameters.values()
         own = {p.name: declared(p.name, p.default, "Options") for p in parameters if p.kind is p.KEYWORD_ONLY}
-        shared = [each for group in self.groups for each in group.options() if each.name not in own]
+        left_out = {*own, *self.without}
+        shared = [each for group in self.groups for each in group.options() if each.name not in left_out]
         return [*own.values(), *(each for each in shared if each.spellings), *[CONFIG] * bool(shared)]
 
     def callback(self) -> Callable[..., int | None]:
@@ -120,9 +122,9 @@ def _let_ctrl_c_end_a_wait() -> None:
 
 
 def command(
-    heading: str, groups: Iterable[type[Group]] = ()
+    heading: str, groups: Iterable[type[Group]] = (), without: tuple[str, ...] = ()
 ) -> Callable[[Callable[..., int | None]], Command]:
-    return lambda function: Command(function, heading, tuple(groups))
+    return lambda function: Command(function, heading, tuple(groups), without)
 
 
 def commands_in(*modules: ModuleType) -> dict[str, Command]:

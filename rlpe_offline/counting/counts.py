@@ -104,6 +104,15 @@ class Counts:
         states = self.states.select(pl.all().gather(find_labels(self.states["state"], labels)))
         return self.encoder.readable(states).set(labels.is_null(), None).alias(labels.name)
 
+    def in_words(self, code: int) -> object:
+        """One state's label as people read it."""
+        return self.readable(self.states["state"].slice(code, 1))[0]
+
+    def readable_table(self, table: pl.DataFrame) -> pl.DataFrame:
+        """A table with its `state` and `next_state` as people read them."""
+        columns = (table[name] for name in ("state", "next_state") if name in table and table.height)
+        return table.with_columns(map(self.readable, columns))
+
     @property
     def has_target(self) -> bool:
         """Whether the log was read with --target-probability."""

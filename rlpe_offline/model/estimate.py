@@ -156,6 +156,8 @@ def find_state(empirical: EmpiricalModel, label: Any, option: str) -> int:
     """Find the code of a state that the user named with `option`."""
     labels = empirical.counts.states["state"]
     code = find_labels(labels, [label])[0]
+    if code is None and empirical.counts.encoder.edges:  # a bin, as the screen shows it
+        code = find_labels(empirical.counts.readable(labels), [label])[0]
     if code is None:
         text = as_typed([label])[0]
         hint = did_you_mean(text, labels.head(10_000)) or f" It has labels such as {labels[0]!r}."

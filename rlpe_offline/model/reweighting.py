@@ -55,7 +55,7 @@ def reweigh(plain: EmpiricalModel, policy: Policy, smoothing: str) -> tuple[Empi
         )
         policy = _noted(policy, said)
     if withheld.any():
-        state = plain.counts.states["state"][int(np.argmax(withheld * plain.weight_sum))]
+        state = plain.counts.in_words(int(np.argmax(withheld * plain.weight_sum)))
         policy = _noted(
             policy,
             f"The propensities show that in some cases, as in {state!r}, the logger never took an action "

@@ -122,7 +122,7 @@ def _notes(estimate: Estimate, uncertainty: Uncertainty | None, support: Support
 
     def named(states: Flags) -> str:
         codes = np.flatnonzero(states)
-        busiest = empirical.counts.states["state"][int(codes[empirical.n[codes].argmax()])]
+        busiest = empirical.counts.in_words(int(codes[empirical.n[codes].argmax()]))
         return f"{len(codes):,} states, such as {busiest!r}" if len(codes) > 1 else f"state {busiest!r}"
 
     notes: list[Finding] = []

@@ -31,6 +31,11 @@ class Support:
         unlogged = self._unlogged
         return start is not None and bool(start @ unlogged + self.estimate.policy.straying > _MOST_UNLOGGED)
 
+    @property
+    def lacking(self) -> str:
+        """What the policy comes to, in words, where the log cannot tell its start value."""
+        return "an action or an observation" if self.estimate.policy.straying else "an action"
+
     @cached_property
     def _unlogged(self) -> Floats:
         policy, empirical = self.estimate.policy, self.estimate.empirical

@@ -16,8 +16,7 @@ if TYPE_CHECKING:
 
 def with_readable_states(result: Evaluation, table: pl.DataFrame) -> pl.DataFrame:
     """A table of a result, with each binned `state` and `next_state` as its ranges."""
-    columns = (table[name] for name in ("state", "next_state") if name in table and table.height)
-    return table.with_columns(map(result.model.counts.readable, columns))
+    return result.model.counts.readable_table(table)
 
 
 def plain_values(result: Evaluation) -> pl.DataFrame:

@@ -13,6 +13,7 @@ import pytest
 
 import rlpe_offline as rlpe
 from known_answers import REAL_LOGS
+from rlpe_offline.report.terminal.analyses import draw_inspection
 from rlpe_offline.report.terminal.page import Page
 from rlpe_offline.report.terminal.values import draw_result
 
@@ -149,6 +150,8 @@ def test_a_policy_that_drifts_out_of_the_log_is_not_vouched_for():
     result = rlpe.evaluate(pl.concat(rows), finished=False, gamma=0.97, policy=lambda x: np.ones(len(x), int))
     assert not result.summary["start_supported"]
     assert any("beyond all that were logged" in note for note in result.notes)
+    draw_result(page := Page(io.StringIO()), result, 0, "visits")
+    assert "If what the log lacks went like what it shows" in page.text()
 
 
 def test_an_action_that_the_logger_never_takes_there_is_lacking(log):
@@ -181,6 +184,29 @@ def test_bins_read_as_ranges_on_screen(log):
     draw_result(page, result, 10, "visits")
     assert "x 0 to 0.5, noise below 1" in page.text()
     assert "1|0" in result.values["state"]
+
+
+def test_bins_read_as_ranges_in_sentences_and_can_be_named_so(log):
+    options = {"state": ["x", "noise"], "edges": {"x": [0, 0.5], "noise": [1]}}
+    result, page = rlpe.evaluate(log, **options), Page(io.StringIO())
+    one = rlpe.explain(result, of="x 0 to 0.5, noise below 1")
+    assert one.of == "1|0"
+    assert one.findings[0].startswith("'x 0 to 0.5, noise below 1' is worth")
+    for found in (one, rlpe.explain(result), rlpe.credit(result), rlpe.check(result)):
+        assert not any("|" in finding for finding in found.findings)
+    draw_inspection(page, seen := rlpe.inspect(log, **options), 10)
+    assert seen.ranges["1|0"] == "x 0 to 0.5, noise below 1"
+    assert seen.ranges[seen.steps["state"][0]] in page.text()
+
+
+def test_value_added_goes_by_the_learned_states(log, result, tmp_path):
+    rows = result.annotate(log)
+    after = pl.col("value").shift(-1).over("episode").fill_null(0)
+    added = rows.select(pl.col("reward") + GAMMA * after - pl.col("value")).to_series().to_numpy()
+    assert rows["added"].to_numpy() == pytest.approx(added)
+    log.write_csv(tmp_path / "log.csv")
+    credits = rlpe.credit(tmp_path / "log.csv", **STATE, by="action").credits.sort("added")
+    assert credits["added"].to_list() == pytest.approx([added[log["action"] == a].sum() for a in (-1, 1)])
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,8 @@ def markov_test(sample: StepArrays) -> CheckOutcome:
         }
     )[np.argsort(-evidence[:-1], kind="stable")]
     overall = float(p.min())
-    findings = [Finding("markov", _describe(table, overall, len(statistics) - 1))]
+    readable = sample.empirical.counts.readable_table(table)
+    findings = [Finding("markov", _describe(readable, overall, len(statistics) - 1))]
     if thinned:
         findings.append(
             Finding("sample", f"The Markov test took a sample of {len(at):,} steps, from the busiest states.")

@@ -117,7 +117,7 @@ def _describe(table: pl.DataFrame, least: float, result: Evaluation) -> list[str
         return [f"No state is in {fewest:,} episodes, so the Monte Carlo averages prove little."]
 
     def told(rows: pl.DataFrame, value: str, word: str) -> str:
-        named = rows.select("state", value, "monte_carlo").rows()
+        named = result.model.counts.readable_table(rows).select("state", value, "monte_carlo").rows()
         return listed([f"{state!r} ({word} {number(ours)}, log {number(log)})" for state, ours, log in named])
 
     findings, among = [], f"{count(judged.height, 'state')} with enough episodes"

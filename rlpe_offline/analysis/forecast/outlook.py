@@ -237,7 +237,8 @@ class _Outlook:
     def caveats(self) -> list[Finding]:
         options, model, found = self.result.options, self.model, []
         if (stuck := self._stuck.sum() / self.episodes) >= 0.001:
-            labels = model.empirical.counts.states["state"]
+            counts = model.empirical.counts
+            labels = counts.readable(counts.states["state"])
             worst = np.argsort(-self._stuck[:-1], kind="stable")[: np.count_nonzero(self._stuck[:-1])]
             text = (
                 f"{wording.percent(stuck)} of the episodes come to a state that the log never leaves"

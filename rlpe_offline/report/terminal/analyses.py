@@ -208,7 +208,9 @@ def draw_inspection(page: Page, seen: Inspection, top: int) -> None:
     _draw_columns(page, seen.columns)
     if top and seen.steps.height:
         page.heading("The first steps, as they will be understood")
-        _draw_steps(page, _both_ends(seen.steps, top))
+        in_words = pl.col("state", "next_state").cast(pl.String).replace(seen.ranges)
+        steps = _both_ends(seen.steps, top)
+        _draw_steps(page, steps.with_columns(in_words) if seen.ranges else steps)
     page.gap()
     is_computed = {name for names in summary["mapping"].values() for name in names} - {
         *seen.columns["column"]

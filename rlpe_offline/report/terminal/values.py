@@ -70,7 +70,7 @@ def _draw_start(page: Page, result: Evaluation) -> None:
     if not summary.get("start_supported", True):
         page.heading(f"The log cannot tell the start value{span * (low is not None)}")
         page.say(f"That is the {_meaning(summary, origin)}.")
-        page.say(f"If the actions that the log lacks did as the logged ones, it would be {number(value)}.")
+        page.say(f"If what the log lacks went like what it shows, it would be {number(value)}.")
         return
     page.heading(f"Start value {words.number(value, low, high)}{span * (low is not None)}")
     if math.isfinite(value) and (unit := find_unit(result)).name:
