@@ -48,7 +48,7 @@ def explain(result: Evaluation, of: Any = None) -> Explanation:
         *_choice_findings(actions, readable(successors)),
         *removals,
         *advice,
-        *(trouble or describe_endings(endings, steps_left)),
+        *(trouble or describe_endings(readable(endings), steps_left)),
         *(Finding("coverage", text) for text in _describe_coverage(readable(depends_on), here)),
     )
     return Explanation(
