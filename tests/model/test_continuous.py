@@ -194,9 +194,8 @@ def test_bins_read_as_ranges_in_sentences_and_can_be_named_so(log):
     assert one.findings[0].startswith("'x 0 to 0.5, noise below 1' is worth")
     for found in (one, rlpe.explain(result), rlpe.credit(result), rlpe.check(result)):
         assert not any("|" in finding for finding in found.findings)
-    draw_inspection(page, seen := rlpe.inspect(log, **options), 10)
-    assert seen.ranges["1|0"] == "x 0 to 0.5, noise below 1"
-    assert seen.ranges[seen.steps["state"][0]] in page.text()
+    draw_inspection(page, rlpe.inspect(log, **options), 10)
+    assert "1|0 is x 0 to 0.5, noise below 1." in page.text()
 
 
 def test_value_added_goes_by_the_learned_states(log, result, tmp_path):

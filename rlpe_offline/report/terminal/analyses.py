@@ -208,9 +208,10 @@ def draw_inspection(page: Page, seen: Inspection, top: int) -> None:
     _draw_columns(page, seen.columns)
     if top and seen.steps.height:
         page.heading("The first steps, as they will be understood")
-        in_words = pl.col("state", "next_state").cast(pl.String).replace(seen.ranges)
-        steps = _both_ends(seen.steps, top)
-        _draw_steps(page, steps.with_columns(in_words) if seen.ranges else steps)
+        _draw_steps(page, steps := _both_ends(seen.steps, top))
+        # The table has no room for the ranges of two states.
+        states = steps["state"].cast(pl.String).unique(maintain_order=True)
+        page.legend(*(f"{state} is {seen.ranges[state]}." for state in states if state in seen.ranges))
     page.gap()
     is_computed = {name for names in summary["mapping"].values() for name in names} - {
         *seen.columns["column"]
