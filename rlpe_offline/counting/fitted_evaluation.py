@@ -50,7 +50,7 @@ class Walks:
         """From the steps of an `EpisodeSample` with observations."""
         size, ends = steps.height, steps["ends"].to_numpy()
         points, after = (
-            scale.ranks(steps[name].struct.unnest()) for name in ("observation", "next_observation")
+            scale.points(steps[name].struct.unnest()) for name in ("observation", "next_observation")
         )
         is_logged = steps["next_state"].is_not_null().to_numpy() & ~ends
         goes_on = is_logged & np.append(

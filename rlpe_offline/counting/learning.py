@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.counting.fitted_evaluation import Walks, fit_values
-from rlpe_offline.counting.regression import Scale
+from rlpe_offline.counting.regression import Points, Scale
 from rlpe_offline.counting.routes import count_log
 from rlpe_offline.counting.sample import finish_sample
 from rlpe_offline.errors import DataError
@@ -35,12 +35,14 @@ def learn_states(plan: ReadPlan, rules: Rules) -> Rules:
     if steps.height < 2 * _FEWEST_STEPS:
         return rules
     steps = steps.with_columns(pl.col("ends").fill_null(True))
-    scale = Scale.fit(steps["observation"].struct.unnest(), rules.encoder.numeric)
+    observations = steps["observation"].struct.unnest()
+    scale = Scale.fit(observations, rules.encoder.numeric)
     walks = Walks.of(steps, scale, _DISCOUNT)
-    return replace(rules, encoder=replace(rules.encoder, tree=_grow_tree(walks, scale)))
+    tree = _grow_tree(walks, scale, scale.ranks(observations))
+    return replace(rules, encoder=replace(rules.encoder, tree=tree))
 
 
-def _grow_tree(walks: Walks, scale: Scale) -> Tree:
+def _grow_tree(walks: Walks, scale: Scale, ranks: Points) -> Tree:
     """Split where it explains most of the values, until there are √steps leaves."""
     from sklearn.tree import DecisionTreeRegressor
 
@@ -51,7 +53,7 @@ def _grow_tree(walks: Walks, scale: Scale) -> Tree:
     values = fit_values(walks, quick=True).of_steps
     # Sums of squares lose the differences between values that are far from 0, or tiny.
     values = (values - values.mean()) / (values.std() or 1)
-    grown = grower.fit(cases.points[: cases.size], np.round(values, 6), cases.weight).tree_
+    grown = grower.fit(ranks, np.round(values, 6), cases.weight).tree_
     nodes = zip(grown.feature, grown.threshold, grown.children_left, grown.children_right, strict=True)
     return Tree(
         tuple(

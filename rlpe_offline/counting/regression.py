@@ -22,7 +22,7 @@ Points: TypeAlias = NDArray[np.float32]  # a row for each observation, and a col
 
 _RANKS, _MOST_LEVELS = 1000, 30
 _WAVES, _FOLDS = 400, 5
-_FREQUENCY = 2.0
+_FREQUENCY = 3.0
 _PENALTIES = np.geomspace(1e-6, 1, 7)
 _SHRINKAGES = np.array([0, 3, 10, 30, 100, 1000, 1e9])
 _LEAF = 3
@@ -35,7 +35,7 @@ _ROWS_AT_ONCE = 50_000
 
 @dataclass(frozen=True)
 class Scale:
-    """Turns observations into ranks, so that neither units nor outliers matter."""
+    """Turns observations into ranks and points, so that units do not matter, and outliers hardly."""
 
     features: tuple[Feature, ...]
     edges: tuple[tuple[float, ...], ...]  # of each feature
@@ -61,6 +61,15 @@ class Scale:
         for at, (feature, edges) in enumerate(zip(self.features, self.edges, strict=True)):
             ranks[:, at] = np.searchsorted(edges, feature.of(observations[:, feature.part]), side="right")
         return ranks
+
+    def points(self, observations: pl.DataFrame) -> Points:
+        """Each rank, plus how far along the range its edge lies. Ranks alone squeeze the thin tails."""
+        points = self.ranks(observations)
+        for ranks, edges in zip(points.T, self.edges, strict=True):
+            if edges:
+                along = np.interp((edges[0], *edges), (edges[0], edges[-1]), (0, len(edges) - 1))
+                ranks += along[ranks.astype(np.intp)]
+        return points
 
 
 def _round_quantiles(numbers: Floats) -> tuple[float, ...]:
@@ -187,8 +196,8 @@ def explain(cases: Cases, target: Floats) -> NDArray[np.bool_]:
     """For each feature, whether the target's means in eight ranges of it differ beyond chance."""
     target = cases.weight * (target - np.average(target, weights=cases.weight))
     chi_squares = []
-    for ranks in cases.points[: cases.size].T:
-        ranges = (8 * ranks / (ranks.max() + 1)).astype(np.intp)
+    for column in cases.points[: cases.size].T:
+        ranges = (8 * column / (column.max() + 1)).astype(np.intp)
         squares = np.bincount(ranges, target**2)
         chi_squares.append(np.sum(np.bincount(ranges, target)[squares > 0] ** 2 / squares[squares > 0]))
     return np.array(chi_squares) > _BEYOND_CHANCE

@@ -23,7 +23,7 @@ class FittedValues:
     estimate: Estimate
 
     def predict(self, observations: pl.DataFrame) -> Floats:
-        return self._fit.regression.predict(self._scale.ranks(observations)).clip(*self._fit.bounds)
+        return self._fit.regression.predict(self._scale.points(observations)).clip(*self._fit.bounds)
 
     def correction(self) -> Correction:
         """Move each state's and each pair's value to the mean of its own steps' values."""

@@ -8,6 +8,11 @@ def test_the_screen_leads_with_the_answer(cli):
     assert max(map(len, ran.out.splitlines())) <= 80
 
 
+def test_the_help_offers_no_policy(cli):
+    assert "\n  --policy" in cli("evaluate", "--help").out
+    assert "\n  --policy" not in cli("improve", "--help").out
+
+
 def test_json_csv_and_the_file_agree(cli):
     found = cli("improve", "sample:grid", "--json", "--out", "policy.csv").json
     assert 0 < found["gain_low"] < found["gain"] < found["gain_high"]
