@@ -60,9 +60,15 @@ def place_skipped_rows(batches: Iterable[Batch], parser: Parser) -> Iterator[Bat
     yield from map(fill, held)
 
 
+def stack(tables: list[pl.DataFrame]) -> pl.DataFrame:
+    """Stack tables, without a copy if they are alike."""
+    alike = all(table.schema == tables[0].schema for table in tables)
+    return pl.concat(tables, how="vertical" if alike else "diagonal_relaxed")
+
+
 def join_batches(batches: list[Batch]) -> Batch:
     """One batch with the rows and the accounts of all."""
-    total = Batch(pl.concat((batch.rows for batch in batches), how="vertical_relaxed"))
+    total = Batch(stack([batch.rows for batch in batches]))
     for batch in batches:
         total.tally.update(batch.tally)
         total.rejects.extend(batch.rejects)

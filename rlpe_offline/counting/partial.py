@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
-from rlpe_offline.counting.batches import map_in_threads
+from rlpe_offline.counting.batches import map_in_threads, stack
 from rlpe_offline.counting.group_by import count_starts, count_transitions, merge_groups, select_steps
 from rlpe_offline.counting.open_episodes import OpenEpisodes, count_open, merge_open
 from rlpe_offline.counting.sample import SampledRows, Sampler, merge_samples, rank_episodes, sample_steps
@@ -124,13 +124,13 @@ def merge_counts(parts: Sequence[PartialCounts]) -> PartialCounts:
     account = Account()
     for part in parts:
         account.add(part.account)
-    starts = pl.concat((part.starts for part in parts), how="vertical_relaxed")
+    starts = stack([part.starts for part in parts])
     if "segment" in starts.columns:
         check_segments(starts["segment"].n_unique())
     return PartialCounts(
         parts[0].states,
         parts[0].actions,
-        pl.concat((part.groups for part in parts), how="vertical_relaxed"),
+        stack([part.groups for part in parts]),
         starts,
         pl.concat(part.breaks for part in parts).unique(),
         merge_samples([part.sample for part in parts]),

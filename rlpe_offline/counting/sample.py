@@ -12,6 +12,7 @@ from threading import Lock
 import numpy as np
 import polars as pl
 
+from rlpe_offline.counting.batches import stack
 from rlpe_offline.counting.group_by import WAIT_MEANS, with_weights
 from rlpe_offline.parsing.columns import ROW, SOURCE, key_columns
 from rlpe_offline.parsing.labels import label_text
@@ -118,8 +119,7 @@ def sample_steps(steps: Steps, ranks: pl.Series, rules: Rules, sampler: Sampler)
 def merge_samples(samples: Sequence[SampledRows]) -> SampledRows:
     """Stack the samples of several logs, which must have the same codes. `trim` makes it their sample."""
     bound = min(sample.bound for sample in samples)
-    rows = pl.concat((sample.rows for sample in samples), how="diagonal_relaxed")
-    episodes = pl.concat((sample.episodes for sample in samples), how="diagonal_relaxed")
+    rows, episodes = stack([own.rows for own in samples]), stack([own.episodes for own in samples])
     both = SampledRows(rows, episodes, bound)
     return both.trim() if rows.height > _SLACK * both.most_rows else both
 

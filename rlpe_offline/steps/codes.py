@@ -15,23 +15,66 @@ from rlpe_offline.sources.roles import column_named
 Codes: TypeAlias = NDArray[np.signedinteger[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 
+_MOST_DIGITS = 7
+_MAY_BE_UNTIDY = r"^ | $|^$|[^ -~]"
+
 
 class Vocabulary:
     """Turns the text of a log's labels into polars' categorical codes, which are smaller and move faster."""
 
     def __init__(self, columns: Iterable[str]) -> None:
-        # A state and a next state share their categories. The default ones are shared by the whole process.
-        own = {column: (pl.Categorical(pl.Categories.random()), Lock()) for column in columns}
-        self._categories = {column: own[column.removeprefix("next_")] for column in own}
+        own = {column: _Categories() for column in columns}
+        self._categories = {column: own[column.removeprefix("next_")] for column in own}  # sides share them
 
     def apply(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The rows with the text of its columns as categories."""
-        coded = []
-        for column, (dtype, lock) in self._categories.items():
-            if rows.schema[column] == pl.String:
-                with lock:  # so that no lower code is still waiting for its text when these are read
-                    coded.append(rows[column].cast(dtype))
-        return rows.with_columns(coded)
+        texts = [
+            (own, rows[name]) for name, own in self._categories.items() if rows.schema[name] == pl.String
+        ]
+        return rows.with_columns([own.apply(text) for own, text in texts])
+
+
+class _Categories:
+    """The categories of one column. Threads may share them."""
+
+    def __init__(self) -> None:
+        self._dtype = pl.Categorical(pl.Categories.random())  # the default ones belong to the whole process
+        self._user = pl.Series([], dtype=self._dtype)  # polars forgets categories that no column uses
+        self._lock = Lock()
+        self._code_of_number = np.zeros(0, np.int32)
+
+    def apply(self, text: pl.Series) -> pl.Series:
+        numbers = _as_small_numbers(text)
+        with self._lock:  # so that no lower code is still waiting for its text when these are read
+            if numbers is None:
+                return text.cast(self._dtype)
+            codes = self._look_up(numbers)
+        return pl.Series(text.name, codes.view(np.uint32)).cat.to(self._dtype)
+
+    def _look_up(self, numbers: Codes) -> NDArray[np.int32]:
+        """Numbered labels are found in an array. Among many, that is far quicker than hashing their text."""
+        if (lacking := int(numbers.max()) + 1 - len(self._code_of_number)) > 0:
+            self._code_of_number = np.append(self._code_of_number, np.full(lacking, -1, np.int32))
+        codes = self._code_of_number.take(numbers)
+        if len(new := np.unique(numbers[codes < 0])):
+            self._code_of_number[new] = pl.Series(new).cast(pl.String).cast(self._dtype).to_physical()
+            codes = self._code_of_number.take(numbers)
+        return codes
+
+
+def _as_small_numbers(text: pl.Series) -> Codes | None:
+    """The cells as numbers, if each is a small whole number written plainly: 7, and not 007 or +7."""
+    if (
+        text.is_empty()
+        or not (text[0] or "").isdigit()
+        or (whole := text.cast(pl.Int32, strict=False)).has_nulls()
+    ):
+        return None
+    numbers: Codes = whole.to_numpy()
+    if not 0 <= numbers.min() <= numbers.max() < 10**_MOST_DIGITS:
+        return None
+    digits = len(numbers) + sum(np.count_nonzero(numbers >= 10**place) for place in range(1, _MOST_DIGITS))
+    return numbers if digits == text.str.len_bytes().sum() else None
 
 
 def as_text(frame: pl.DataFrame) -> pl.DataFrame:
@@ -74,7 +117,10 @@ def _encode_column(column: pl.Series) -> tuple[pl.Series, pl.Series]:
 def encode_labels(parts: pl.DataFrame) -> tuple[pl.Series, pl.DataFrame]:
     """Encode labels in their normal form. Only the distinct ones are normalized, not every cell."""
     codes, labels = encode(parts)
-    if not any(dtype == pl.String or dtype.is_float() for dtype in labels.dtypes):
+    texts = labels.select(pl.selectors.string())
+    if not any(dtype.is_float() for dtype in labels.dtypes) and not any(
+        text.str.contains(_MAY_BE_UNTIDY).any() for text in texts
+    ):
         return codes, labels
     tidy = labels.with_columns(normalized(pl.col(pl.String)), pl.selectors.float().fill_nan(None))
     if tidy.equals(labels):

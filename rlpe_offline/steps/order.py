@@ -74,9 +74,10 @@ def _group_by_id(rows: pl.DataFrame, rules: Rules) -> pl.DataFrame:
     order, hashes = stable_order(
         hash_ids(rows.select(rules.ids)).to_numpy().view(np.int64) & (size - 1), size
     )
+    place = pl.Series(order.astype(np.uint32))
     # Only the order columns are moved twice.
     places = pl.DataFrame(
-        {"place": order, FIRST: changes(hashes)} | {c: rows[c].gather(order) for c in rules.orders}
+        {"place": place, FIRST: changes(hashes)} | {c: rows[c].gather(place) for c in rules.orders}
     )
     places = _sort_by_order(places, rules.orders)
     grouped = rows.drop(rules.orders)[places["place"]].hstack(places.drop("place"))

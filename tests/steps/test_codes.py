@@ -1,7 +1,8 @@
 import numpy as np
+import polars as pl
 import pytest
 
-from rlpe_offline.steps.codes import pack, stable_order
+from rlpe_offline.steps.codes import Vocabulary, pack, stable_order
 
 
 @pytest.mark.parametrize("bits", [3, 53, 54, 55, 62])
@@ -17,3 +18,19 @@ def test_columns_too_wide_for_one_key_still_sort_as_tuples():
     columns = np.random.default_rng(0).choice([0, 5, 2**30 - 1], size=(4, 200)).astype(np.int32)
     order, _ = stable_order(*pack((column, 2**30) for column in columns))
     assert order.tolist() == sorted(range(200), key=lambda row: tuple(columns[:, row]))
+
+
+def test_numbered_labels_keep_their_spelling_and_share_codes_with_other_batches():
+    vocabulary = Vocabulary(["state:0"])
+    batches = [
+        ["7", "10", "7"],
+        ["007", "7"],
+        ["7", "+7"],
+        ["10", "x", None],
+        ["3", "-0"],
+        ["9999999", "0", "7"],
+    ]
+    coded = pl.concat(vocabulary.apply(pl.DataFrame({"state:0": cells})) for cells in batches).to_series()
+    written = [cell for cells in batches for cell in cells]
+    assert coded.to_list() == written
+    assert coded.to_physical().n_unique() == len(set(written))
