@@ -5,6 +5,7 @@ import sys
 import tempfile
 import time
 
+import numpy as np
 import polars as pl
 
 import logs
@@ -120,6 +121,20 @@ def many_files(folder):
         rows.write_csv(folder / f"day-{number}.csv")
 
 
+def readings(folder):
+    """10M steps of 20 numbers that drift, in episodes that are cut after 50."""
+    folder.mkdir()
+    random, row = np.random.default_rng(0), np.arange(500_000)
+    for part in range(20):
+        numbers = random.standard_normal((10_000, 50, 20), dtype=np.float32)
+        for step in range(1, 50):
+            numbers[:, step] = 0.95 * numbers[:, step - 1] + 0.3 * numbers[:, step]
+        numbers = numbers.reshape(-1, 20)
+        columns = {"episode": 10_000 * part + row // 50, "observation": numbers, "truncated": row % 50 == 49}
+        reward = np.tanh(numbers[:, 0]) + np.cos(numbers[:, 1])
+        pl.DataFrame(columns | {"reward": reward}).write_parquet(folder / f"{part}.parquet")
+
+
 def extremes():
     with tempfile.TemporaryDirectory() as folder:
         run([*RLPE, "evaluate", logs.contiguous_parquet(), "--out", folder])
@@ -134,6 +149,7 @@ def extremes():
             {"episode": "1", "order": "", "terminated": "", "gamma": 0.99},
         ),
     )
+    yield "10M steps of 20 numbers", both_ways("evaluate", logs.cached("readings", readings), {"gamma": 0.99})
     yield "10,000 CSV files of 100 rows", both_ways("evaluate", logs.cached("many-files", many_files), {})
 
 
@@ -163,7 +179,7 @@ def questions():
 
 
 def small_calls():
-    frames = [logs.walks(200, 10, 8, seed) for seed in range(1000)]
+    frames = [logs.walks(200, 10, 8, seed) for seed in range(100)]
     start = time.perf_counter()
     for frame in frames:
         _ = rlpe.evaluate(frame).values
@@ -196,4 +212,4 @@ if __name__ == "__main__":
         print_row("Extreme", "CLI", "Python", header=True)
         for title, costs in extremes():
             print_row(title, *costs)
-        print_row("1,000 calls on frames of 200 rows", "", f"{small_calls():.2f} s")
+        print_row("100 calls on frames of 200 rows", "", f"{small_calls():.2f} s")
