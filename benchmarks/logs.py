@@ -132,7 +132,3 @@ def draw_shapes(seed, count=12):
 
 def contiguous_parquet(steps=20_000_000):
     return cached(f"contiguous-{steps}.parquet", lambda _: walks(steps))
-
-
-def interleaved_csv(steps=8_000_000):
-    return cached(f"interleaved-{steps}.csv", lambda _: clicks(steps))
