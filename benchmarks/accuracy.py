@@ -184,12 +184,17 @@ def show(title, table, digits=2):
         print(f"| {' | '.join(map(text, row))} |")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def study_parser(description, only="the models with this in their name"):
+    """The options that size, seed and narrow a study."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--repeats", type=float, default=1, help="scales the number of logs")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--only", default="", help="the models with this in their name")
-    asked = parser.parse_args()
+    parser.add_argument("--only", default="", help=only)
+    return parser
+
+
+def main():
+    asked = study_parser(__doc__).parse_args()
     names = [name for name in WORLDS if asked.only.lower() in name.lower()]
     rows = pl.concat(study(name, asked.repeats, asked.seed) for name in names)
     usual = rows.filter(pl.col("setting") != "horizon")

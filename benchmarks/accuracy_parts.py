@@ -9,7 +9,6 @@ import os
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = os.environ["POLARS_MAX_THREADS"] = "1"
 
-import argparse
 import itertools
 from dataclasses import replace
 
@@ -18,7 +17,7 @@ import numpy as np
 import polars as pl
 
 import rlpe_offline
-from accuracy import HELD, percent, policy_table, show, with_total
+from accuracy import HELD, percent, policy_table, show, study_parser, with_total
 from accuracy_worlds import END, WORLDS, simulate, world_of
 
 CARDS = np.array([1] * 9 + [4]) / 13  # the chances of 1 to 10
@@ -296,10 +295,7 @@ def table(rows, keys, **errors):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=float, default=1, help="scales the number of logs")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--only", default="", help="the models with this in their name")
+    parser = study_parser(__doc__)
     parser.add_argument("--loans", help="the XES file of BPI Challenge 2012, to resample it too")
     asked = parser.parse_args()
     rows = pl.concat(

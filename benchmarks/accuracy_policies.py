@@ -5,11 +5,10 @@
 Prints Markdown tables. It is seeded, so the figures do not depend on the machine or its load.
 """
 
-import argparse
 import itertools
 from dataclasses import replace
 
-from accuracy import policy_table, show  # first, since it limits the threads
+from accuracy import policy_table, show, study_parser  # first, since it limits the threads
 
 # isort: split
 
@@ -154,11 +153,7 @@ STUDIES = {
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=float, default=1, help="scales the number of logs")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--only", default="", help="the tables with this in their title")
-    asked = parser.parse_args()
+    asked = study_parser(__doc__, only="the tables with this in their title").parse_args()
     for title, (study, digits) in STUDIES.items():
         if asked.only.lower() in title.lower():
             show(title, study(asked.repeats, np.random.default_rng(asked.seed)), digits)

@@ -5,10 +5,9 @@
 Prints Markdown tables. It is seeded, so the figures do not depend on the machine or its load.
 """
 
-import argparse
 from dataclasses import replace
 
-from accuracy import policy_table, show  # first, since it limits the threads
+from accuracy import policy_table, show, study_parser  # first, since it limits the threads
 
 # isort: split
 
@@ -116,11 +115,7 @@ def study(name, repeats, rng):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=float, default=1, help="scales the number of logs")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--only", default="", help="the models with this in their name")
-    asked = parser.parse_args()
+    asked = study_parser(__doc__).parse_args()
     names = [name for name in SETTINGS if asked.only.lower() in name.lower()]
     logs = pl.DataFrame(
         row for name in names for row in study(name, asked.repeats, np.random.default_rng(asked.seed))
