@@ -13,7 +13,7 @@ from scipy.sparse import coo_array
 
 from rlpe_offline.analysis.added import StepValuer, why_no_added
 from rlpe_offline.analysis.records import Credit
-from rlpe_offline.analysis.removal import all_losses
+from rlpe_offline.analysis.removal import Losses, all_losses
 from rlpe_offline.analysis.row_file import RowFile
 from rlpe_offline.analysis.wording import count, listed, number, percent, with_interval
 from rlpe_offline.counting.log import Log
@@ -31,6 +31,7 @@ from rlpe_offline.steps.transitions import Steps
 _FEWEST_DRAWS, _MOST_DRAWS = 8, 32  # of the values' errors
 _DRAWN_NUMBERS = 4_000_000  # draws × steps
 _PENDING_GROUPS = 200_000
+_MOST_ERROR = 0.02  # of all the shares together
 
 
 def credit_states(result: Evaluation) -> Credit:
@@ -44,17 +45,18 @@ def credit_states(result: Evaluation) -> Credit:
         raise DataError("The start leads into a loop that pays for ever. Pass --gamma or --horizon.")
     if result.options.has_time_horizon:
         raise UsageError("Removal effects are not worked out under a --horizon in time. Use --discount.")
-    states, loss = all_losses(estimate)
-    model_value = estimate.start_value or 0.0
+    losses, model_value = all_losses(estimate), estimate.start_value or 0.0
+    loss = losses.loss
     if abs(loss.sum()) <= 1e-9 * np.abs(loss).sum() + 2 * len(loss) * estimate.chain.error_bound:
         raise DataError("The removal effects sum to 0, so they give no shares. `rlpe explain` lists them.")
     episodes = float(estimate.empirical.starts.sum()) if result.options.start is None else 1.0
-    share = pl.lit(pl.Series(loss / loss.sum()))
+    share, (errors, whole_error) = pl.lit(pl.Series(loss / loss.sum())), _share_errors(losses)
     credits = pl.select(
-        state=estimate.empirical.counts.states["state"].gather(states),
+        state=estimate.empirical.counts.states["state"].gather(losses.states),
         share=share,
         earned=share * value * episodes,
         removal_effect=pl.Series(loss) / model_value if model_value else pl.lit(None, pl.Float64),
+        error=pl.Series(errors),
     ).sort(pl.col("share").cast(pl.Float32), descending=True, maintain_order=True)
     most = result.model.counts.readable_table(credits.head(3))
     leaders = [f"{percent(own)} to {state!r}" for state, own in most.select("state", "share").rows()]
@@ -64,12 +66,30 @@ def credit_states(result: Evaluation) -> Credit:
         "A share is what would be lost if episodes stopped at the state, scaled so that all sum to 100%. It "
         "assumes that nobody would find another way.",
     ]
+    if errors.any():
+        sentences.append(
+            "Among so many states, the long ways back to each were counted by walks. The errors of all the "
+            f"shares add up to about {max(0.01, 100 * whole_error):.1g}% or less. `error` has each one's own."
+        )
     if loss.min() < 0 < loss.max():
         sentences.append("Stopping at some states would gain, and at others lose, so shares have both signs.")
     if result.corrected.applied:
         sentences.append("The shares are the model's, before the correction.")
     findings = tuple(Finding("credit", text) for text in sentences)
     return Credit(result, findings, "states", value * episodes, credits)
+
+
+def _share_errors(losses: Losses) -> tuple[Floats, float]:
+    """How far each share may be off, and all together: by as much as the two halves of the walks differ."""
+    first, second = losses.halves / losses.halves.sum(axis=1, keepdims=True)
+    whole = float(np.abs(first - second).sum())
+    if not whole <= _MOST_ERROR:
+        raise DataError(
+            f"Episodes come back to these {len(first):,} states by so many ways that the shares of the "
+            f"credit could be {percent(whole)} off. Use coarser states, or --by. `rlpe explain` gives the "
+            "main effects exactly."
+        )
+    return (losses.margin + whole * np.abs(losses.loss)) / abs(losses.loss.sum()), whole
 
 
 @dataclass(frozen=True, eq=False)

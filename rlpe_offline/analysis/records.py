@@ -177,7 +177,7 @@ class Credit(Analysis):
     """Who or what added the value. The largest credits come first.
 
     credits, of groups   group, added (the sum of r + γV(s') − V(s) over its own rows), low, high, n (steps)
-    credits, of states   state, share (these sum to 1), earned (share × total), removal_effect
+    credits, of states   state, share (these sum to 1), earned (share × total), removal_effect, error
     """
 
     credited: Literal["groups", "states"]

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 import polars as pl
+from scipy.sparse import csr_array
 
 from rlpe_offline.analysis.logged import logged_reach
+from rlpe_offline.analysis.revisits import find_revisits
 from rlpe_offline.analysis.wording import listed, number, percent
-from rlpe_offline.errors import DataError, UsageError
+from rlpe_offline.errors import UsageError
 from rlpe_offline.findings import Finding
-from rlpe_offline.model.empirical import Codes, Floats, totals
+from rlpe_offline.model.empirical import Codes, Floats, Matrix, ratio
 from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.model.result import Evaluation
 from rlpe_offline.model.tables import column
@@ -19,8 +23,7 @@ _REMOVAL_COLUMNS = ("visits", "value", "reach", "loss", "removal_effect", "logge
 _WORK = 20_000_000  # main states × the size of the model
 _FEWEST, _MOST = 10, 500
 _LARGE_GAP = 0.1  # between the model's reach and the log's
-_MOST_SHARED = 4_000  # states, of which `all_losses` inverts the whole matrix
-_MOST_SHARED_WORK = 10**10  # multiplications under a horizon
+_MOST_SHARED_WORK, _MOST_SHARED_CELLS = 10**10, 20_000_000  # multiplications and numbers, under a horizon
 
 
 def no_states(labels: pl.Series) -> pl.DataFrame:
@@ -67,22 +70,32 @@ def removal_effects(result: Evaluation) -> tuple[pl.DataFrame, list[Finding]]:
     return table.drop("terminal"), _removal_findings(readable, len(main), result.corrected.applied)
 
 
-def all_losses(estimate: Estimate) -> tuple[Codes, Floats]:
-    """Gives every state on the way from the start, terminals aside, and what stopping there would lose."""
+@dataclass(frozen=True, eq=False)
+class Losses:
+    """What stopping would lose at every state on the way from the start, terminals aside."""
+
+    states: Codes
+    loss: Floats
+    margin: Floats  # of each loss, where walks have counted the ways back. Otherwise 0
+    halves: Floats  # two rows: the losses by each half of those walks
+
+
+def all_losses(estimate: Estimate) -> Losses:
+    """Gives the loss at every state, without a solve for each."""
     empirical, chain, start = estimate.empirical, estimate.chain, estimate.start
     assert start is not None
     states = np.flatnonzero(((_arrivals(estimate, start) > 0) & ~empirical.terminal)[:-1])
-    if empirical.size - 1 > _MOST_SHARED:
-        raise DataError(
-            f"Shares of the credit are worked out for at most {_MOST_SHARED:,} states, and this log has "
-            f"{empirical.size - 1:,}. Use coarser states, or --by. `rlpe explain` gives the main effects."
-        )
-    sweeps = chain.system.steps if isinstance(chain.system, HorizonSystem) else 0
-    if sweeps * len(states) * (chain.matrix.nnz + 10 * empirical.size) > _MOST_SHARED_WORK:
+    if not isinstance(chain.system, HorizonSystem):
+        _, loss, margin = (figures[..., states] for figures in _at_every_state(estimate))
+        loss = _without_rounding(estimate, loss)
+        return Losses(states, loss[0], margin, loss[1:])
+    work = chain.system.steps * len(states) * (chain.matrix.nnz + 10 * empirical.size)
+    if work > _MOST_SHARED_WORK or len(states) * empirical.size > _MOST_SHARED_CELLS:
         raise UsageError(
             "This --horizon is too long for shares of the credit among so many states. Use --gamma instead."
         )
-    return states, _reach_and_loss(estimate, start, states)[1]
+    loss = _reach_and_loss(estimate, start, states)[1]
+    return Losses(states, loss, np.zeros(len(loss)), np.stack([loss, loss]))
 
 
 def _arrivals(estimate: Estimate, start: Floats) -> Floats:
@@ -96,46 +109,77 @@ def _arrivals(estimate: Estimate, start: Floats) -> Floats:
 
 
 def _reach_and_loss(estimate: Estimate, start: Floats, main: Codes) -> tuple[Floats, Floats]:
-    removed = _within_horizon if isinstance(estimate.chain.system, HorizonSystem) else _without_horizon
-    reach, loss = removed(estimate, start, main, _paid_for_entering(estimate, main))
-    return reach, np.where(np.abs(loss) <= 2 * estimate.chain.error_bound, 0.0, loss)
-
-
-def _paid_for_entering(estimate: Estimate, main: Codes) -> Floats:
-    """A column for each main state: what each state expects from its step there, if rewards come on entry."""
-    empirical, chain = estimate.empirical, estimate.chain
-    options = empirical.counts.provenance.log_options
-    if options.get("reward_on") != "enter" and not options.get("reward_for"):
-        return np.zeros((empirical.size, len(main)))
-    place = np.full(2 * empirical.size, -1)
-    place[main] = np.arange(len(main))
-    at = np.flatnonzero(place[empirical.outcome] >= 0)
-    paid = (
-        empirical.per_transition(chain.own_weight) * empirical.probability * empirical.transitions.reward
-    )[at]
-    cells = empirical.steps["state"].to_numpy()[at].astype(np.intp) * len(main) + place[empirical.outcome[at]]
-    chance, reward = chain.prior.outcomes
-    own = totals(cells, paid, empirical.size * len(main)).reshape(empirical.size, -1)
-    return own + np.outer(chain.prior_weight, (chance * reward)[main])
-
-
-def _without_horizon(
-    estimate: Estimate, start: Floats, main: Codes, entering: Floats
-) -> tuple[Floats, Floats]:
-    """Gives reach and loss. With N[i, k] the expected visits to k from i, reach[k] = visits[k] / N[k, k]."""
-    columns = np.arange(len(main))
-    units: Floats = np.zeros(entering.shape)
-    units[main, columns] = 1
-    if len(units) <= _MOST_SHARED + 1 and 2 * len(main) > len(units):  # one factoring serves them all
-        chain = estimate.chain
-        system = -np.outer(chain.prior_weight, chain.prior.discounted_next_states) - chain.matrix.toarray()
-        system[np.diag_indices(len(units))] += 1
-        onward = np.linalg.solve(system.T, units)
+    if isinstance(estimate.chain.system, HorizonSystem):
+        reach, loss = _within_horizon(estimate, start, main, _Entering.of(estimate).columns(main))
+    elif 2 * len(main) > estimate.empirical.size:  # a model so small is solved exactly
+        reach, loss = (figures[0, main] for figures in _at_every_state(estimate)[:2])
     else:
-        onward = estimate.chain.system.solve_transposed(units).x
+        reach, loss = _by_solves(estimate, main)
+    return reach, _without_rounding(estimate, loss)
+
+
+def _without_rounding(estimate: Estimate, loss: Floats) -> Floats:
+    return np.where(np.abs(loss) <= 2 * estimate.chain.error_bound, 0.0, loss)
+
+
+@dataclass(frozen=True, eq=False)
+class _Entering:
+    """What a visit to i expects from its step to k, if rewards come on entry: own + outer(jump, landing)."""
+
+    own: Matrix
+    jump: Floats
+    landing: Floats
+
+    @classmethod
+    def of(cls, estimate: Estimate) -> _Entering:
+        empirical, chain, size = estimate.empirical, estimate.chain, estimate.empirical.size
+        options = empirical.counts.provenance.log_options
+        if options.get("reward_on") != "enter" and not options.get("reward_for"):
+            return cls(csr_array((size, size)), chain.prior_weight, np.zeros(size))
+        paid = empirical.per_transition(chain.own_weight) * empirical.probability
+        paid *= empirical.transitions.reward
+        at = np.flatnonzero((empirical.outcome < size) & (paid != 0))
+        cells = empirical.pair_state[empirical.pair[at]], empirical.outcome[at]
+        chance, reward = chain.prior.outcomes
+        return cls(csr_array((paid[at], cells), (size, size)), chain.prior_weight, (chance * reward)[:size])
+
+    def columns(self, main: Codes) -> Floats:
+        return self.own[:, main].toarray() + np.outer(self.jump, self.landing[main])
+
+    def after(self, visits: Floats) -> Floats:
+        """What so many visits to each state pay for entering each."""
+        return np.asarray(self.own.T @ visits + (self.jump @ visits) * self.landing)
+
+
+def _by_solves(estimate: Estimate, main: Codes) -> tuple[Floats, Floats]:
+    """Gives reach and loss, by one solve for each main state k. With N[k, i] the visits to i from k:
+
+    reach = visits[k] / N[k, k]
+    loss  = reach × (V[k] − what is paid for entering k again) + what is paid for entering k at all
+    """
+    columns, entering = np.arange(len(main)), _Entering.of(estimate)
+    units: Floats = np.zeros((estimate.empirical.size, len(main)))
+    units[main, columns] = 1
+    onward = estimate.chain.system.solve_transposed(units).x
     reach = estimate.visits[main] / onward[main, columns]
-    first_entry = estimate.visits @ entering - reach * np.einsum("ij,ij->j", onward, entering)
-    return reach, reach * estimate.chain.values[main] + first_entry
+    again = np.einsum("ij,ij->j", onward, entering.columns(main))
+    return reach, reach * (estimate.chain.values[main] - again) + entering.after(estimate.visits)[main]
+
+
+def _at_every_state(estimate: Estimate) -> tuple[Floats, Floats, Floats]:
+    """Gives the same two in the rows of `Revisits`, and the loss's margin. The prior's hub adds to G:
+
+    N = G + outer(N jump, Nᵀ landing) / (1 + landing · N jump)
+    """
+    chain, visits, entering = estimate.chain, estimate.visits, _Entering.of(estimate)
+    entered, landing = entering.after(visits), chain.prior.discounted_next_states
+    stakes = visits * np.abs(chain.values) + np.abs(entered)
+    revisits = find_revisits(chain.matrix, entering.own, stakes)
+    jumps = chain.system.solve(chain.prior_weight).x
+    landed = chain.system.solve_transposed(landing * jumps.any()).x / (1 + landing @ jumps)
+    reach = visits / (revisits.visits + jumps * landed)
+    again = revisits.paid + jumps * (entering.own.T @ landed + entering.landing)
+    return reach, reach * (chain.values - again) + entered, revisits.margin * stakes * ratio(reach[0], visits)
 
 
 def _within_horizon(

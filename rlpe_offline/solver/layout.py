@@ -60,13 +60,13 @@ def _order_and_blocks(P: SparseMatrix) -> tuple[Indices, list[Block]]:
     if count == n:
         return inverse(component), [Block(slice(0, n), n, shared=True)]
     if count == 1:
-        return _narrow_order(P, component, 1), [Block(slice(0, n), 1, shared=False)]
+        return narrow_order(P, component, 1), [Block(slice(0, n), 1, shared=False)]
 
     target = component[P.indices]
     inside = np.repeat(component, np.diff(P.indptr)) == target
     within = entries(P, inside)
     sizes = np.bincount(component)
-    order = _by_component(_narrow_order(within, component, count), component, count)
+    order = _by_component(narrow_order(within, component, count), component, count)
     # An edge into a component can fill in an entry for each of its states.
     entering = np.bincount(target[~inside], minlength=count)
     room = _BLOCK_COST + _FILL_FOR_EACH_ENTRY * (sizes + entering) - sizes * entering
@@ -109,7 +109,7 @@ def inverse(permutation: Indices) -> Indices:
     return places
 
 
-def _narrow_order(within: SparseMatrix, component: Indices, count: int) -> Indices:
+def narrow_order(within: SparseMatrix, component: Indices, count: int) -> Indices:
     """Breadth-first from a far corner of each component, reversed.
 
     This is reverse Cuthill-McKee without its sorting by degree, which is quadratic around a popular state.

@@ -161,8 +161,8 @@ def test_what_cannot_be_credited_is_refused():
         rlpe.credit(rlpe.evaluate(log), by="action")
     with pytest.raises(rlpe.DataError, match="sum to 0"):
         rlpe.credit(frame([path("ab")]))
-    with pytest.raises(rlpe.DataError, match="at most 4,000 states"):
-        rlpe.credit(frame([path(range(4001), 1)]))
+    with pytest.raises(rlpe.UsageError, match="so many states"):
+        rlpe.credit(frame([path(range(5000), 1)]), horizon=5000)
 
 
 def test_shares_by_hand():
