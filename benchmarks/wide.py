@@ -4,6 +4,7 @@ import argparse
 import sys
 import tempfile
 import time
+from datetime import datetime
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,7 @@ import rlpe_offline as rlpe
 from timing import RLPE, compile_sources, print_row, run
 
 SMALL, LARGE = 2_000, 5_000_000
+EXPORTED = "2026-01-01"
 
 
 def paths(steps):
@@ -29,6 +31,17 @@ def with_known_moves(steps, states=1000):
     """The first episode goes from 0 to 1 and from 0 to 2, so that a what-if can name a move."""
     rows = logs.walks(steps, states)
     return rows.with_columns(rows["state"].scatter(range(4), [0, 1, 0, 2]))
+
+
+def with_dates(steps, states):
+    """Episodes begin over ten years, wait a week on average in each state, and are cut at `EXPORTED`."""
+    rows, random = with_known_moves(steps * 11 // 10, states), np.random.default_rng(0)
+    wait = random.exponential(4 + rows["state"].to_numpy() % 7)
+    rows = rows.with_columns(step=np.cumsum(wait) - wait)
+    days = pl.col("episode") * 7919 % 3650 + pl.col("step") - pl.col("step").first().over("episode")
+    timestamp = pl.lit(datetime(2016, 1, 3)) + pl.duration(seconds=(86400 * days).cast(pl.Int64))
+    rows = rows.with_columns(step=timestamp).rename({"step": "timestamp"})
+    return rows.filter(pl.col("timestamp") <= datetime.fromisoformat(EXPORTED)).head(steps)
 
 
 SHAPES = {
