@@ -52,6 +52,7 @@ def check_unwatched(whole: Counts, counts: PartialCounts, rules: Rules) -> None:
     weight, reward = pl.col("weight_sum"), pl.col("reward")
     share = weight / weight.sum().over("state")
     weighed = weigh_waits(whole.waits, counts.open.aged(latest))
+    weighed = weighed.hstack(whole.steps.filter(weight > 0).select(KEY)[weighed["row"]])
     moved = pl.concat(
         own.select(*KEY, chance=sign * share, earned=sign * share * reward)
         for sign, own in ((1, weighed), (-1, whole.steps))

@@ -8,9 +8,12 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.counting.group_by import KEY
+from rlpe_offline.steps.codes import densify, differs, look_up, pack
 
 _FEWEST_IN_TAIL = 20
-_MOST_SLICES, _MOST_ROWS = 32, 4_000_000  # of the tails' exponential parts
+_MOST_SLICES = 32  # of the tails' exponential parts
+_MOST_ROWS, _MOST_LIGHT_ROWS = 4_000_000, 200_000  # that those slices make
+_LIGHT = 0.01  # of a set's weight
 _TIE = 1e-7  # an age this near to a wait has lasted as long
 
 n, weight, weight_sq, reward, m2 = map(pl.col, ("n", "weight_sum", "weight_sq_sum", "reward", "reward_m2"))
@@ -20,52 +23,84 @@ wait, age, time, factor = map(pl.col, ("wait", "age", "time", "factor"))
 def weigh_waits(waits: pl.DataFrame, open_episodes: pl.DataFrame) -> pl.DataFrame:
     """Give the waits as they would be if all had been watched to their end.
 
-    The arguments are those tables of `Counts`. The result has the key's columns, in no order, and:
+    The arguments are those tables of `Counts`. The result has, in no order:
+        row             the transition's place among those that have any weight
         wait            one length of wait
         weight_sum      how many of the state's visits wait so long and then take this transition
         weight_sq_sum   Σ weight² of the steps behind that
         reward, reward_m2   as in `Counts.steps`, for a wait of this length
         rate            how much of the reward is earned in each unit of the wait
     """
-    columns = (*KEY, "wait", "weight_sum", "weight_sq_sum", "reward", "reward_m2", "rate")
+    columns = ("row", "wait", "weight_sum", "weight_sq_sum", "reward", "reward_m2", "rate")
+    waits = waits if (waits["weight_sum"] > 0).all() else waits.filter(weight > 0)
+    waits = waits.with_columns(row=differs(KEY).cum_sum() - 1)
     if (waiting := open_episodes.filter(age > 0)).is_empty():
         return waits.select(columns)
-    is_affected = pl.col("bin").is_not_null() & pl.col("state").is_in(waiting["state"].unique().implode())
-    finished, waiting = _with_risk_sets(waits.filter(is_affected), waiting)
-    finished = finished.join(_estimate(finished, waiting), on=["set", "bin"], maintain_order="left")
-    finished = finished.with_columns(weight * factor, weight_sq * factor**2, m2 * factor)
-    finished = finished.join(_accrual(waiting), on="set", how="left", maintain_order="left")
-    finished = finished.with_columns(pl.col("rate") + pl.col("accrual").fill_null(0.0))
-    return pl.concat(own.select(columns) for own in (waits.filter(~is_affected), *_with_tails(finished)))
+    sets, waiting = _find_risk_sets(waits, waiting)
+    if not sets.count():
+        return waits.select(columns)
+    cell, bins = _pool_bins(waits, sets)
+    bins = _estimate(bins, waiting).join(_accrual(waiting), on="set", how="left", maintain_order="left")
+    factors, accruals, extras = (bins[name].gather(cell) for name in ("factor", "accrual", "extra"))
+    weighed = waits.select(columns).with_columns(factor=factors.fill_null(1.0))
+    weighed = weighed.with_columns(
+        weight * factor, weight_sq * factor * factor, m2 * factor, pl.col("rate") + accruals.fill_null(0.0)
+    )
+    at = (extras > 0).arg_true()
+    return _with_tails(weighed.drop("factor"), at, bins[cell.gather(at)])
 
 
-def _with_risk_sets(finished: pl.DataFrame, waiting: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _find_risk_sets(finished: pl.DataFrame, waiting: pl.DataFrame) -> tuple[pl.Series, pl.DataFrame]:
     """Number the `set` of waits that stand in for each other: a pair's, if open rows show their action.
 
     An action that is logged only when the wait ends is not shown, and then the set is the whole state's.
+    A finished wait has no set if it was not logged, or if nothing waits in its state.
     """
     state, action = pl.col("state").cast(pl.UInt64) * 2**32, pl.col("action").cast(pl.UInt64)
-    shown = (state + action).is_in(finished.select((state + action).unique()).to_series().implode())
+    begins = finished.select(differs(KEY[:2])).to_series()
+    pair, is_logged = begins.cum_sum() - 1, finished["bin"].is_not_null()
+    pairs = finished.select(KEY[:2]).filter(begins)
+    is_affected = pl.col("state").is_in(waiting["state"].unique().implode())
+    pairs = pairs.with_columns(affected=is_affected & pl.Series(np.bincount(pair, is_logged) > 0))
+    shown = (state + action).is_in(pairs.filter("affected").select(state + action).to_series().implode())
     mostly_shown = waiting.filter((2 * (weight * shown).sum() > weight.sum()).over("state"))
     by_pair = pl.col("state").is_in(mostly_shown["state"].unique().implode())
     number = state + pl.when(by_pair).then(action).otherwise(0)
-    return finished.with_columns(set=number), waiting.with_columns(set=number).drop_nulls("set")
+    numbers = pairs.select(pl.when("affected").then(number)).to_series()
+    known = numbers.drop_nulls().unique(maintain_order=True)
+    sets = pl.select(pl.when(is_logged).then(look_up(numbers.rank("dense") - 1, pl.lit(pair)))).to_series()
+    own = number.replace_strict(
+        known, pl.int_range(len(known), eager=True), default=None, return_dtype=pl.UInt32
+    )
+    return sets, waiting.with_columns(set=own).drop_nulls("set")
 
 
-def _estimate(finished: pl.DataFrame, waiting: pl.DataFrame) -> pl.DataFrame:
+def _pool_bins(finished: pl.DataFrame, sets: pl.Series) -> tuple[pl.Series, pl.DataFrame]:
+    """Sum the waits of each set and bin, in that order. Also gives each wait's place among those sums."""
+    has_set = sets.is_not_null()
+    own = finished.select(n, weight, wait, "wait_sq", "bin").with_columns(set=sets).filter(has_set)
+    level = own["bin"].to_numpy()
+    level = densify(level - level.min(), 1 + int(np.ptp(level)))[0]
+    cell, example = densify(*pack((codes, 1 + int(codes.max())) for codes in (own["set"].to_numpy(), level)))
+    cell, each = cell.astype(np.intp), own["weight_sum"].to_numpy()
+    ended = np.bincount(cell, each)
+    mean, square = (np.bincount(cell, each * own[name].to_numpy()) / ended for name in ("wait", "wait_sq"))
+    bins = pl.DataFrame({"set": own["set"].gather(example), "n": np.bincount(cell, own["n"].to_numpy())})
+    bins = bins.with_columns(ended=ended, time=mean, spread=np.sqrt((square - mean**2).clip(0)))
+    return pl.select(look_up(pl.Series(cell), pl.when(has_set).then(has_set.cum_sum() - 1))).to_series(), bins
+
+
+def _estimate(bins: pl.DataFrame, waiting: pl.DataFrame) -> pl.DataFrame:
     """For each set and bin: the `factor` on its weights, and its `excess` and `extra` if it is in the tail.
 
     Up to the tail, factor = Π over the shorter open waits of 1 / (1 − their weight / the weight at risk). The
     tail begins at τ, with the bin that holds the last max(20, 2√n) finished waits. They share all the weight
     that lasted until then. `excess` is their own time beyond τ, and `extra` that of the open waits, each over
-    their number. So excess + extra = 1 / hazard.
+    their number. So excess + extra = 1 / hazard. `reached` is their share of the set's weight.
     """
-    mean = (weight * wait).sum() / weight.sum()
-    spread = ((weight * pl.col("wait_sq")).sum() / weight.sum() - mean**2).clip(0).sqrt()
-    bins = finished.group_by("set", "bin").agg(n.sum(), ended=weight.sum(), time=mean, spread=spread)
     still = waiting.select("set", open=weight, time=age * (1 + _TIE), age=age)
     ended, still_open, spread, tau, in_tail = map(pl.col, ("ended", "open", "spread", "tau", "in_tail"))
-    line = pl.concat([bins, still], how="diagonal").sort("set", "time")
+    line = pl.concat([bins, still], how="diagonal").sort("set", "time", maintain_order=True)
     line = line.with_columns(pl.col("n", "ended", "open", "spread").fill_null(0))
 
     # Equal waits, such as whole days, may have ended at any moment since the last that the log shows.
@@ -80,19 +115,29 @@ def _estimate(finished: pl.DataFrame, waiting: pl.DataFrame) -> pl.DataFrame:
     line = line.with_columns(in_tail=pl.when(n > 0).then(time >= pl.col("tail_from")).otherwise(time > tau))
     growth = pl.when(in_tail | (n > 0)).then(1.0).otherwise(1 / (1 - still_open / pl.col("at_risk")))
     line = line.with_columns(factor=growth.cum_prod().over("set"))
-    events = (ended * in_tail).sum().over("set")
-
-    def of_tail(amount: pl.Expr) -> pl.Expr:
-        return in_tail * (amount * in_tail).sum().over("set") / events
-
-    return (
-        line.with_columns(
-            factor=factor * (1 + of_tail(still_open)),
-            excess=of_tail(ended * (time - tau)).clip(0),
-            extra=of_tail(still_open * (age.fill_null(0.0) - tau).clip(0)),
+    tails = (
+        line.filter(in_tail)
+        .group_by("set")
+        .agg(
+            events=ended.sum(),
+            open=still_open.sum(),
+            excess=(ended * (time - tau)).sum().clip(0),
+            extra=(still_open * (age - tau).clip(0)).sum(),
+            lasting=(factor * pl.col("at_risk")).max(),
         )
-        .filter(n > 0)
-        .select("set", "bin", "factor", "excess", "extra")
+    )
+    wholes = line.group_by("set").agg(whole=pl.col("at_risk").max())
+    tails = tails.join(wholes, on="set").sort("set")  # every set has a tail
+
+    def of_tail(name: str, over: str = "events") -> pl.Expr:
+        return in_tail * look_up(tails[name] / tails[over], pl.col("set"))
+
+    return line.filter(n > 0).select(
+        "set",
+        factor=factor * (1 + of_tail("open")),
+        excess=of_tail("excess"),
+        extra=of_tail("extra"),
+        reached=of_tail("lasting", over="whole"),
     )
 
 
@@ -110,22 +155,31 @@ def _accrual(waiting: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _with_tails(finished: pl.DataFrame) -> list[pl.DataFrame]:
-    """Lengthen the waits in each tail by `extra` on average, in a way that keeps the hazard constant:
+def _with_tails(weighed: pl.DataFrame, at: pl.Series, tails: pl.DataFrame) -> pl.DataFrame:
+    """Lengthen the waits `at` in the tails by `extra` on average, in a way that keeps the hazard constant:
 
     with the chance extra / (excess + extra), a wait goes on for an exponential time of mean excess + extra.
     """
-    excess, extra, share, longer = map(pl.col, ("excess", "extra", "share", "longer"))
-    tails = finished.filter(extra > 0)
-    # The exponential distribution in slices, each at its own mean.
-    slices = int(np.clip(_MOST_ROWS // max(tails.height, 1), 2, _MOST_SLICES))
+    excess, extra, share = map(pl.col, ("excess", "extra", "share"))
+    tails = weighed[at].hstack(tails.select("reached", share=extra / (excess + extra), longer=excess + extra))
+    shares = (weight * share, weight_sq * share, m2 * share)
+    same = weighed.with_columns(share=pl.ones(weighed.height, eager=True).scatter(at, 1 - tails["share"]))
+    is_light = share * pl.col("reached") < _LIGHT
+    parts = (
+        same.filter(share > 0),
+        _in_slices(tails.filter(~is_light), _MOST_ROWS),
+        _in_slices(tails.filter(is_light), _MOST_LIGHT_ROWS),
+    )
+    return pl.concat((own.with_columns(shares).select(weighed.columns) for own in parts), rechunk=True)
+
+
+def _in_slices(tails: pl.DataFrame, most_rows: int) -> pl.DataFrame:
+    """Cut an exponential time of the mean `longer` into slices, and add each slice's own mean to the wait."""
+    slices = int(np.clip(most_rows // max(tails.height, 1), 2, _MOST_SLICES))
     edges = np.append(0, np.geomspace(4 / slices**2, np.sqrt(2 * slices), slices - 1))
     beyond, moment = np.append(np.exp(-edges), 0), np.append((1 + edges) * np.exp(-edges), 0)
-    pieces = pl.DataFrame({"share": -np.diff(beyond), "longer": np.diff(moment) / np.diff(beyond)})
-    goes_on = extra / (excess + extra)
-    sliced = tails.join(pieces, how="cross").with_columns(share * goes_on, longer * (excess + extra))
-    same = tails.filter(excess > 0).with_columns(share=1 - goes_on, longer=0.0)
-    shared = pl.concat([same, sliced]).with_columns(
-        wait + longer, reward + longer * pl.col("rate"), weight * share, weight_sq * share, m2 * share
+    pieces = pl.DataFrame({"part": -np.diff(beyond), "mean": np.diff(moment) / np.diff(beyond)})
+    longer = pl.col("longer") * pl.col("mean")
+    return tails.join(pieces, how="cross", maintain_order="left_right").with_columns(
+        wait + longer, reward + longer * pl.col("rate"), pl.col("share") * pl.col("part")
     )
-    return [finished.filter(extra == 0), shared]

@@ -75,7 +75,7 @@ class Evidence:
     def plain_misses(self) -> Floats:
         """G − V, with the model's value in place of all that follows a cut."""
         returns, empirical = self.returns, self.estimate.empirical
-        if isinstance(empirical, TimedModel) and empirical.countdown:
+        if isinstance(empirical, TimedModel) and empirical.pricing.countdown:
             return returns_within_horizon(empirical) - self.estimate.chain.values[self._state]
         if self.estimate.options.horizon is None:
             return linear_recurrence(returns.surprises, returns.carried, backwards=True)

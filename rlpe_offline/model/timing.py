@@ -6,18 +6,21 @@ Both come down to a reward and a factor for each transition, which is all that t
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
 import polars as pl
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.sample import EpisodeSample
 from rlpe_offline.errors import DataError, UsageError
-from rlpe_offline.model.empirical import Codes, EmpiricalModel, Floats, Transitions, ratio
+from rlpe_offline.model.empirical import Codes, EmpiricalModel, Floats, Matrix, Transitions, ratio, totals
 from rlpe_offline.model.episodes import StepArrays
 from rlpe_offline.model.estimate import Estimate, estimate
 from rlpe_offline.model.loops import Loops, pool_shares
@@ -27,12 +30,12 @@ from rlpe_offline.model.waiting import Waits, find_waits
 from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.options.parsers import rate_a_second, seconds_in
 from rlpe_offline.solver import System
-from rlpe_offline.steps.codes import linear_recurrence
+from rlpe_offline.steps.codes import changes, linear_recurrence, stable_order
 
 Steps: TypeAlias = pl.DataFrame  # waits or sampled steps: anything with a `wait`, a `reward` and a `rate`
 
 _FEWEST_MOMENTS, _USUAL_MOMENTS, _MOST_MOMENTS = 48, 512, 2048
-_MOST_WORK = 50_000_000  # moments × waits
+_WORK, _MOST_WORK = 500_000_000, 2_000_000_000  # moments × the size of the model
 SLACK = 1 + 1e-9  # so that a wait that ends at the horizon is within it, however it was rounded
 
 
@@ -77,111 +80,160 @@ class Countdown:
     """
 
     spacing: float
-    after: Floats  # for each moment and transition, the value of where it leads. The last row is 0
+    moments: int
+    place: Codes  # where each transition leads: a state, then an ending, then a place for each cut step
+    values: Floats  # for each moment and place. The rows after the last moment are 0
+
+    @cached_property
+    def ahead(self) -> Floats:
+        """The value of where each transition leads, with the whole horizon left."""
+        ahead: Floats = self.values[0, self.place]
+        return ahead
 
     def value_after(self, row: Codes, elapsed: Floats) -> Floats:
         """The value of where these transitions lead, when so much of the horizon has passed."""
         before, share = self.locate(elapsed)
-        return self.between(row, before, share)
+        earlier, later = (self.values[before + on, self.place[row]] for on in (0, 1))
+        value: Floats = earlier + share * (later - earlier)
+        return value
 
     def locate(self, elapsed: Floats) -> tuple[Codes, Floats]:
         """The last moment up to each time, and how far that time is on the way to the next."""
-        position = np.minimum(elapsed / self.spacing, len(self.after))
+        position = np.minimum(elapsed / self.spacing, self.moments)
         before = np.floor(position * SLACK)
         return before.astype(np.intp), (position - before).clip(0)
-
-    def between(self, row: Codes, before: Codes, share: Floats) -> Floats:
-        earlier, later = (self.after[(before + on).clip(max=len(self.after) - 1), row] for on in (0, 1))
-        value: Floats = earlier + share * (later - earlier)
-        return value
 
 
 def count_down(successors: Successors, waits: Waits, mix: Floats, timing: Timing) -> Countdown:
     """Solve back from the horizon. Waits shorter than the spacing take one linear solve at each moment."""
-    empirical, wait = successors.empirical, waits.column("wait")
-    spacing = _spacing(wait, timing.horizon)
-    moments = int(timing.horizon / spacing * SLACK) + 1
-    countdown = Countdown(spacing, np.zeros((moments + 1, waits.size)))
+    empirical, wait, size = successors.empirical, waits.column("wait"), successors.empirical.size
+    spacing = _spacing(wait, size, timing.horizon)
+    moments, (place, after_cuts) = int(timing.horizon / spacing * SLACK) + 1, _places(successors)
+    places = size + 1 + after_cuts.shape[0]
+    # Zeros that are never written take no room, and they let each moment look equally far ahead.
+    countdown = Countdown(spacing, moments, place, np.zeros((2 * moments + 1, places)))
+    state = empirical.pair_state[empirical.pair][waits.row]
+    chance = (empirical.per_transition(mix) * empirical.probability)[waits.row] * waits.share
     factors, (lag, share) = timing.factors(wait), countdown.locate(wait)
     at_once = successors.discounted_by(waits.mean(factors * (lag == 0) * (1 - share)))
-    pool = pool_shares(empirical, mix, Loops.none(empirical.size), ratio(1.0, empirical.n))
+    pool = pool_shares(empirical, mix, Loops.none(size), ratio(1.0, empirical.n))
     system = System(at_once.between_states(mix), empirical.unseen.astype(float), empirical.by_state(pool))
-    for moment in reversed(range(moments)):
-        y = timing.earned(waits.table, max(0.0, timing.horizon - moment * spacing))
-        y += factors * countdown.between(waits.row, moment + lag, share)  # this moment's row is still 0
-        known = empirical.by_state(mix * empirical.by_pair(empirical.probability * waits.mean(y)))
-        countdown.after[moment] = successors.values_after(system.solve(known, tolerance=1e-7).x)
+    later = _by_lag(state, place[waits.row], lag, share, chance * factors, (size, places))
+    earnings = _earnings(waits, state, chance, timing, countdown, size)
+    values = countdown.values
+    for moment, earned in zip(reversed(range(moments)), earnings, strict=True):
+        known = earned + later @ values[moment:].ravel()[: later.shape[1]]  # this moment's row is still 0
+        guess = 2 * values[moment + 1, :size] - values[moment + 2, :size]
+        values[moment, :size] = system.solve(known, tolerance=1e-6, guess=guess).x
+        values[moment, size + 1 :] = np.asarray(after_cuts @ values[moment, :size])
     return countdown
 
 
-def _spacing(wait: Floats, horizon: float) -> float:
+def _places(successors: Successors) -> tuple[Codes, Matrix]:
+    """`Countdown.place`, and the chance of each state after each cut step."""
+    empirical, size = successors.empirical, successors.empirical.size
+    place = np.where(empirical.transitions.ends, size, empirical.transitions.next_state)
+    if not successors.cuts:
+        return place, csr_array((0, size))
+    cut = successors.cuts.transitions
+    place[cut] = size + 1 + np.arange(len(cut))
+    is_cut = (place > size).astype(float)
+    only_cuts = successors.discounted_by(ratio(is_cut, empirical.probability))
+    return place, only_cuts.mixed(empirical.by_pair(is_cut), np.append(0, empirical.pair[cut] + 1))
+
+
+def _by_lag(
+    state: Codes, place: Codes, lag: Codes, share: Floats, weight: Floats, shape: tuple[int, int]
+) -> Matrix:
+    """For each state, the weight of each place at each later moment. A wait's `share` lags by one more."""
+    states, places = shape
+    column = place + lag * places
+    heads = np.flatnonzero(changes(state) | changes(column))
+    further = np.add.reduceat(weight * share, heads)
+    weights = np.concatenate([np.add.reduceat(weight, heads) - further, further])
+    cells = np.tile(state[heads], 2), np.concatenate([column[heads], column[heads] + places])
+    return csr_array((weights, cells), shape=(states, (int(lag.max()) + 2) * places))
+
+
+def _earnings(
+    waits: Waits, state: Codes, chance: Floats, timing: Timing, countdown: Countdown, size: int
+) -> Iterator[Floats]:
+    """What each state's step earns within the time that is left, from the last moment back to the first."""
+    lefts = (timing.horizon - countdown.spacing * np.arange(countdown.moments)[::-1]).clip(0)
+    first_fit = np.searchsorted(lefts + timing.horizon * (SLACK - 1), waits.column("wait"))
+    order, fits = stable_order(first_fit, len(lefts) + 1)
+    whole, rate = chance * timing.earned(waits.table, math.inf), chance * waits.column("rate")
+    of_ended, of_waiting = np.zeros(size), totals(state, rate, size)
+    for left, ends in zip(lefts, pairwise(np.searchsorted(fits, np.arange(len(lefts) + 1))), strict=True):
+        at = order[slice(*ends)]
+        np.add.at(of_ended, state[at], whole[at])
+        np.subtract.at(of_waiting, state[at], rate[at])
+        yield of_ended + of_waiting * timing.annuity(left)
+
+
+def _spacing(wait: Floats, states: int, horizon: float) -> float:
     """The time between moments: one that divides all the waits, as a day may, or else a fixed share."""
-    most = _MOST_WORK // len(wait)
-    if most < _FEWEST_MOMENTS:
+    size = len(wait) + 10 * states
+    if size * _FEWEST_MOMENTS > _MOST_WORK:
         raise DataError(
-            f"A --horizon in time takes at most {_MOST_WORK // _FEWEST_MOMENTS:,} kinds of step and wait, "
-            f"and this log has {len(wait):,}. Use --discount, or coarser states."
+            f"A model of {states - 1:,} states and {len(wait):,} kinds of step and wait is too large for a "
+            "--horizon in time. Use --discount, or coarser states."
         )
+    most = max(_FEWEST_MOMENTS, _WORK // size)
     common = np.gcd.reduce(np.rint(1000 * wait[wait <= horizon * SLACK]).astype(np.int64)) / 1000
     return float(
         common if common * min(most, _MOST_MOMENTS) >= horizon else horizon / min(most, _USUAL_MOMENTS)
     )
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class TimedModel(EmpiricalModel):
-    """A model whose rewards are worth what they are when their step begins, and a `discount` to go with it.
+@dataclass(frozen=True, eq=False)
+class Pricing:
+    """What steps earn, as it is worth when they begin, and the factor on what follows them.
 
     Under a horizon, what follows a step has less time left than its state had. The reward takes up that loss,
-    so that V = reward + discount × V(s') still holds. The discount then only carries errors and visits.
+    so that V = reward + factor × V(s') still holds. The factor then only carries errors and visits.
     """
 
     untimed: Successors
     waits: Waits
     timing: Timing
     countdown: Countdown | None
-    ahead: Floats  # for each transition, the unsmoothed value of where it leads
 
-    @property
-    def logged(self) -> EmpiricalModel:
-        return self.untimed.empirical.logged
+    def of_steps(self, steps: Steps, row: Codes) -> tuple[Floats, Floats]:
+        """The reward and the factor of steps of these transitions."""
+        timing, wait, countdown = self.timing, steps["wait"].to_numpy(), self.countdown
+        reward, factor = timing.earned(steps, timing.horizon), timing.factors(wait)
+        if countdown is None:
+            return reward, factor
+        factor *= wait <= timing.horizon * SLACK
+        reward += factor * countdown.value_after(row, wait)
+        # Round a loop, H / (H + w) allows for as many further steps as fit within the horizon.
+        factor /= 1 + self._loops_back[row] * wait / timing.horizon
+        return reward - factor * countdown.ahead[row], factor
+
+    @cached_property
+    def of_waits(self) -> tuple[Floats, Floats]:
+        return self.of_steps(self.waits.table, self.waits.row)
+
+    @cached_property
+    def reward(self) -> Floats:
+        return self.waits.mean(self.of_waits[0])
 
     @cached_property
     def discount(self) -> Floats:
-        return self.waits.mean(self._priced(self.waits.table, self.waits.row)[1]).clip(max=1)
+        return self.waits.mean(self.of_waits[1]).clip(max=1)
 
     @cached_property
-    def transitions(self) -> Transitions:
-        """`reward_m2` is that of the whole return, since a wait's length moves the discount too."""
-        waits = self.waits
-        reward, factor = self._priced(waits.table, waits.row)
+    def sample(self) -> StepArrays:
+        """The sampled steps, as they were paid."""
+        assert self.untimed.empirical.sample
+        return StepArrays(self.untimed.empirical.sample, self.untimed.empirical)
+
+    def m2(self, ahead: Floats) -> Floats:
+        """That of each transition's whole return, since a wait's length moves the discount too."""
+        waits, (reward, factor) = self.waits, self.of_waits
         m2 = waits.column("reward_m2") * self.timing.at_end(waits.column("wait"), self.timing.horizon) ** 2
-        m2 = waits.total(m2) + waits.m2(reward + factor * self.ahead[waits.row])
-        return replace(self.untimed.empirical.transitions, reward=waits.mean(reward), reward_m2=m2)
-
-    @cached_property
-    def sampled_share(self) -> float:
-        return self.untimed.empirical.sampled_share
-
-    @cached_property
-    def sample(self) -> EpisodeSample | None:
-        """The sample, with each step's `reward` and `discount` by its own wait."""
-        if (sample := self.untimed.empirical.sample) is None:
-            return None
-        reward, factor = self._priced(sample.steps, StepArrays(sample, self.untimed.empirical).row)
-        return replace(sample, steps=sample.steps.with_columns(reward=reward, discount=factor))
-
-    def _priced(self, steps: Steps, row: Codes) -> tuple[Floats, Floats]:
-        """The reward and the factor of steps of these transitions."""
-        timing, wait = self.timing, steps["wait"].to_numpy()
-        reward, factor = timing.earned(steps, timing.horizon), timing.factors(wait)
-        if self.countdown is None:
-            return reward, factor
-        factor *= wait <= timing.horizon * SLACK
-        reward += factor * self.countdown.value_after(row, wait)
-        # Round a loop, H / (H + w) allows for as many further steps as fit within the horizon.
-        factor /= 1 + self._loops_back[row] * wait / timing.horizon
-        return reward - factor * self.ahead[row], factor
+        return waits.total(m2) + waits.m2(reward + factor * ahead[waits.row])
 
     @cached_property
     def _loops_back(self) -> Floats:
@@ -193,23 +245,56 @@ class TimedModel(EmpiricalModel):
         return np.asarray((component[after] == component[state]) | empirical.unseen[after], float)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TimedModel(EmpiricalModel):
+    """A model whose rewards are worth what they are when their step begins."""
+
+    pricing: Pricing
+    ahead: Floats | None  # for each transition, the unsmoothed value of where it leads, once that is known
+
+    @property
+    def untimed(self) -> Successors:
+        return self.pricing.untimed
+
+    @property
+    def logged(self) -> EmpiricalModel:
+        return self.untimed.empirical.logged
+
+    @cached_property
+    def transitions(self) -> Transitions:
+        timed = replace(self.untimed.empirical.transitions, reward=self.pricing.reward)
+        return timed if self.ahead is None else replace(timed, reward_m2=self.pricing.m2(self.ahead))
+
+    @cached_property
+    def sampled_share(self) -> float:
+        return self.untimed.empirical.sampled_share
+
+    @cached_property
+    def sample(self) -> EpisodeSample | None:
+        """The sample, with each step's `reward` and `discount` by its own wait."""
+        if (sample := self.untimed.empirical.sample) is None:
+            return None
+        reward, factor = self.pricing.of_steps(sample.steps, self.pricing.sample.row)
+        return replace(sample, steps=sample.steps.with_columns(reward=reward, discount=factor))
+
+
 def estimate_in_time(successors: Successors, options: ModelOptions) -> Estimate:
     """Solve for the values under --discount or a --horizon in time."""
     empirical, timing = successors.empirical, Timing.of(options)
     check_waits(empirical.counts, options, "--discount" if options.discount else "A --horizon in time")
-    waits = find_waits(empirical)
-
-    def solve(countdown: Countdown | None, ahead: Floats, options: ModelOptions) -> Estimate:
-        timed = TimedModel(
-            empirical.counts, untimed=successors, waits=waits, timing=timing, countdown=countdown, ahead=ahead
-        )
-        return estimate(replace(successors, empirical=timed), options, timed.discount)
-
+    waits, countdown = find_waits(empirical), None
     if math.isfinite(timing.horizon):
         countdown = count_down(successors, waits, resolve_policy(empirical, options.policy).mix, timing)
-        return solve(countdown, countdown.after[0], options)
-    unsmoothed = solve(None, np.zeros(waits.size), options.updated(smoothing="none"))
-    return solve(None, successors.values_after(unsmoothed.chain.next_values), options)
+    pricing = Pricing(successors, waits, timing, countdown)
+
+    def solve(ahead: Floats | None, options: ModelOptions) -> Estimate:
+        timed = TimedModel(empirical.counts, pricing=pricing, ahead=ahead)
+        return estimate(replace(successors, empirical=timed), options, pricing.discount)
+
+    if countdown:
+        return solve(countdown.ahead, options)
+    unsmoothed = solve(None, options.updated(smoothing="none")).chain.next_values
+    return solve(successors.values_after(unsmoothed), options)
 
 
 def without_timing(solved: Estimate) -> Estimate:
@@ -246,10 +331,9 @@ def check_waits(counts: Counts, options: ModelOptions, flag: str) -> None:
 
 def returns_within_horizon(model: TimedModel) -> Floats:
     """What each sampled step and those after it earned within the horizon. After a cut, the model's value."""
-    logged, timing = model.untimed.empirical.sample, model.timing
-    assert logged
-    assert model.countdown
-    sample, wait = StepArrays(logged, model.untimed.empirical), logged.steps["wait"].to_numpy()
+    sample, timing, countdown = model.pricing.sample, model.pricing.timing, model.pricing.countdown
+    assert countdown
+    logged, wait = sample.logged, sample.column("wait")
     at, stop = np.arange(sample.size), sample.stops[sample.stretch]
     carried = np.roll(timing.factors(wait), 1) * sample.linked
     sums = linear_recurrence(timing.earned(logged.steps, math.inf), carried, backwards=True)
@@ -259,7 +343,7 @@ def returns_within_horizon(model: TimedModel) -> Floats:
     passed = clock[last] - clock[at]
     final = timing.earned(logged.steps[last], (timing.horizon - passed).clip(0))
     arrival = passed + wait[last]
-    rest = model.countdown.value_after(sample.row[last], arrival) * (arrival <= timing.horizon * SLACK)
+    rest = countdown.value_after(sample.row[last], arrival) * (arrival <= timing.horizon * SLACK)
     final += timing.factors(wait[last]) * rest
     returns: Floats = sums + np.exp(-timing.decay * passed) * timing.gamma ** (last - at) * (
         final - sums[last]

@@ -12,6 +12,7 @@ from rlpe_offline.counting.group_by import KEY
 from rlpe_offline.counting.sample import EpisodeSample
 from rlpe_offline.counting.waits import weigh_waits
 from rlpe_offline.model.empirical import Codes, EmpiricalModel, Floats, Transitions, totals
+from rlpe_offline.steps.codes import stable_order
 from rlpe_offline.steps.waits import wait_columns
 
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples spread more evenly over 0 to 1 than random numbers do
@@ -19,10 +20,7 @@ _GOLDEN = (5**0.5 - 1) / 2  # its multiples spread more evenly over 0 to 1 than 
 
 @dataclass(frozen=True, eq=False)
 class Waits:
-    """Lengths of wait, each with the transition that ends it. The columns are those of `weigh_waits`.
-
-    `table` also has each one's `row` among the transitions.
-    """
+    """Lengths of wait, each with the transition that ends it. The columns are those of `weigh_waits`."""
 
     table: pl.DataFrame
     size: int  # the number of transitions
@@ -65,9 +63,7 @@ def find_waits(empirical: EmpiricalModel) -> Waits:
 
 def _index_waits(empirical: EmpiricalModel, open_episodes: pl.DataFrame) -> Waits:
     assert empirical.counts.waits is not None
-    rows = empirical.steps.select(KEY).with_row_index("row")
-    weighed = weigh_waits(empirical.counts.waits, open_episodes)
-    return Waits(weighed.join(rows, on=KEY, nulls_equal=True, maintain_order="left"), rows.height)
+    return Waits(weigh_waits(empirical.counts.waits, open_episodes).rechunk(), empirical.steps.height)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -115,7 +111,7 @@ class WaitingModel(EmpiricalModel):
         sample = self.counts.sample
         if sample is None or "age" not in sample.episodes.columns:
             return sample
-        drawn = _draw_waits(_waiting(sample), self.waits.table)
+        drawn = _draw_waits(_waiting(sample), self.waits, self.steps)
         steps = pl.concat([sample.steps, drawn], how="diagonal_relaxed").select(sample.steps.columns)
         steps = steps.sort("episode", maintain_order=True)
         size = np.bincount(steps["episode"].to_numpy(), minlength=sample.episodes.height)
@@ -141,27 +137,26 @@ def _waiting(sample: EpisodeSample) -> pl.DataFrame:
     )
 
 
-def _draw_waits(waiting: pl.DataFrame, waits: pl.DataFrame) -> pl.DataFrame:
+def _draw_waits(waiting: pl.DataFrame, waits: Waits, steps: pl.DataFrame) -> pl.DataFrame:
     """Give each episode one of its state's longer waits, if there is any. No random seed is involved."""
-    # `beyond` is the weight of this wait and all longer ones, and `after` that of the longer ones alone.
-    weight, beyond = pl.col("weight_sum"), pl.col("beyond")
-    waits = waits.sort("state", "wait", "row").with_columns(beyond=weight.cum_sum(reverse=True).over("state"))
-    waits = waits.with_columns(after=beyond.shift(-1, fill_value=0.0).over("state"))
-    longer = waiting.sort("state", "age", "episode").join_asof(
-        waits.unique(["state", "wait"], keep="first", maintain_order=True).select("state", "wait", "beyond"),
-        left_on="age",
-        right_on="wait",
-        by="state",
-        strategy="forward",
-        allow_exact_matches=False,
-        check_sortedness=False,
-    )
-    lots = longer.drop_nulls("beyond").with_columns(
-        after=(0.5 + _GOLDEN * pl.int_range(pl.len())) % 1 * beyond
-    )
-    choices = waits.reverse().select(*KEY, "after", "wait", "reward", "rate", **wait_columns())
-    return (
-        lots.drop("wait")
-        .sort("state", "after")
-        .join_asof(choices, on="after", by="state", check_sortedness=False)
-    )
+    waiting = waiting.sort("state", "age", "episode")
+    own, age = waiting["state"].to_numpy(), waiting["age"].to_numpy()
+    states, wait = steps["state"].to_numpy(), waits.column("wait")
+    youngest = np.full(1 + max(states[-1], own.max(initial=0)), np.inf)
+    np.minimum.at(youngest, own, age)
+    at = np.flatnonzero(wait > youngest[states][waits.row])
+    order, keys = stable_order(_by_time(states[waits.row[at]], wait[at]), len(youngest) << 31)
+    at = at[order]
+    first, stop = (np.searchsorted(keys, _by_time(own, time), "right") for time in (age, age + np.inf))
+    waiting, first, stop = waiting.filter(first < stop), first[first < stop], stop[first < stop]
+    before = np.append(0.0, np.cumsum(waits.column("weight_sum")[at]))
+    lot = before[stop] - (0.5 + _GOLDEN * np.arange(len(stop))) % 1 * (before[stop] - before[first])
+    drawn = waits.table[at[(np.searchsorted(before, lot) - 1).clip(first, stop - 1)]]
+    taken = steps.select(KEY[1:])[drawn["row"]]
+    return waiting.hstack(taken).hstack(drawn.select("wait", "reward", "rate", **wait_columns()))
+
+
+def _by_time(state: Codes, time: Floats) -> Codes:
+    """Integers that sort by state and then by time, as the bits of a positive float do."""
+    keys: Codes = state.astype(np.intp) << 31 | time.astype(np.float32).view(np.int32)
+    return keys

@@ -8,7 +8,7 @@ from rlpe_offline.steps.episodes import at_terminal, is_bad, reaches_terminal, s
 from rlpe_offline.steps.order import is_last
 from rlpe_offline.steps.rules import Rules
 
-_BINS_A_DOUBLING = 16  # so the waits in one bin lie within 4.4% of each other
+BINS_A_DOUBLING = 16  # so the waits in one bin lie within 4.4% of each other
 _SHORTEST = 2.0**-100  # waits of 0 have the bin of this one
 
 wait, order, duration = pl.col("wait"), pl.col("order:0"), pl.col("duration")
@@ -23,7 +23,7 @@ def ticks_waited(rules: Rules) -> pl.Expr:
 
 def wait_columns(is_known: pl.Expr | bool = True) -> dict[str, pl.Expr]:
     """What a step needs beside its `wait` to be counted."""
-    level = (wait.clip(_SHORTEST).log(2) * _BINS_A_DOUBLING).floor().cast(pl.Int32)
+    level = (wait.clip(_SHORTEST).log(2) * BINS_A_DOUBLING).floor().cast(pl.Int32)
     return {"wait_sq": wait * wait, "bin": pl.when(is_known).then(level)}
 
 

@@ -6,17 +6,21 @@ that have come to rest in each terminal. An episode stays for ever in a place th
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from rlpe_offline.counting.group_by import KEY
+from rlpe_offline.counting.group_by import merge_groups
 from rlpe_offline.counting.waits import weigh_waits
-from rlpe_offline.model.empirical import Codes, EmpiricalModel, Floats, ratio, totals
+from rlpe_offline.model.empirical import Codes, EmpiricalModel, Flags, Floats, ratio, totals
 from rlpe_offline.model.policy import Policy
 from rlpe_offline.model.successors import Successors
+from rlpe_offline.model.waiting import Waits, find_waits
+from rlpe_offline.steps.waits import BINS_A_DOUBLING
+
+_MANY_WAITS = 250_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +39,13 @@ class Moves:
     @property
     def size(self) -> int:
         return self.copies * self.places
+
+    def leaving(self, places: Flags) -> Moves:
+        """The moves that leave these places."""
+        if (kept := places[self.source]).all():
+            return self
+        figures = (own[kept] if len(own) else own for own in (self.chance, self.reward, self.wait, self.rate))
+        return Moves(self.copies, self.places, self.source[kept], self.target[kept], *figures)
 
     def by_source(self, of_moves: Floats) -> Floats:
         return totals(self.source, of_moves, self.size)
@@ -88,43 +99,59 @@ class MoveModel:
         return self._moves(copies, random)
 
     def _moves(self, copies: int, random: np.random.Generator | None) -> Moves:
-        empirical, places = self.empirical, self.places
+        """Arrays over transitions are repeated for each copy, and `row` says where in them each move is."""
+        empirical, places, own = self.empirical, self.places, self.empirical.transitions
+        row: Codes | slice = slice(None)
         if self.waiting is None:
-            own = empirical.transitions
-            copy, row = np.divmod(np.arange(copies * len(own.reward)), len(own.reward))
-            weight, reward, wait, rate = own.weight_sum[row], own.reward[row], np.zeros(0), np.zeros(0)
+            weight, reward = np.tile(own.weight_sum, copies), np.tile(own.reward, copies)
+            wait = rate = np.zeros(0)
             if random:
-                weight, reward = _draw(random, weight, reward, *self._evidence[:, row])
+                weight, reward = _draw(random, weight, reward, *np.tile(self._evidence, copies))
         else:
-            waits = self._waits(self.waiting, copies, random)
-            copy, row = (waits[name].to_numpy().astype(np.intp) for name in ("copy", "row"))
-            weight, reward, wait, rate = (waits[name].to_numpy() for name in _OF_WAITS)
-        # A given policy fixes each pair's share. Under the logged one, that is part of the lot.
-        chance = weight * (self._chance / empirical.transitions.weight_sum)[row]
-        group, shares = self._groups
-        group = group[row] + copy * len(shares)
-        chance *= ratio(np.tile(shares, copies), totals(group, chance, copies * len(shares)))[group]
-        source, target = (of_rows[row] + copy * places for of_rows in (self._source, self._target))
-        moves = Moves(copies, places, source, target, chance, reward, wait, rate)
-        if not self.successors.cuts:
-            return moves
-        return replace(moves, reward=reward + self._owed[self._source[row]])
+            waits = self._drawn_waits(self.waiting, copies, random) if random else find_waits(empirical.plain)
+            row, (weight, reward, wait, rate) = waits.row, map(waits.column, _OF_WAITS)
 
-    def _waits(self, waiting: pl.DataFrame, copies: int, random: np.random.Generator | None) -> pl.DataFrame:
-        """The table of `weigh_waits` for all copies at once, with each wait's `copy` and transition `row`."""
+        def of_moves(codes: Codes, size: int) -> Codes:
+            return (codes + size * np.arange(copies)[:, None]).ravel()[row]
+
+        # A given policy fixes each pair's share. Under the logged one, that is part of the lot.
+        chance = weight * np.tile(self._chance / own.weight_sum, copies)[row]
+        group, shares = self._groups
+        group = of_moves(group, len(shares))
+        chance *= ratio(np.tile(shares, copies), totals(group, chance, copies * len(shares)))[group]
+        if self.successors.cuts:
+            reward = reward + np.tile(self._owed[self._source], copies)[row]
+        source, target = of_moves(self._source, places), of_moves(self._target, places)
+        return Moves(copies, places, source, target, chance, reward, wait, rate)
+
+    def _drawn_waits(self, waiting: pl.DataFrame, copies: int, random: np.random.Generator) -> Waits:
+        """The waits of all copies at once, as if each had states of its own."""
         empirical, state = self.empirical, pl.col("state")
-        assert empirical.counts.waits is not None
-        finished = empirical.counts.waits.filter(pl.col("weight_sum") > 0)
         finished, waiting = (
-            pl.concat(table.with_columns(state + copy * empirical.size) for copy in range(copies))
-            for table in (finished, waiting)
+            _draw_table(
+                random,
+                pl.concat(
+                    (table.with_columns(state + copy * empirical.size) for copy in range(copies)),
+                    rechunk=True,
+                ),
+            )
+            for table in (self._finished, waiting)
         )
-        if random:
-            finished, waiting = _draw_table(random, finished), _draw_table(random, waiting)
-        waits = weigh_waits(finished.rechunk(), waiting.rechunk())
-        waits = waits.with_columns(state % empirical.size, copy=state // empirical.size)
-        rows = empirical.steps.select(KEY).with_row_index("row")
-        return waits.join(rows, on=KEY, nulls_equal=True, maintain_order="left")
+        return Waits(weigh_waits(finished, waiting), copies * empirical.steps.height)
+
+    @cached_property
+    def _finished(self) -> pl.DataFrame:
+        """The waits to draw from. A long table gets wide bins, each with the `wait_error` of its mean."""
+        assert self.empirical.counts.waits is not None
+        waits = self.empirical.counts.waits.filter(pl.col("weight_sum") > 0)
+        if waits.height <= max(_MANY_WAITS, 2 * self.empirical.steps.height):
+            return waits
+        variance = (pl.col("wait_sq") - pl.col("wait") ** 2).clip(0)
+        own_m2 = pl.col("reward_m2") - pl.col("weight_sum") * variance * pl.col("rate") ** 2
+        return merge_groups(waits.with_columns(pl.col("bin") // BINS_A_DOUBLING)).with_columns(
+            reward_m2=own_m2.clip(0),
+            wait_error=(variance * pl.col("weight_sq_sum")).sqrt() / pl.col("weight_sum"),
+        )
 
     @cached_property
     def _source(self) -> Codes:
@@ -193,4 +220,11 @@ def _draw_table(random: np.random.Generator, groups: pl.DataFrame) -> pl.DataFra
     n = weight**2 / groups["weight_sq_sum"].to_numpy()
     m2 = groups["reward_m2"].to_numpy() if "reward_m2" in groups.columns else np.zeros(len(n))
     weight, reward = _draw(random, weight, reward, n, np.sqrt(m2 / weight / n))
-    return groups.with_columns(weight_sum=pl.Series(weight), reward=pl.Series(reward))
+    groups = groups.with_columns(weight_sum=pl.Series(weight), reward=pl.Series(reward))
+    if "wait_error" not in groups.columns:
+        return groups
+    longer = (pl.col("wait_error") * random.standard_normal(len(n))).clip(-pl.col("wait"))
+    wait = pl.col("wait") + longer
+    return groups.with_columns(
+        wait, pl.col("reward") + longer * pl.col("rate"), pl.col("wait_sq") + wait**2 - pl.col("wait") ** 2
+    )

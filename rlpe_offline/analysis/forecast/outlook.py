@@ -29,7 +29,7 @@ from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.options.parsers import seconds_in
 
 _MOST_ROWS = 20_000_000  # periods × states
-_MOST_WORK, _MOST_WORK_BY_TIME = 500_000_000, 50_000_000  # periods × moves
+_MOST_WORK, _MOST_WORK_BY_TIME = 500_000_000, 200_000_000  # periods × moves
 _WORK, _WORK_BY_TIME = 100_000_000, 10_000_000  # what the slices, and then the draws, may use
 _SLICES, _DRAWN_SLICES = 360, 36  # in all the periods together
 _FEWEST_DRAWS, _MOST_DRAWS = 4, 200
@@ -127,7 +127,7 @@ class _Outlook:
         assert self.every
         assert waits is not None
         months = seconds_in(self.every) / seconds_in("1mo")
-        logged = waits.drop_nulls("bin")["wait"].to_numpy()
+        logged = waits["wait"].filter(waits["bin"].is_not_null()).to_numpy()
         return abs(months - round(months)) < 1e-9 * months and not np.isnan(whole_months(logged)).any()
 
     def _cuts(self, slices: int) -> int:

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import count
 
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
 from rlpe_offline.analysis.forecast.moves import Moves
-from rlpe_offline.model.empirical import Codes, Floats, ratio, totals
+from rlpe_offline.model.empirical import Codes, Floats, Matrix, ratio, totals
 from rlpe_offline.model.timing import SLACK, Timing
 from rlpe_offline.options.parsers import SECONDS
 from rlpe_offline.solver import System
+from rlpe_offline.steps.codes import changes, densify
 
 _RAREST = 1e-7  # an age that fewer of its state's waits reach is beyond them all
+# Solves take most of a large model's time, and its few slices are far less exact than a rough solve.
+_FINE, _ROUGH, _MANY_MOVES = 1e-9, 1e-5, 1_000_000
 _MONTH, _MONTHS_DIFFER = SECONDS["months"], 3.1 * SECONDS["days"]
 
 
@@ -40,63 +45,67 @@ class Residuals:
 
     p_j [wait_j > a] / Σ p [wait > a], summed over the moves of its state.
 
-    One without an age, or older than every wait, begins its wait now.
+    One without an age, or older than every wait, begins its wait now. `moves` are those that leave the
+    cohort's states, and `taking` is how many episodes end their wait by each.
     """
 
     def __init__(self, moves: Moves, cohort: Cohort) -> None:
-        self._moves, groups = moves, len(cohort.state)
+        groups = len(cohort.state)
         weight = np.broadcast_to(cohort.weight, (moves.copies, groups)).ravel()
         place = (cohort.state + moves.places * np.arange(moves.copies)[:, None]).ravel()
         self.present = self._fresh = totals(place, weight, moves.size)
-        self.has_ages = bool(cohort.age.any())
-        if not self.has_ages:
+        self.moves = moves = moves.leaving(self.present > 0)
+        self.earned_already = np.zeros(len(moves.source))  # by each move's rate, before now
+        self._has_ages = bool(cohort.age.any())
+        if not self._has_ages:
+            self.taking = moves.chance * self.present[moves.source]
             return
+        age = np.tile(cohort.age, moves.copies)
         # numpy orders complex numbers by their real part first.
-        self._keys, age = cohort.state + 1j * cohort.age, np.tile(cohort.age, moves.copies)
-        copy, self._state = np.divmod(moves.source, moves.places)
-        self._offset = copy * groups
-        self._first = np.searchsorted(cohort.state, self._state) + self._offset
-        begins, stops = (totals(at, moves.chance, len(age) + 1) for at in (self._first, self._younger(0.0)))
+        self._keys = place + 1j * age
+        self._first = np.searchsorted(place, np.arange(moves.size))
+        first, younger = self._first[moves.source], self._younger(moves.source, moves.wait, 0.0)
+        begins, stops = (totals(at, moves.chance, len(age) + 1) for at in (first, younger))
         longer = np.cumsum(begins - stops)[:-1]
         waits_on = (age > 0) & (longer > _RAREST)
         self._fresh = totals(place, weight * ~waits_on, moves.size)
         each = ratio(weight * waits_on, longer)
-        self._weights, self._ages = (np.append(0.0, np.cumsum(own)) for own in (each, each * age))
+        self._weights, ages = (np.append(0.0, np.cumsum(own)) for own in (each, each * age))
+        aged = self._weights[younger] - self._weights[first]
+        self.taking = moves.chance * (self._fresh[moves.source] + aged)
+        self.earned_already = moves.chance * moves.rate * (ages[younger] - ages[first])
 
-    def taking(self) -> Floats:
-        """How many episodes end their wait by each move."""
-        return self._taking(self._fresh[self._moves.source], 0.0)
+    def by_slice(self, width: float) -> Iterator[tuple[Codes, Floats]]:
+        """Some moves, and how many episodes take each: at once, and then within each `width` of time."""
+        moves, goes_on = self.moves, self.moves.wait > 0
+        yield np.flatnonzero(~goes_on), self.taking[~goes_on]
+        at = np.flatnonzero(goes_on & (self.taking > 0))
+        before = self.taking[at]
+        for now in count(1):
+            goes_on = moves.wait[at] > now * width * SLACK
+            later = at[goes_on]
+            source = moves.source[later]
+            left = self._fresh[source]
+            if self._has_ages:
+                younger = self._younger(source, moves.wait[later], now * width)
+                left += self._weights[younger] - self._weights[self._first[source]]
+            left *= moves.chance[later]
+            before[goes_on] -= left
+            yield at, before
+            at, before = later[left > 0], left[left > 0]
 
-    def left_after(self, time: float) -> Floats:
-        """How many of those are still waiting after so much time."""
-        return self._taking(self._fresh[self._moves.source] * (self._moves.wait > time * SLACK), time)
-
-    def earned_already(self) -> Floats | float:
-        """For each move, what its rate has paid those episodes before now."""
-        if not self.has_ages:
-            return 0.0
-        ages: Floats = self._ages[self._younger(0.0)] - self._ages[self._first]
-        return self._moves.chance * self._moves.rate * ages
-
-    def _taking(self, fresh: Floats, time: float) -> Floats:
-        if self.has_ages:
-            fresh += self._weights[self._younger(time)] - self._weights[self._first]
-        return self._moves.chance * fresh
-
-    def _younger(self, time: float) -> Codes:
-        """For each move, the end of its state's groups that its wait would outlast by more than `time`."""
-        ages = self._moves.wait / SLACK - time
-        groups: Codes = np.searchsorted(self._keys, self._state + 1j * ages) + self._offset
-        return groups
+    def _younger(self, source: Codes, wait: Floats, time: float) -> Codes:
+        """For each wait, the end of its state's groups that it would outlast by more than `time`."""
+        return np.searchsorted(self._keys, source + 1j * (wait / SLACK - time))
 
 
 def project_by_steps(moves: Moves, cohort: Cohort, periods: int, gamma: float) -> Projection:
     """x_k = x_(k−1) T, and step k earns γ^(k−1) x_(k−1) r. The first step allows for the episodes' ages."""
     residuals, stays = Residuals(moves, cohort), moves.by_source(moves.chance) == 0
     present, earned = np.empty((periods + 1, moves.size)), np.zeros((periods + 1, moves.copies))
-    first = residuals.taking()
-    present[0], present[1] = residuals.present, moves.by_target(first) + stays * residuals.present
-    earned[1] = moves.by_copy(moves.by_source(first * moves.reward - residuals.earned_already()))
+    first, taking = residuals.moves, residuals.taking
+    present[0], present[1] = residuals.present, first.by_target(taking) + stays * residuals.present
+    earned[1] = moves.by_copy(first.by_source(taking * first.reward - residuals.earned_already))
     onward = coo_array((moves.chance, (moves.target, moves.source)), shape=(moves.size, moves.size))
     reward = moves.by_source(moves.chance * moves.reward)
     for step in range(1, periods):
@@ -106,41 +115,75 @@ def project_by_steps(moves: Moves, cohort: Cohort, periods: int, gamma: float) -
     return Projection(present.reshape(periods + 1, moves.copies, -1), earned, departures)
 
 
+@dataclass(frozen=True, eq=False)
+class _Lagged:
+    """What follows from those who entered each place in each of the last `lags` slices, this one first."""
+
+    lags: int
+    arrivals: coo_array[np.float64]  # from those slices and places, to each place
+    at_once: Matrix  # from place to place, within one slice
+    used: Codes  # the slices and places from which anything leaves
+    leaving: Floats  # three rows over those: the chance of leaving, times 1, the rate and the lump
+
+    @classmethod
+    def of(cls, moves: Moves, width: float, slices: int) -> _Lagged:
+        """A wait that is no whole number of slices is shared between the two nearest."""
+        size, position = moves.size, np.minimum(moves.wait / width, slices + 1)
+        lag = np.floor(position * SLACK).astype(np.intp)
+        share, cell, lags = (position - lag).clip(0), lag * size + moves.source, int(lag.max()) + 2
+        heads = np.flatnonzero(changes(cell) | changes(moves.target))
+
+        def shared(amount: Floats) -> Floats:
+            later = np.add.reduceat(amount * share, heads)
+            return np.concatenate([np.add.reduceat(amount, heads) - later, later])
+
+        chance, rate = shared(moves.chance), shared(moves.chance * moves.rate)
+        lump = shared(moves.chance * (moves.reward - moves.rate * moves.wait))
+        cell, target = np.concatenate([cell[heads], cell[heads] + size]), np.tile(moves.target[heads], 2)
+        place, example = densify(cell, lags * size)
+        leaving = np.stack([totals(place, own, len(example)) for own in (chance, rate, lump)])
+        now = cell < size
+        at_once = csr_array((chance[now], (cell[now], target[now])), shape=(size, size))
+        arrivals = coo_array((chance[~now], (target[~now], cell[~now])), shape=(size, lags * size))
+        return cls(lags, arrivals, at_once, cell[example], leaving)
+
+    def departures(self, entered: Floats) -> list[Floats]:
+        """For each place: how many leave it, the rate that they were earning, and the lumps that they get."""
+        size = entered.shape[1]
+        place, amounts = self.used % size, self.leaving * entered.take(self.used)
+        return [totals(place, own, size) for own in amounts]
+
+
 def project_by_time(
     moves: Moves, cohort: Cohort, periods: int, every: float, timing: Timing, most_cuts: int
 ) -> Projection:
     """Cut each period into at most so many slices, and follow who enters each place within each slice:
 
     entered_m(s') = Σ over the moves j to s' of (residual_j(m) + p_j × entered_(m − wait_j)(source_j))
-
-    A wait that is no whole number of slices is shared between the two nearest.
     """
     cuts, exact = _cuts(np.append(moves.wait, cohort.age), every, most_cuts)
-    width, slices = every / cuts, periods * cuts
-    position = np.minimum(moves.wait / width, slices + 1)
-    lag = np.floor(position * SLACK).astype(np.intp)
-    later = moves.chance * (position - lag).clip(0)
-    sooner = moves.chance - later
-    at_once = sooner * (lag == 0)
-    within = System(csr_array((at_once, (moves.source, moves.target)), shape=(moves.size, moves.size)))
-    lump, entry_rate = moves.reward - moves.rate * moves.wait, moves.by_source(moves.chance * moves.rate)
-
-    residuals = Residuals(moves, cohort)
-    left, here, departures = residuals.taking(), residuals.present.copy(), np.zeros(moves.size)
-    rate = moves.by_copy(moves.by_source(left * moves.rate))
-    present, earned = np.empty((periods + 1, moves.size)), np.zeros((periods + 1, moves.copies))
+    width, slices, size = every / cuts, periods * cuts, moves.size
+    residuals, lagged = Residuals(moves, cohort), _Lagged.of(moves, width, slices)
+    first, within = residuals.moves, System(lagged.at_once)
+    first_lump, entry_rate = (
+        first.reward - first.rate * first.wait,
+        moves.by_source(moves.chance * moves.rate),
+    )
+    tolerance = _ROUGH if lagged.at_once.nnz > _MANY_MOVES else _FINE
+    here, departures = residuals.present.copy(), np.zeros(size)
+    rate = moves.by_copy(first.by_source(residuals.taking * first.rate))
+    present, earned = np.empty((periods + 1, size)), np.zeros((periods + 1, moves.copies))
     present[0] = here
-    # Row m + 1 is slice m. Slice 0 is this very moment, and before it nothing entered.
-    entered = np.zeros((slices + 2) * moves.size)
-    for now in range(slices + 1):
-        flow, left = left, residuals.left_after(now * width)
-        flow -= left
-        at = (now + 1 - lag) * moves.size + moves.source
-        flow += sooner * entered.take(at, mode="clip") + later * entered.take(at - moves.size, mode="clip")
-        arrived = within.solve_transposed(moves.by_target(flow)).x
-        entered[(now + 1) * moves.size :][: moves.size] = arrived
-        flow += at_once * arrived[moves.source]
-        leaving = moves.by_source(flow)
+    # The latest slice comes first. Slice 0 is this very moment, and before it nothing entered.
+    entered = np.zeros((slices + lagged.lags, size))
+    for now, (at, flow) in zip(range(slices + 1), residuals.by_slice(width), strict=False):
+        past, source = entered[slices - now :][: lagged.lags], first.source[at]
+        coming = totals(first.target[at], flow, size) + lagged.arrivals @ past.ravel()
+        past[0] = arrived = within.solve_transposed(coming, tolerance).x
+        leaving, stopped, lumps = lagged.departures(past)
+        leaving += totals(source, flow, size)
+        stopped += totals(source, flow * first.rate[at], size)
+        lumps += totals(source, flow * first_lump[at], size)
         here += arrived - leaving
         departures += leaving
 
@@ -148,9 +191,9 @@ def project_by_time(
         start, moved, end = np.maximum(0, now - np.array([1, 0 if exact else 0.5, 0])) * width
         period = max(1, -(-now // cuts))
         earned[period] += rate * (timing.annuity(moved) - timing.annuity(start))
-        rate += moves.by_copy(entry_rate * arrived - moves.by_source(flow * moves.rate))
+        rate += moves.by_copy(entry_rate * arrived - stopped)
         earned[period] += rate * (timing.annuity(end) - timing.annuity(moved))
-        earned[period] += timing.factors(moved) * moves.by_copy(moves.by_source(flow * lump))
+        earned[period] += timing.factors(moved) * moves.by_copy(lumps)
         present[period] = here
     present[present < 1e-12 * cohort.weight.sum(axis=1).max()] = 0  # what rounding left behind
     return Projection(present.reshape(periods + 1, moves.copies, -1), earned, departures)
