@@ -35,7 +35,7 @@ n, reward = pl.col("n"), pl.col("reward")
 
 MANY_STATES = 100_000  # among so many, steps seldom repeat
 LONG_TABLE = 4_000_000
-_RANGES = 4
+_RANGES = 4  # for each `LONG_TABLE` rows
 
 
 def select_steps(rows: pl.DataFrame) -> pl.DataFrame:
@@ -45,8 +45,11 @@ def select_steps(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def count_transitions(steps: pl.DataFrame, states: int) -> pl.DataFrame:
-    """Group single steps, in no fixed order. Among very many states they wait, each as a group of one."""
-    if states > MANY_STATES:
+    """Group single steps, in no fixed order. Among very many states they wait, each as a group of one.
+
+    A state counts once for each bin of the waits.
+    """
+    if states * (steps["bin"].n_unique() if "bin" in steps else 1) > MANY_STATES:
         implied = {"n": pl.lit(1, pl.Int64), "reward_m2": pl.lit(0.0)}
         groups = steps.with_columns(**{name: value for name, value in implied.items() if name not in steps})
         return groups.select(_present(*KEY, *_FURTHER_KEYS, *MEASURES))
@@ -61,9 +64,11 @@ def merge_groups(groups: pl.DataFrame) -> pl.DataFrame:
         return _group_by_sorting(groups)
     # Ranges of states are pooled apart, side by side: sorting takes several times a table's room.
     states = groups["state"].gather_every(1 + groups.height // 10_000).to_numpy()
-    bounds = np.unique([0, *np.quantile(states, np.arange(1, _RANGES) / _RANGES).astype(int), 2**32 - 1])
+    shares = np.linspace(0, 1, 1 + _RANGES * groups.height // LONG_TABLE)[1:-1]
+    bounds = np.unique([0, *np.quantile(states, shares).astype(int), 2**32 - 1])
     ranges = (pl.col("state").is_between(low, high, closed="left") for low, high in pairwise(bounds.tolist()))
-    return pl.concat(map_in_threads(lambda within: _group_by_sorting(groups.filter(within)), ranges))
+    rows = groups.lazy()  # an eager filter would first copy the whole table, if its columns' pieces differ
+    return pl.concat(map_in_threads(lambda within: _group_by_sorting(rows.filter(within).collect()), ranges))
 
 
 def _group_by_hashing(steps: pl.DataFrame) -> pl.DataFrame:
@@ -101,14 +106,14 @@ def _group_by_sorting(table: pl.DataFrame) -> pl.DataFrame:
     m2, means = pl.col("reward_m2"), _present(*MEANS)
     total = pl.col("weight_sum") if "weight_sum" in rows else n
     weight = total if total.meta.output_name() in rows else 1.0
-    terms = pl.LazyFrame({"run": runs, **rows}).with_columns(
+    terms = pl.LazyFrame(rows).with_columns(
         means * weight,
         reward * weight,
         reward_m2=weight * reward * reward + (m2 if "reward_m2" in rows else 0.0),
     )
-    counted = [] if "n" in rows else [pl.len().cast(pl.Int64).alias("n")]
-    sums = (
-        terms.set_sorted("run").group_by("run", maintain_order=True).agg(pl.all().sum(), *counted).collect()
+    sums = pl.DataFrame(
+        {"run": runs.take(heads), "n": np.diff(heads, append=len(runs))}
+        | {own.name: np.add.reduceat(own.to_numpy(), heads) for own in terms.collect()}
     )
     keys = packed.gather(order.take(heads)) if is_wide else pl.col("run")
     moments = (

@@ -8,7 +8,7 @@ import polars as pl
 from rlpe_offline.counting.as_of import check_unwatched, settle_as_of
 from rlpe_offline.counting.chances import check_chances
 from rlpe_offline.counting.counts import Counts
-from rlpe_offline.counting.group_by import SEGMENTS, with_weights
+from rlpe_offline.counting.group_by import SEGMENTS
 from rlpe_offline.counting.labels import (
     check_discrete,
     check_twins,
@@ -149,28 +149,30 @@ def _usual(groups: pl.DataFrame, terminal: pl.Series, column: str) -> pl.DataFra
 
     They are the steps that went on to a state that is no terminal: the pair's, else the state's, else all.
     """
-    pairs = groups.filter(is_cut_short).select("state", "action", usual=0.0).unique()
-    if pairs.is_empty():
-        return pairs
-    weight = pl.col("weight_sum") * (~ends & ~look_up(terminal, next_state).fill_null(True))
+    cut = groups.lazy().filter(is_cut_short).select("state", "action").unique().collect()
+    if cut.is_empty():
+        return cut
+    weight = pl.col("weight_sum" if "weight_sum" in groups else "n")
+    weight *= ~ends & ~look_up(terminal, next_state).fill_null(True)
+    shares = groups.lazy().select("state", "action", weight=weight, earned=weight * pl.col(column))
     mean = (pl.col("earned").sum() / pl.col("weight").sum()).fill_nan(None)
-    usual = pl.coalesce(mean.over("state", "action"), mean.over("state"), mean, 0.0)
-    shares = with_weights(groups).with_columns(weight=weight, earned=weight * pl.col(column))
-    return (
-        shares.with_columns(usual=usual)
-        .filter(is_cut_short)
-        .select(pairs.columns)
-        .unique(["state", "action"])
-    )
+    is_cut = pl.repeat(False, len(terminal), eager=True).scatter(cut["state"].unique().sort(), True)
+    pairs = shares.filter(look_up(is_cut, pl.col("state"))).group_by("state", "action").sum().collect()
+    usual = pl.coalesce(mean.over("state", "action"), mean.over("state"))
+    pairs = pairs.select("state", "action", usual=usual).join(cut, on=["state", "action"])
+    if not pairs["usual"].has_nulls():
+        return pairs
+    return pairs.with_columns(pl.col("usual").fill_null(shares.select(mean).collect().item() or 0.0))
 
 
 def _add_usual(steps: pl.DataFrame, usual: pl.DataFrame, column: str) -> pl.DataFrame:
     """Add what `_usual` found to a column of the steps that were cut short."""
     if usual.is_empty():
         return steps
-    steps = steps.join(usual, on=["state", "action"], how="left", maintain_order="left")
-    owed = pl.when(is_cut_short).then(pl.col("usual").fill_null(0.0)).otherwise(0.0)
-    return steps.with_columns(pl.col(column) + owed).drop("usual")
+    at = steps.select(is_cut_short.arg_true()).to_series()
+    cut = steps.select("state", "action", column)[at]
+    cut = cut.join(usual, on=["state", "action"], how="left", maintain_order="left")
+    return steps.with_columns(steps[column].scatter(at, cut[column] + cut["usual"].fill_null(0.0)))
 
 
 def _with_segments(
