@@ -166,23 +166,42 @@ def extremes():
     yield "10,000 CSV files of 100 rows", both_ways("evaluate", logs.cached("many-files", many_files), {})
 
 
+def chances(steps, states):
+    """The moves of a log as a table of known chances."""
+    after = pl.when(~pl.col("terminated")).then(pl.col("state").shift(-1))
+    moves = with_known_moves(steps, states).group_by("state", "action", "terminated", next_state=after)
+    table = moves.agg(pl.mean("reward"), chance=pl.len())
+    return table.with_columns(pl.col("chance") / pl.sum("chance").over("state", "action"))
+
+
 def questions():
-    """The cost of each further question beside that of `evaluate`, on a long log and on many states."""
+    """The cost of each further question beside that of `evaluate`, on a long log and on many states.
+
+    Every wait differs, which is the dearest case for the options that go by time. `explain` includes its
+    levers and spread. Known chances are read from a table of the same graph, and not from the log.
+    """
+    waiting = {"finished": "terminated", "terminated": "", "as_of": EXPORTED}
     asked = [
-        ("evaluate", {}),
-        ("explain", {}),
-        ("forecast", {}),
-        ("compare", {"what_if": "0>1=+10%"}),
-        ("credit", {"by": "episode % 5000"}),
-        ("credit", {}),
+        ("evaluate", "evaluate", {}),
+        ("--discount", "evaluate", {"discount": "3%/year"}),
+        ("--horizon 5y", "evaluate", {"horizon": "5y"}),
+        ("--reward-rate", "evaluate", {"reward_rate": "1=1", "time_unit": "days"}),
+        ("--finished, --as-of", "evaluate", waiting),
+        ("forecast", "forecast", {}),
+        ("forecast --every", "forecast", {"every": "1mo"}),
+        ("credit", "credit", {}),
+        ("credit --by", "credit", {"by": "episode % 5000"}),
+        ("compare --what-if", "compare", {"what_if": "0>1=+10%"}),
+        ("explain", "explain", {}),
+        ("--probability", "evaluate", {"probability": "chance", "start": 0}),
     ]
     for steps, states in ((20_000_000, 2_000), (5_000_000, 500_000)):
-        log = logs.cached(f"{steps}-{states}.parquet", lambda _, n=(steps, states): with_known_moves(*n))
         base = None
-        for command, keywords in asked[: None if states < 4000 else -1]:  # shares refuse so many states
+        for title, command, keywords in asked:
+            name, make = ("chances", chances) if "probability" in keywords else ("dated", with_dates)
+            log = logs.cached(f"{name}-{steps}-{states}.parquet", lambda _, f=make, n=(steps, states): f(*n))
             cost = run([*RLPE, command, log, *flags(keywords)])
             base = base or cost
-            title = " ".join([command, *(flag.partition("=")[0] for flag in flags(keywords))])
             yield (
                 f"{steps // 10**6}M steps, {states:,} states",
                 title,

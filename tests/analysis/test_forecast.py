@@ -197,3 +197,16 @@ def test_the_charts_hold_the_forecast():
     found = rlpe.forecast(chains(), 5, **OPEN)
     for chart, figure in ((rlpe.Plots.forecast, by_step(found)[5, 0]), (rlpe.Plots.earnings, found.total)):
         assert repr(float(figure)) in chart(found).to_json()
+
+
+def test_a_log_with_very_many_waits_gets_the_interval_of_its_renewals():
+    """Steps come at a rate of 1 a day and pay 1. In 20 days, n waits give 20 with an error of 20 / √n."""
+    random, steps = np.random.default_rng(0), 400_000
+    log = pl.DataFrame(
+        {"state": random.integers(100, size=steps), "time": random.exponential(size=steps).cumsum()}
+    )
+    options = {"episode": "1", "order": "time", "time_unit": "days", "step_reward": 1, "finished": False}
+    found = rlpe.forecast(log, 4, "5d", start=0, as_of="last-row", discount="0.001%/year", **options)
+    assert found.result.model.counts.waits.height > 250_000
+    assert found.total == pytest.approx(20, rel=0.01)
+    assert 0.5 < (found.high - found.total) / (20 / steps**0.5) < 10  # four draws tell only its order

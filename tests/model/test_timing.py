@@ -146,3 +146,15 @@ def test_five_year_survival_on_onc3p_is_kaplan_and_meiers():
     model = rlpe.fit(log, elapsed_reward="years")
     assert model.solve(horizon="5y").start_value == pytest.approx(expected, rel=0.01)
     assert model.solve().start_value == pytest.approx(15.52, abs=0.005)
+
+
+def test_a_far_horizon_gives_the_values_without_one_where_steps_were_cut():
+    rng = np.random.default_rng(0)
+    log = pl.DataFrame({"episode": np.arange(600) // 4, "time": rng.integers(1, 4, 600).cumsum()})
+    log = log.with_columns(state=rng.integers(30, size=600), action=rng.integers(3, size=600))
+    is_last = pl.int_range(600) % 4 == 3
+    ends = is_last & (pl.col("episode") % 3 > 0)
+    log = log.with_columns(reward=rng.random(600), terminated=ends, truncated=is_last & ~ends)
+    options = {"time_unit": "days", "duration": "1 + state % 3", "smoothing": "none"}
+    within, endless = (rlpe.evaluate(log, **options, horizon=far).values["value"] for far in ("400d", None))
+    assert within.to_numpy() == pytest.approx(endless.to_numpy(), rel=1e-6)
