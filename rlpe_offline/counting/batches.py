@@ -13,7 +13,7 @@ import polars as pl
 from rlpe_offline.parsing.columns import key_columns
 from rlpe_offline.parsing.plan import ReadPlan, runs_of
 from rlpe_offline.parsing.rows import Batch, Parser
-from rlpe_offline.steps.codes import Vocabulary
+from rlpe_offline.steps.codes import Vocabulary, as_whole_numbers
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -24,12 +24,17 @@ _MOST_THREADS = 4  # each holds a batch, and polars has threads of its own benea
 
 
 def read_batches(plan: ReadPlan) -> Iterator[Batch]:
-    """Read and parse the whole log, in the order of its files."""
+    """Read and parse the whole log, in the order of its files.
+
+    Labels become categories, and numbered ids become integers. So a column of ids may be text in one batch
+    and integers in the next, which `stack` and `rank_ids` take as the same.
+    """
     labels = [column for column in plan.columns if column.startswith(("state:", "next_state:", "action"))]
     vocabulary = Vocabulary([] if plan.is_small else labels)
+    numbered = () if plan.is_small or plan.parser.missing else plan.parser.numbered_ids
 
     def parse(cells: pl.DataFrame) -> Batch:
-        batch = plan.parser.parse(cells)
+        batch = plan.parser.parse(cells.with_columns(as_whole_numbers(cells[ids]) for ids in numbered))
         return replace(batch, rows=vocabulary.apply(batch.rows))
 
     return place_skipped_rows(map_in_threads(parse, plan.raw_batches()), plan.parser)

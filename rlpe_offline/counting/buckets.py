@@ -11,13 +11,12 @@ from numpy.typing import NDArray
 
 from rlpe_offline.counting.batches import map_in_threads, progress, read_batches, report_progress
 from rlpe_offline.counting.partial import PartialCounts, add_up, prepare_steps
-from rlpe_offline.counting.sample import Sampler
+from rlpe_offline.counting.sample import Sampler, rank_ids
 from rlpe_offline.errors import DataError
 from rlpe_offline.parsing.columns import ROW
 from rlpe_offline.parsing.plan import ReadPlan
 from rlpe_offline.parsing.rows import Batch
 from rlpe_offline.steps.account import Account
-from rlpe_offline.steps.order import hash_ids
 from rlpe_offline.steps.rules import Rules
 from rlpe_offline.steps.transitions import Steps, make_steps
 
@@ -110,7 +109,8 @@ def load_steps(parts: list[pl.DataFrame | Path], empty: pl.DataFrame, rules: Rul
 
 
 def _sort_by_bucket(batch: Batch, rules: Rules) -> Buckets:
-    bucket = (hash_ids(batch.rows.select(rules.ids or ROW)).to_numpy() >> 56).astype(np.uint8)
+    # The lowest bits, since the highest decide which episodes are sampled.
+    bucket = rank_ids(batch.rows.select(rules.ids or ROW)).to_numpy().astype(np.uint8)
     rows = pl.DataFrame([_narrow(column) for column in batch.rows]).rechunk()
     piece = Piece(rows[np.argsort(bucket, kind="stable")], np.bincount(bucket, minlength=BUCKETS))
     return Buckets(batch.rows.clear(), [piece], Account(batch.tally, rejects=batch.rejects))

@@ -104,8 +104,8 @@ def _hold_back_those_under_way(chunks: Iterable[Batch], rules: Rules, size: int)
     for chunk in chunks:
         if sum(batch.rows.height for batch in held) >= size:
             batch = join_batches(held)
-            coming = hash_ids(chunk.rows.head(size // _LOOK_AHEAD).select(rules.ids))
-            goes_on = hash_ids(batch.rows.select(rules.ids)).is_in(coming.implode())
+            ids, coming = batch.rows.select(rules.ids), chunk.rows.head(size // _LOOK_AHEAD).select(rules.ids)
+            goes_on = hash_ids(ids).is_in(hash_ids(coming.cast(ids.schema, strict=False)).implode())
             if 2 * goes_on.sum() > len(goes_on):
                 raise Interleaved
             yield replace(batch, rows=batch.rows.filter(~goes_on))
@@ -161,9 +161,9 @@ class _SeenIds:
 
     def add(self, ids: pl.DataFrame, hashes: pl.Series) -> None:
         column = ids.to_series()
-        self.ascending = (
-            self.ascending and ids.width == 1 and (self.highest is None or column.min() > self.highest)
-        )
+        lowest: Any = column.min()
+        rises = self.highest is None or (type(lowest) is type(self.highest) and lowest > self.highest)
+        self.ascending = self.ascending and ids.width == 1 and rises
         self.highest = column.max() if self.ascending else None
         self.hashes.append(hashes.to_numpy(writable=True))
         if sum(map(len, self.hashes)) > self.most:

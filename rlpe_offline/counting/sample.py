@@ -29,7 +29,7 @@ HIGHEST_RANK = 2**64 - 1
 _LEVELS_A_HALVING = 16  # the bound falls in steps of 4%, so that a histogram finds it without a sort
 _LEVELS = 64 * _LEVELS_A_HALVING + 1
 _SLACK = 4  # a sample may grow to so many times its size before it is trimmed
-_SEED = 1  # buckets hash the same ids with another
+_SEED = 1
 _ROW_COLUMNS = ("is_step", "open", "state", "action", "next_state", "ends", "reward", "arrival", "propensity")
 OBSERVATIONS = ("observation", "next_observation")
 _POLICY_COLUMNS = ("target_probability", *OBSERVATIONS)
@@ -59,12 +59,7 @@ class SampledRows:
     def only(self, condition: pl.Expr) -> "SampledRows":
         """The episodes that meet a condition, each with at most `most_rows` rows."""
         meets, sizes = self.episodes.select(condition).to_series(), self.episodes["size"]
-        if (sizes > self.most_rows).any():
-            return self.take(meets.arg_true())
-        if meets.all():
-            return self
-        rows = self.rows.filter(pl.Series(np.repeat(meets.to_numpy(), sizes.to_numpy())))
-        return replace(self, rows=rows, episodes=self.episodes.filter(meets))
+        return self if (meets & (sizes <= self.most_rows)).all() else self.take(meets.arg_true())
 
     def take(self, positions: pl.Series) -> "SampledRows":
         """The episodes at these positions, each with at most `most_rows` rows."""
@@ -128,15 +123,21 @@ def rank_episodes(episodes: pl.DataFrame, rules: Rules) -> pl.Series:
     """Hash each episode's id or, if it has none, the place of its first row."""
     if not rules.ids:
         return episodes.select(rules.position.hash(_SEED)).to_series()
-    ranks, *others = (_hash_id(episodes[column]) for column in key_columns(rules.ids, "episode"))
-    for part in others:
-        ranks = ranks.hash(_SEED) + part
+    ranks = rank_ids(episodes.select(key_columns(rules.ids, "episode")))
     # A rank must not change when a second file arrives, so the first file and the first piece add nothing.
     extras = [pl.col(SOURCE)] if SOURCE in rules.ids else []
     if rules.session_gap is not None or rules.endings.after_terminal == "restart":
         extras.append(rows_since(differs(rules.ids)))
     for seed, extra in enumerate(extras, _SEED + 1):
         ranks = ranks + episodes.select(pl.when(extra > 0).then(extra.hash(seed)).otherwise(0)).to_series()
+    return ranks
+
+
+def rank_ids(ids: pl.DataFrame) -> pl.Series:
+    """Hash each row of ids, alike for integers and for their text."""
+    ranks, *others = map(_hash_id, ids)
+    for part in others:
+        ranks = ranks.hash(_SEED) + part
     return ranks
 
 

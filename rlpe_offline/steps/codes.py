@@ -15,7 +15,7 @@ from rlpe_offline.sources.roles import column_named
 Codes: TypeAlias = NDArray[np.signedinteger[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 
-_MOST_DIGITS = 7
+_SLOTS = 2**22
 _MAY_BE_UNTIDY = r"^ | $|^$|[^ -~]"
 
 
@@ -35,46 +35,48 @@ class Vocabulary:
 
 
 class _Categories:
-    """The categories of one column. Threads may share them."""
+    """The categories of one column. Threads may share them.
+
+    Among many labels, polars takes several times longer to find a code than to confirm one. So each cell's
+    code is guessed from a text that had the same hash, and polars is asked only where the guess is wrong.
+    """
 
     def __init__(self) -> None:
         self._dtype = pl.Categorical(pl.Categories.random())  # the default ones belong to the whole process
         self._user = pl.Series([], dtype=self._dtype)  # polars forgets categories that no column uses
         self._lock = Lock()
-        self._code_of_number = np.zeros(0, np.int32)
+        self._guesses = np.zeros(_SLOTS, np.uint32)
+        self._texts = pl.Series([], dtype=pl.String)  # of each code
 
     def apply(self, text: pl.Series) -> pl.Series:
-        numbers = _as_small_numbers(text)
-        with self._lock:  # so that no lower code is still waiting for its text when these are read
-            if numbers is None:
-                return text.cast(self._dtype)
-            codes = self._look_up(numbers)
-        return pl.Series(text.name, codes.view(np.uint32)).cat.to(self._dtype)
+        slots = text.hash().to_numpy().view(np.int64) & (_SLOTS - 1)
+        codes = pl.Series(text.name, self._guesses.take(slots))
+        is_right = self._texts.gather(codes, null_on_oob=True) == text
+        if len(wrong := is_right.ne_missing(True).arg_true()):
+            found = self._learn(text.gather(wrong))
+            self._guesses[slots.take(wrong)] = found.fill_null(0)
+            codes = codes.scatter(wrong, found)
+        return codes.cat.to(self._dtype)
 
-    def _look_up(self, numbers: Codes) -> NDArray[np.int32]:
-        """Numbered labels are found in an array. Among many, that is far quicker than hashing their text."""
-        if (lacking := int(numbers.max()) + 1 - len(self._code_of_number)) > 0:
-            self._code_of_number = np.append(self._code_of_number, np.full(lacking, -1, np.int32))
-        codes = self._code_of_number.take(numbers)
-        if len(new := np.unique(numbers[codes < 0])):
-            self._code_of_number[new] = pl.Series(new).cast(pl.String).cast(self._dtype).to_physical()
-            codes = self._code_of_number.take(numbers)
+    def _learn(self, text: pl.Series) -> pl.Series:
+        with self._lock:  # so that no lower code is still waiting for its text when these are read
+            codes = text.cast(self._dtype).to_physical()
+            highest: Any = codes.max()
+            if highest is not None and highest >= len(self._texts):
+                new = pl.int_range(len(self._texts), highest + 1, dtype=pl.UInt32, eager=True)
+                self._texts = pl.concat([self._texts, new.cat.to(self._dtype).cast(pl.String)], rechunk=True)
         return codes
 
 
-def _as_small_numbers(text: pl.Series) -> Codes | None:
-    """The cells as numbers, if each is a small whole number written plainly: 7, and not 007 or +7."""
-    if (
-        text.is_empty()
-        or not (text[0] or "").isdigit()
-        or (whole := text.cast(pl.Int32, strict=False)).has_nulls()
-    ):
-        return None
-    numbers: Codes = whole.to_numpy()
-    if not 0 <= numbers.min() <= numbers.max() < 10**_MOST_DIGITS:
-        return None
-    digits = len(numbers) + sum(np.count_nonzero(numbers >= 10**place) for place in range(1, _MOST_DIGITS))
-    return numbers if digits == text.str.len_bytes().sum() else None
+def as_whole_numbers(text: pl.Series) -> pl.Series:
+    """The cells as integers if each is one, written plainly: 7, and not 007 or +7. Otherwise as they are."""
+    whole = text.cast(pl.Int64, strict=False)
+    if whole.is_empty() or whole.has_nulls():
+        return text
+    numbers = whole.to_numpy()
+    places = range(1, len(str(numbers.max())))
+    digits = len(numbers) + sum(np.count_nonzero(numbers >= 10**place) for place in places)
+    return whole if digits == text.str.len_bytes().sum() else text
 
 
 def as_text(frame: pl.DataFrame) -> pl.DataFrame:

@@ -1,5 +1,8 @@
 """Puts the rows of a batch in order: each episode's rows together, earliest first."""
 
+import math
+from typing import Any
+
 import numpy as np
 import polars as pl
 
@@ -69,22 +72,40 @@ def hash_ids(ids: pl.DataFrame) -> pl.Series:
 
 
 def _group_by_id(rows: pl.DataFrame, rules: Rules) -> pl.DataFrame:
-    """Bring each id's rows together by sorting on its hash, which is quicker than sorting on text."""
-    rows, size = rows.rechunk(), 2 ** (63 - rows.height.bit_length())
-    order, hashes = stable_order(
-        hash_ids(rows.select(rules.ids)).to_numpy().view(np.int64) & (size - 1), size
-    )
-    place = pl.Series(order.astype(np.uint32))
+    """Bring each id's rows together by sorting on an integer, which is quicker than sorting on text."""
+    rows = rows.rechunk()
+    room = 2 ** (63 - rows.height.bit_length())  # for a key, beside the positions
+    keys = [_id_key(rows.select(rules.ids), room)]
+    for order in rows.select(rules.orders):  # where there is room, the order spares a second sort
+        if order.is_sorted() or _span(order) * math.prod(size for _, size in keys) > room:
+            break
+        keys.append(_ticks(order))
+    positions, packed = stable_order(*pack(keys))
+    first = changes(packed // math.prod(size for _, size in keys[1:]) if keys[1:] else packed)
+    place = pl.Series(positions.astype(np.uint32))
     # Only the order columns are moved twice.
-    places = pl.DataFrame(
-        {"place": place, FIRST: changes(hashes)} | {c: rows[c].gather(place) for c in rules.orders}
-    )
+    places = pl.DataFrame({"place": place, FIRST: first} | {c: rows[c].gather(place) for c in rules.orders})
     places = _sort_by_order(places, rules.orders)
     grouped = rows.drop(rules.orders)[places["place"]].hstack(places.drop("place"))
     if grouped.select((differs(rules.ids) == is_first).all()).item():
         return grouped
     by_id = rows.sort(rules.ids, maintain_order=True)  # two ids share a hash
     return _sort_by_order(by_id.with_columns(differs(rules.ids).alias(FIRST)), rules.orders)
+
+
+def _id_key(ids: pl.DataFrame, room: int) -> tuple[Codes, int]:
+    """A number below `room` for each id, and its bound: the id itself if it fits, and else its hash."""
+    if ids.width == 1 and _span(ids.to_series()) <= min(room, _WIDEST_TICKS):
+        return _ticks(ids.to_series())
+    return hash_ids(ids).to_numpy().view(np.int64) & (room - 1), room
+
+
+def _span(values: pl.Series) -> float:
+    """How many integers lie from the least value to the greatest; infinite unless all are integers."""
+    if not values.dtype.is_integer() or values.has_nulls() or values.is_empty():
+        return math.inf
+    ends: Any = values.min(), values.max()
+    return int(ends[1] - ends[0] + 1)
 
 
 def _sort_by_order(rows: pl.DataFrame, orders: list[str]) -> pl.DataFrame:
@@ -101,10 +122,10 @@ def _sort_by_order(rows: pl.DataFrame, orders: list[str]) -> pl.DataFrame:
 
 def _ticks(values: pl.Series) -> tuple[Codes, int]:
     """Whole numbers from 0 that sort as the values do, and their bound."""
-    ticks = values.to_numpy()
-    if values.dtype.is_float() or int(ticks.max()) - int(ticks.min()) > _WIDEST_TICKS:
-        ticks = values.rank("dense").to_numpy()
-    return np.subtract(ticks, ticks.min(), dtype=np.int64), int(ticks.max()) - int(ticks.min()) + 1
+    if (span := _span(values)) > _WIDEST_TICKS:
+        values, span = values.rank("dense"), len(values)
+    ticks = values.cast(pl.Int64, wrap_numerical=True).to_numpy()  # wrapping keeps the differences
+    return ticks - ticks[values.arg_min()], int(span)
 
 
 def _check_ties(rows: pl.DataFrame, rules: Rules, account: Account) -> None:

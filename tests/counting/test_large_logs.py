@@ -51,7 +51,7 @@ def assert_counts_as_usual(log, scratch, options=None, **resources):
 def test_past_the_memory_allowed_rows_go_through_scratch_files(logs, tmp_path, monkeypatch):
     written, write = [], pl.DataFrame.write_ipc
     monkeypatch.setattr(pl.DataFrame, "write_ipc", lambda *a, **k: written.append(a[1]) or write(*a, **k))
-    assert_counts_as_usual(logs, tmp_path, memory="10MB")
+    assert_counts_as_usual(logs, tmp_path, memory="5MB")
     assert written
     assert all(tmp_path in path.parents for path in written)
 
@@ -60,7 +60,7 @@ def test_scratch_files_go_after_an_error(logs, tmp_path, write):
     bad, scratch = write("episode,state,step,reward\n1,A,-1,oops\n"), tmp_path / "scratch"
     scratch.mkdir()
     with pytest.raises(rlpe.DataError, match="oops"):
-        rlpe.evaluate([logs, bad], memory="10MB", scratch=scratch)
+        rlpe.evaluate([logs, bad], memory="5MB", scratch=scratch)
     assert not any(scratch.iterdir())
 
 

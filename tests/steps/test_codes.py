@@ -34,3 +34,10 @@ def test_numbered_labels_keep_their_spelling_and_share_codes_with_other_batches(
     written = [cell for cells in batches for cell in cells]
     assert coded.to_list() == written
     assert coded.to_physical().n_unique() == len(set(written))
+
+
+def test_labels_whose_hashes_share_a_slot_stay_apart():
+    vocabulary, labels = Vocabulary(["state:0"]), pl.select(pl.format("page {}", pl.int_range(50_000)))
+    for _ in range(2):  # among so many, some hundred pairs do
+        coded = vocabulary.apply(labels.select(pl.first().alias("state:0"))).to_series()
+        assert coded.to_list() == labels.to_series().to_list()
