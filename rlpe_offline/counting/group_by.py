@@ -22,7 +22,7 @@ import polars as pl
 from rlpe_offline.counting.batches import map_in_threads
 from rlpe_offline.counting.ratios import RATIO_MEANS, with_ratios
 from rlpe_offline.steps.codes import changes, encode, look_up, stable_order
-from rlpe_offline.steps.transitions import WEIGHTS
+from rlpe_offline.steps.transitions import WEIGHTS, has_weight
 
 KEY = ("state", "action", "next_state", "ends")
 SEGMENTS = ("segment", "own_segment")  # further keys, where segments are compared
@@ -42,6 +42,11 @@ def select_steps(rows: pl.DataFrame) -> pl.DataFrame:
     """The rows of `Steps` that are steps, with only the columns that are grouped."""
     steps = with_ratios(rows).select(_present(*KEY, *_FURTHER_KEYS, *MEASURES))
     return steps if rows["is_step"].all() else steps.filter(rows["is_step"])
+
+
+def select_starts(episodes: pl.DataFrame) -> pl.DataFrame:
+    """The episodes of `Steps` that count, with only the columns that are grouped."""
+    return episodes.select(_present("state", "segment", *WEIGHTS)).filter(has_weight(episodes.columns))
 
 
 def count_transitions(steps: pl.DataFrame, states: int) -> pl.DataFrame:

@@ -8,14 +8,20 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.counting.batches import map_in_threads, stack
-from rlpe_offline.counting.group_by import count_starts, count_transitions, merge_groups, select_steps
+from rlpe_offline.counting.group_by import (
+    count_starts,
+    count_transitions,
+    merge_groups,
+    select_starts,
+    select_steps,
+)
 from rlpe_offline.counting.open_episodes import OpenEpisodes, count_open, merge_open
 from rlpe_offline.counting.sample import SampledRows, Sampler, merge_samples, rank_episodes, sample_steps
 from rlpe_offline.parsing.plan import runs_of
 from rlpe_offline.steps.account import Account
 from rlpe_offline.steps.codes import encode
 from rlpe_offline.steps.rules import Rules
-from rlpe_offline.steps.transitions import Steps, check_segments, has_weight
+from rlpe_offline.steps.transitions import Steps, check_segments
 
 Recoding: TypeAlias = tuple[pl.Series, pl.DataFrame]  # the new code of each old one, and the new labels
 
@@ -80,7 +86,7 @@ def prepare_steps(
     """Keep what is counted of one batch's steps, and draw its part of the sample. It is for `add_up`."""
     rows, episodes = steps.rows, steps.episodes
     groups = select_steps(rows)
-    starts = count_starts(episodes.filter(has_weight(episodes.columns)))
+    starts = select_starts(episodes)
     sample = sample_steps(steps, rank_episodes(episodes, rules) if ranks is None else ranks, rules, sampler)
     still_open = count_open(steps.open_rows, steps.latest)
     return PartialCounts(

@@ -65,8 +65,9 @@ class Evidence:
         empirical = self.estimate.empirical
         self.movable: Flags = ~(empirical.terminal | empirical.unseen | self.estimate.loops.settled)
         self._state, self._size = self.sample.state.astype(np.intp), empirical.size
-        self.weight = self.sample.weight_sum * self.movable[self._state]
-        self._weight_sq = self.sample.weight_sq_sum * self.movable[self._state]
+        self._moves = self.movable[self._state]
+        self.weight = self.sample.weight_sum * self._moves
+        self._weight_sq = self.sample.weight_sq_sum * self._moves
         self._share = empirical.sampled_share
         # For the noise alone, a horizon counts as a discount of the same reach.
         self._carried = returns.carried * returns.stand_ins * math.exp(-1 / returns.horizon)
@@ -111,7 +112,7 @@ class Evidence:
 
         Fitting the model takes ā, about the state's mean of a, back out. f is the sampled share of the log.
         """
-        age = linear_recurrence(self.movable[self._state].astype(float), self._carried)
+        age = linear_recurrence(self._moves.astype(float), self._carried)
         own, borrowed = self.state_means(age), self.estimate.chain.prior_weight
         lent = borrowed * self._state_weight
         fitted = (own + borrowed * (lent @ own / (lent.sum() or 1) - own))[self._state]

@@ -89,9 +89,9 @@ def transition_tables(estimate: Estimate) -> tuple[pl.DataFrame, pl.DataFrame]:
         pl.col("weight_sq_sum"),
     )
     keys = steps.select(
-        state=pl.lit(labels).gather(pl.col("state")),
-        action=pl.lit(empirical.counts.actions).gather(pl.col("action")),
-        next_state=pl.lit(labels).gather(pl.col("next_state")),
+        state=labels.gather(steps["state"]),
+        action=empirical.counts.actions.gather(steps["action"]),
+        next_state=labels.gather(steps["next_state"]),
         ends="ends",
         n=weight**2 / weight_sq if empirical.weighted else "n",
     )

@@ -141,12 +141,12 @@ def _time_unit(given: Mapping[str, Any], mapping: Mapping[str, Any]) -> str:
 def _how_it_pays(result: Evaluation) -> tuple[bool, bool]:
     """Whether an episode earns either 0 or a single 1 at its end, and whether every step pays 1."""
     empirical, reward = result.model.empirical, pl.col("reward")
+    if not 0 <= empirical.transitions.reward.min() <= empirical.transitions.reward.max() <= 1 + 1e-9:
+        return False, False
     terminal = pl.lit(pl.Series(empirical.terminal))
     variance = pl.col("reward_m2") / pl.col("weight_sum")
     is_last = pl.col("ends") | terminal.gather("next_state").fill_null(False)
-    is_binary = reward.is_between(0, 1 + 1e-9) & (
-        (variance - reward * (1 - reward)).abs() < 1e-9 * reward + 1e-15
-    )
+    is_binary = (variance - reward * (1 - reward)).abs() < 1e-9 * reward + 1e-15
     in_terminal, pays = terminal.gather("state"), reward != 0
     paid_twice = (pays & in_terminal).any() & (pays & ~pl.col("ends")).any()
     once, always = empirical.steps.select(
