@@ -15,7 +15,6 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
 
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.sample import EpisodeSample
@@ -238,6 +237,8 @@ class Pricing:
     @cached_property
     def _loops_back(self) -> Floats:
         """1 for each transition after which its state may come again."""
+        from scipy.sparse.csgraph import connected_components  # most runs are spared the import
+
         empirical = self.untimed.empirical
         graph = self.untimed.between_states(empirical.frequency)
         component = connected_components(graph, connection="strong")[1]
