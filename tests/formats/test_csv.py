@@ -69,6 +69,12 @@ def test_threads_number_the_rows_alike(row, write, monkeypatch):
         rlpe.evaluate(write(CLEAN + row * 101 + "3,0,B,1,5,\n" + row))
 
 
+def test_a_given_header_finds_the_separator_though_the_first_row_is_short(write):
+    log = write("1 A\n1 B 2\n2 A 4\n")
+    options = {"format_options": {"header": "episode,state,reward"}, "on_error": "skip"}
+    assert values_of(log, **options) == {"A": 4, "B": 2}
+
+
 def test_a_quotation_mark_within_a_cell_is_text(write):
     log = write('episode,state,reward\n1,5" disk,1\n2,B,2\n3,5" disk,5\n')
     assert values_of(log) == {'5" disk': 3, "B": 2}

@@ -98,8 +98,9 @@ def _split(lines: list[str], separator: str, quote: str) -> Rows:
 def _guess_separator(lines: list[str], quote: str, wanted: Wanted, given: Sequence[str] | None) -> str:
     """The separator that gives the best header. Titles and labels hold spaces too, so those come last."""
     if given:
-        first = [next(line for line in lines if line.strip())]
-        return max([*SEPARATORS, ALIGNED], key=lambda mark: len(_split(first, mark, quote)[0]) == len(given))
+        filled = [line for line in lines if line.strip()]
+        widths = {mark: list(map(len, _split(filled, mark, quote))) for mark in (*SEPARATORS, ALIGNED)}
+        return max(widths, key=lambda mark: widths[mark].count(len(given)))
     text = "".join(lines)
     splits = {mark: _split(lines, mark, quote) for mark in SEPARATORS if mark in text or mark == ","}
     headers = {mark: find_header(rows, wanted) for mark, rows in splits.items()}
