@@ -170,6 +170,22 @@ def test_ties_in_a_newest_first_file():
     assert_reads_as(few, clean.filter(pl.col("episode") % 3 == 0), ties="reverse", memory="1MB")
 
 
+def test_a_row_for_each_move_that_was_possible():
+    stays = [(0, "well", "ill"), (2, "ill", "well"), (3, "well", "dead")]
+    rows = [
+        (patient, began, state, to, to == reached, 1)
+        for patient in range(10)
+        for began, state, reached in stays
+        for to in ("well", "ill", "dead")
+        if to != state
+    ]
+    log = pl.DataFrame(rows, ["episode", "step", "state", "next_state", "status", "reward"], orient="row")
+    asks(log, "row 2.*two others.*--where")
+    assert rlpe.load(log, where="status").counts.steps["n"].sum() == 30
+    assert rlpe.load(log, ties="file").counts.steps["n"].sum() == 60
+    assert_unquestioned(log.filter("status").with_columns(step=0))
+
+
 def test_a_time_that_may_be_a_duration():
     clean = visits()
     seconds = pl.Series(random.Random(0).choices(range(1, 300), k=clean.height))

@@ -18,6 +18,7 @@ _OF_ROWS = (
     rows.check_repeats,
     order.check_unused_times,
     order.check_ties,
+    order.check_rival_moves,
 )
 _OF_ENDINGS = (
     endings.check_done,

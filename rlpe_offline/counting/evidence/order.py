@@ -14,6 +14,7 @@ from rlpe_offline.steps.order import is_first, is_tied
 
 _NAME_OF_A_TIME = re.compile(r"(?i:time|date|(^|[\W_])(at|ts)$)|[a-z]At$")
 _MOST_COLUMNS = 200  # that are searched for a time
+_FEWEST_RIVALS = 5
 
 _is_later = ~is_first & (order > order.shift()) & (source == source.shift())
 _lies_above = position < position.shift()  # in the file, above the row that it follows
@@ -120,4 +121,22 @@ def check_ties(log: Evidence) -> Doubt | None:
     return Doubt(
         f"{log.rules.sources[0]}: {said} Pass --ties reverse if those are newest first too, or --ties file "
         "if not; or name a second column with --order."
+    )
+
+
+def check_rival_moves(log: Evidence) -> Doubt | None:
+    """Many rows leave a state that the row above has just left, at the same time and for another state."""
+    rules = log.rules
+    if not (rules.has_next_state and log.tally["tied"]) or len(rules.orders) > 1 or rules.has("weight"):
+        return None
+    state, ahead = pl.col("state"), pl.col("next_state")
+    goes_elsewhere = (ahead.shift() != state) & (ahead.shift() != ahead)
+    rivals = log.steps.filter(is_tied(["order"]) & (state == state.shift()) & goes_elsewhere)
+    if log.plan.options.columns.ties or rivals.height < max(_FEWEST_RIVALS, log.steps.height / 5):
+        return None
+    return Doubt(
+        f"{log.place(rivals['position'].sort()[0])}: The episode leaves one state for two others at the same "
+        f"{log.name('order:0')!r}, as in {rivals.height / log.steps.height:.0%} of the rows. If the log "
+        "lists every move that was possible, keep those that happened with --where: see 'Patient visits' in "
+        "the recipes. If all of them happened, pass --ties file."
     )
