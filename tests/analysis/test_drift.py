@@ -78,3 +78,15 @@ def test_the_whole_of_the_curve_is_the_mean_return():
     assert rlpe.check(frame(episodes)).learning_curve["start_value"][-1] == pytest.approx(
         np.mean([total(e) for e in episodes])
     )
+
+
+def test_drift_is_told_by_the_values_that_changed():
+    def checked(*halves):
+        return rlpe.check(frame([path(*episode) for half in halves for episode in half * 50]))
+
+    assert said(checked([("a", 1), ("a", 3)], [("a", 5), ("a", 7)]), "start value goes from 2")
+    # The start is worth 4 in both halves. Of six steps that both have, two are in b and one is in c.
+    swapped = checked([("abb", 2), ("ac", 6), ("a", 4)], [("abb", 5), ("acc", 3), ("a", 4)])
+    assert said(swapped, "change by 1.5 on average. The largest part of that is in 'b'")
+    assert said(swapped, "goes from 2 to 5.")
+    assert not said(swapped, "start value goes")

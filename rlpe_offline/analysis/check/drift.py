@@ -69,25 +69,41 @@ def drift_test(sample: StepArrays, units: Units, result: Evaluation, least: floa
         for name, counts, half in zip(("first", "second"), parts, halves, strict=True)
     ]
     table = pl.DataFrame(rows, COLUMNS)
-    said = _describe_halves(table, p)
+    stated = p_value(p, _SHUFFLES)
     if p > DRIFT_LEVEL:
+        said = f"The first and second half of the log agree, within chance ({stated})."
         return CheckOutcome(table, (Finding("drift", said),), p)
-    if (change := _change_in_values(*halves)) <= least:
-        said += f" The values change by only {number(change)}, which is too little to matter."
+    said = f"The first and second half of the log differ by more than chance ({stated})"
+    change, how = _change_in_values(table, *halves)
+    if change <= least:
+        said += f". The values change by only {number(change)}, which is too little to matter."
         return CheckOutcome(table, (Finding("drift", said),), p)
+    said += f"; the values blend them. {how}"
     remedy = "Keep the recent part of the log with --where, or compare periods with `rlpe compare --by`."
     return CheckOutcome(table, (Finding("drift", said),), p, "they blend periods that differ", remedy)
 
 
-def _change_in_values(first: Evaluation | None, second: Evaluation | None) -> float:
-    """How far the halves' values lie apart: at the start or, if that is more, over their steps."""
+def _change_in_values(
+    table: pl.DataFrame, first: Evaluation | None, second: Evaluation | None
+) -> tuple[float, str]:
+    """Sizes and describes the change between the halves: at the start or, if more, over the steps."""
     if first is None or second is None:
-        return math.inf
+        return math.inf, "One half gives no values on its own."
     steps = np.minimum(first.model.empirical.weight_sum, second.model.empirical.weight_sum)
     if not steps.any():
-        return math.inf
-    apart = steps @ np.abs(first.corrected.finite_values - second.corrected.finite_values) / steps.sum()
-    return float(np.fmax(apart, abs((first.start_value or 0) - (second.start_value or 0))))
+        return math.inf, "No state has steps in both."
+    before, after = first.corrected.finite_values, second.corrected.finite_values
+    parts = steps / steps.sum() * np.abs(after - before)
+    apart, most = float(parts.sum()), int(parts.argmax())
+    if not table["start_value"].has_nulls():
+        old, new = table.select("start_value", "low", "high").rows()
+        if (at_start := abs(new[0] - old[0])) >= apart * (1 - 1e-9):
+            return at_start, f"The start value goes from {with_interval(*old)} to {with_interval(*new)}."
+    state = first.model.counts.in_words(most)
+    return apart, (
+        f"The states' values change by {number(apart)} on average. The largest part of that is in "
+        f"{state!r}, which goes from {number(before[most])} to {number(after[most])}."
+    )
 
 
 def _changes_in_frequency(sample: StepArrays, block: Codes, sides: Floats) -> Floats:
@@ -136,19 +152,6 @@ def _surprises(
         sums += totals(block_of_episodes, mass * (worth - mass @ worth / (mass.sum() or 1)), blocks)
     scale = max(np.abs(values).max(), np.abs(sample.reward).max()) * sample.weight_sum.mean()
     return np.asarray(sums / (scale or 1))
-
-
-def _describe_halves(halves: pl.DataFrame, p: float) -> str:
-    stated = p_value(p, _SHUFFLES)
-    if p > DRIFT_LEVEL:
-        return f"The first and second half of the log agree, within chance ({stated})."
-    said = (
-        f"The first and second half of the log differ by more than chance ({stated}); the values blend them."
-    )
-    if halves["start_value"].has_nulls():
-        return said
-    first, second = (with_interval(*row) for row in halves.select("start_value", "low", "high").rows())
-    return f"{said} The start value goes from {first} to {second}."
 
 
 def learning_curve(sample: StepArrays, units: Units, result: Evaluation) -> CheckOutcome:
