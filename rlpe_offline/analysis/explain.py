@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from rlpe_offline.analysis.endings import describe_endings, find_endings, step_chances
+from rlpe_offline.analysis.endings import describe_endings, find_endings
 from rlpe_offline.analysis.levers import find_levers
 from rlpe_offline.analysis.records import Explanation
 from rlpe_offline.analysis.removal import no_states, removal_effects
@@ -40,9 +40,10 @@ def explain(result: Evaluation, of: Any = None) -> Explanation:
     states, removals = removal_effects(result) if code is None else (no_states(labels), [])
     depends_on = _depends_on(here)
     (spread, risks), (levers, advice) = find_spread(here), find_levers(here)
+    value, low, high = _value(result, code)
     readable = empirical.counts.readable_table
     findings = (
-        Finding("value", _describe_value(here, code)),
+        Finding("value", _describe_value(result, code)),
         *of_kind(here.notes, "value"),
         *risks,
         *_choice_findings(actions, readable(successors)),
@@ -55,9 +56,9 @@ def explain(result: Evaluation, of: Any = None) -> Explanation:
         result,
         findings,
         of=state,
-        value=here.start_value,
-        low=here.start_low,
-        high=here.start_high,
+        value=value,
+        low=low,
+        high=high,
         steps_left=steps_left,
         actions=actions,
         successors=successors,
@@ -67,6 +68,14 @@ def explain(result: Evaluation, of: Any = None) -> Explanation:
         spread=spread,
         levers=levers,
     )
+
+
+def _value(result: Evaluation, code: int | None) -> tuple[float | None, float | None, float | None]:
+    """The value with its interval, as `evaluate` gives them."""
+    if code is None:
+        return result.start_value, result.start_low, result.start_high
+    row = result.values.row(code, named=True)
+    return row["value"], row["low"], row["high"]
 
 
 def _actions(here: Evaluation, code: int | None) -> pl.DataFrame:
@@ -82,15 +91,16 @@ def _actions(here: Evaluation, code: int | None) -> pl.DataFrame:
 def _successors(here: Evaluation, code: int | None) -> pl.DataFrame:
     """Splits the state's value by what comes next: V(s) = Σ probability × (reward + γ next_value).
 
-    Corrected values need not add up so, and a last row holds what they lack.
+    The chances and rewards are the logged ones, under the policy. Smoothed or corrected values need not add
+    up so, and a row for each holds the difference that it makes.
     """
     estimate, corrected = here.estimate, here.corrected
     empirical, chain = estimate.empirical, estimate.chain
     labels = empirical.counts.states["state"]
     if code is None or estimate.options.has_time_horizon:
         return pl.DataFrame(schema={"next_state": labels.dtype, "kind": pl.String, **_SUCCESSORS})
-    taken, jump = step_chances(estimate, chain.prior)
-    chance = empirical.per_transition(taken * (empirical.pair_state == code)) * empirical.probability
+    taken = estimate.policy.mix * (empirical.pair_state == code)
+    chance = empirical.per_transition(taken) * empirical.probability
     at = np.flatnonzero(chance)
     ahead = corrected.finite_values if estimate.options.step_horizon is None else chain.next_values
     with np.errstate(invalid="ignore"):  # endless states may bring inf − inf
@@ -111,10 +121,10 @@ def _successors(here: Evaluation, code: int | None) -> pl.DataFrame:
             pl.sum("contribution"),
         )
     )
-    value, prior = corrected.values[code], chain.prior
-    if jump[code] > 0:
-        lent = (prior.rewards[code], prior.next_states @ ahead, jump[code] * prior.values(ahead)[code])
-        outcomes.extend(pl.DataFrame([(None, "smoothing", jump[code], *lent)], outcomes.schema, orient="row"))
+    value, is_smoothed = corrected.values[code], taken @ chain.prior.weight > 0
+    if is_smoothed and math.isfinite(value):
+        smoothing = (None, "smoothing", None, None, None, chain.values[code] - taken @ estimate.raw_q)
+        outcomes.extend(pl.DataFrame([smoothing], outcomes.schema, orient="row"))
     if corrected.applied and math.isfinite(value):
         rest = (None, "correction", None, None, None, value - outcomes["contribution"].sum())
         outcomes.extend(pl.DataFrame([rest], outcomes.schema, orient="row"))
@@ -142,16 +152,16 @@ def _depends_on(here: Evaluation) -> pl.DataFrame:
     return table.sort("visits", descending=True, maintain_order=True)
 
 
-def _describe_value(here: Evaluation, code: int | None) -> str:
-    value = here.start_value
+def _describe_value(result: Evaluation, code: int | None) -> str:
+    value, low, high = _value(result, code)
     if value is None:
         return "The rows are loose steps, so there is no start to explain. Name a state with --of or --start."
-    subject = "The start" if code is None else repr(here.model.counts.in_words(code))
+    subject = "The start" if code is None else repr(result.model.counts.in_words(code))
     if not math.isfinite(value):
         return (
             f"{subject} leads into a loop that pays for ever. For a finite value, pass --gamma or --horizon."
         )
-    return f"{subject} is worth {with_interval(value, here.start_low, here.start_high)}."
+    return f"{subject} is worth {with_interval(value, low, high)}."
 
 
 def _choice_findings(actions: pl.DataFrame, successors: pl.DataFrame) -> list[Finding]:
@@ -167,7 +177,7 @@ def _choice_findings(actions: pl.DataFrame, successors: pl.DataFrame) -> list[Fi
         "step": "moving to {!r}",
         "end": "ending there",
         "cut": "steps that were cut",
-        "smoothing": "smoothing",
+        "smoothing": "smoothing toward other states",
         "correction": "the correction by what its episodes earned",
     }
     parts = [

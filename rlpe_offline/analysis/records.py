@@ -149,7 +149,7 @@ class Explanation(Analysis):
     For a state only:
     actions     action, probability, n, status, q, advantage (q − value)
     successors  next_state, kind ('step', 'end', 'cut', 'smoothing' or 'correction'), probability, reward,
-                next_value, contribution (these add up to the value), share
+                next_value, contribution (these add up to the value), share. The chances are the logged ones
 
     For the start only:
     states      state, visits, value, reach (the discounted chance of getting there), loss (of start value,

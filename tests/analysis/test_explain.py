@@ -169,3 +169,22 @@ def test_endings_stay_the_states_own_where_values_borrow_from_parts():
     explained = rlpe.explain(log, "2|3", state=["x", "y"], next_state=["to", "then"])
     assert explained.result.summary["prior"] == "parts"
     assert endings(explained)["12|3", "reaching"] > 0.95
+
+
+def test_a_composite_state_shows_its_logged_chances_and_the_interval_of_evaluate():
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(20, size=(2, 3000))
+    ends = rng.random(3000) < 0.3
+    log = pl.DataFrame({"x": x, "y": y, "x2": (x + 1) % 20, "y2": y, "terminated": ends})
+    log = log.with_columns(reward=ends * (x + y + rng.normal(0, 10, 3000)))
+    options = {"state": ["x", "y"], "next_state": ["x2", "y2"], "gamma": 1}
+    result, explained = rlpe.evaluate(log, **options), rlpe.explain(log, "3|4", **options)
+    row, table = result.values.filter(x=3, y=4).row(0, named=True), explained.successors
+    assert result.summary["prior"] == "parts"
+    assert (explained.value, explained.low, explained.high) == pytest.approx(
+        (row["value"], row["low"], row["high"])
+    )
+    went_on = 1 - log.filter(x=3, y=4)["terminated"].mean()
+    assert table.filter(kind="step")["probability"].to_list() == pytest.approx([went_on])
+    assert table.filter(kind="smoothing")["probability"].to_list() == [None]
+    assert table["contribution"].sum() == pytest.approx(row["value"])

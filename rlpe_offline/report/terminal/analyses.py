@@ -145,7 +145,10 @@ def draw_explanation(page: Page, why: Explanation, top: int) -> None:
             numbers(rows["next_value"], "its value"),
             numbers(rows["contribution"], "adds"),
         )
-        page.legend("adds: chance x (reward + its discounted value). These sum to the value.")
+        page.legend(
+            "adds: chance x (reward + its discounted value). These sum to the value.",
+            "(smoothing): what borrowing from other states changes." * ("smoothing" in rows["kind"]),
+        )
     if len(rows := _first(page, why, why.states, top, "The states that it passes through")):
         page.table(
             labels(rows["state"]),
