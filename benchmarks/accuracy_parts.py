@@ -298,9 +298,6 @@ def main():
     parser = study_parser(__doc__)
     parser.add_argument("--loans", help="the XES file of BPI Challenge 2012, to resample it too")
     asked = parser.parse_args()
-    rows = pl.concat(
-        study(name, asked.repeats, asked.seed) for name in MODELS if asked.only.lower() in name.lower()
-    )
     parts = {"By parts": ("parts", "value")}
     others = {
         "Corrected hub": ("hub", "value"),
@@ -308,12 +305,12 @@ def main():
         "Plain counts": ("hub", "value_raw"),
         "Monte Carlo": ("hub", "monte_carlo"),
     }
-    is_default = pl.col("setting") == "Default"
-    show("Error against the hub", table(rows.filter(is_default), ["model", "episodes"], **parts, **others))
-    show(
-        "Under other options",
-        table(rows.filter(~is_default).sort("setting", maintain_order=True), ["model", "setting"], **parts),
-    )
+    if names := [name for name in MODELS if asked.only.lower() in name.lower()]:
+        rows = pl.concat(study(name, asked.repeats, asked.seed) for name in names)
+        is_default = pl.col("setting") == "Default"
+        default, rest = rows.filter(is_default), rows.filter(~is_default).sort("setting", maintain_order=True)
+        show("Error against the hub", table(default, ["model", "episodes"], **parts, **others))
+        show("Under other options", table(rest, ["model", "setting"], **parts))
     if asked.loans:
         loans = study_loans(asked.loans, asked.repeats, asked.seed)
         show("A real log", table(loans, ["model", "episodes"], **parts, **others).head(-1))

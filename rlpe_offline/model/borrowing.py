@@ -19,11 +19,13 @@ from rlpe_offline.model.loops import Loops, smoothable
 from rlpe_offline.model.parts import (
     PartsPrior,
     PartsRegression,
+    StepRewards,
     describe_states,
     regress_on_parts,
     state_means,
 )
 from rlpe_offline.model.policy import Policy
+from rlpe_offline.model.rewards import policy_mean, shrink_rewards
 from rlpe_offline.model.smoothing import Prior, pooled_prior
 from rlpe_offline.solver.horizon import HorizonSystem
 
@@ -53,11 +55,14 @@ def borrow_from_parts(
     states, chain = describe_states(empirical, smoothed), hub
     if states is None:
         return hub
-    reward, oddity = empirical.by_state(policy.mix * empirical.pair_reward), np.zeros(empirical.size)
+    rewards = StepRewards(empirical.transitions.reward, empirical.transitions.reward_variance)
+    raw_reward, oddity = policy_mean(empirical, policy, rewards.mean), np.zeros(empirical.size)
     logged = unsmoothed[smoothed].min(), unsmoothed[smoothed].max()
     variances = None
     for tolerance in _TOLERANCES:
-        means = state_means(discounted, policy, smoothed, chain.next_values)
+        if chain.prior.parts:
+            rewards = shrink_rewards(states, discounted, policy, smoothed, chain.next_values, rewards)
+        means = state_means(discounted, policy, smoothed, chain.next_values, rewards)
         if chain.prior.parts:
             pool = empirical.by_state(chain.prior.pool)
             oddity = chain.prior.parts.regression.oddity(means, smoothed * empirical.n, pool)
@@ -66,12 +71,20 @@ def borrow_from_parts(
             return hub
         variances = regression.variances
         trust = variances.residual / (variances.residual + oddity)
-        chain = solve(pooled_prior(successors, discounted, policy, loops, regression.beta, trust))
+        prior = pooled_prior(successors, discounted, policy, loops, regression.beta, trust)
+        reward = policy_mean(empirical, policy, rewards.mean)
+        chain = solve(_with_moved_rewards(prior, policy, reward - raw_reward))
         settled = Feedback(chain, matrix, regression).settle(reward, tolerance)
         if settled is None:
             return hub
         chain = _shifted(chain, regression, *settled, logged, solve)
     return chain
+
+
+def _with_moved_rewards(prior: Prior, policy: Policy, moved: Floats) -> Prior:
+    """Move the mean reward of each state's steps, both those that it keeps and those in the hub."""
+    weight, pool = (prior.empirical.by_state(own) for own in (policy.mix * prior.weight, prior.pool))
+    return replace(prior, extra_reward=moved + weight * (pool @ moved - moved))
 
 
 @dataclass(frozen=True, eq=False)

@@ -66,6 +66,7 @@ def solve_chain(
     else:
         matrix = scale_rows(matrix, (1 - prior_weight).clip(0) * ~loops.settled)
     reward = empirical.by_state(own_weight * empirical.pair_reward) + prior_weight * prior.rewards
+    reward += prior.extra_reward
     gamma, known = prior.discounted.largest_discount, like.system if like else None
     system = make_system(matrix, prior_weight, prior.discounted_next_states, horizon, gamma, known)
     if isinstance(system, HorizonSystem):

@@ -6,7 +6,6 @@ bias, but more noise. So the gaps between the two are measured, tested, and then
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, TypeAlias
@@ -70,15 +69,10 @@ def find_correction(estimate: Estimate) -> Correction:
 
 
 def shows_bias(evidence: Evidence) -> bool:
-    """Whether the mean gap lies 3 standard errors from 0, or the states' gaps are too large together:
-
-    Σ u D² / noise > 1.5 + 2.5 √(2 Σ u²)
-    """
+    """Whether the mean gap lies 3 standard errors from 0, or the gaps by state or by part are too large."""
     if evidence.estimate.raw and evidence.sample.logged.episodes["n"].sum() < FEW_EPISODES:
         return False  # the waits that were drawn for the open episodes could show a gap by themselves
-    states = evidence.states
-    say = states.say
-    scattered = say @ ratio(states.gap**2, states.noise()) > 1.5 + 2.5 * math.sqrt(2 * say @ say)
+    scattered = evidence.states.scatter > 1 or (evidence.by_part and evidence.by_part[1].scatter > 1)
     return bool(scattered or evidence.mean(evidence.misses) ** 2 > 9 * evidence.mean_gap_noise)
 
 
@@ -93,16 +87,16 @@ class _Shrinkage:
 
     @classmethod
     def fit(cls, evidence: Evidence) -> _Shrinkage:
-        """μ = D̄ max(0, 1 − its noise / D̄²)        ρ = max(0, Σ u (D − μ)² / noise − 1) / Σ u σ / noise"""
+        """μ = D̄ max(0, 1 − its noise / D̄²), and ρ for the states' gaps around it."""
         states, mean = evidence.states, evidence.mean(evidence.misses)
         usual = evidence.mean(states.return_variance[evidence.sample.state])
         scale = max(1.0, evidence.mean(evidence.misses**2) / usual)
         common = mean * max(0.0, 1 - scale * evidence.mean_gap_noise / (mean**2 or 1))
-        precision = ratio(states.say, states.noise(scale))
-        excess = max(0.0, float(precision @ (states.gap - common) ** 2) - 1)
-        # Where the gaps are mostly noise, some are large by chance, so one must pass 3 standard errors.
-        chance = 9 if excess < 1 else 1
-        return cls(scale, common, excess / float(precision @ states.return_variance or 1), chance)
+        return cls(scale, common, *_fit_scatter(states, common, scale))
+
+    def refit(self, gaps: Gaps, expected: Numbers) -> _Shrinkage:
+        """The same for other groups' gaps, or around other expectations."""
+        return _Shrinkage(self.scale, self.common, *_fit_scatter(gaps, expected, self.scale))
 
     def apply(self, gaps: Gaps, expected: Numbers) -> tuple[Floats, Floats, Floats]:
         """Shrink each gap toward what is expected of it. Gives the new gaps, their variances, and k:
@@ -116,11 +110,30 @@ class _Shrinkage:
         return expected + trust * rest, (1 - trust) * doubt, trust
 
 
+def _fit_scatter(gaps: Gaps, expected: Numbers, scale: float) -> tuple[float, float]:
+    """ρ = max(0, Σ u (D − expected)² / noise − 1) / Σ u σ / noise, and a."""
+    precision = ratio(gaps.say, gaps.noise(scale))
+    excess = max(0.0, float(precision @ (gaps.gap - expected) ** 2) - 1)
+    # Where the gaps are mostly noise, some are large by chance, so one must pass 3 standard errors.
+    return excess / float(precision @ gaps.return_variance or 1), 9 if excess < 1 else 1
+
+
+def _expected_gaps(evidence: Evidence, shrinkage: _Shrinkage) -> tuple[Numbers, Numbers]:
+    """What each state's gap is shrunk toward, and its variance: μ, or the gap of its level of a part."""
+    of_mean = shrinkage.scale * evidence.mean_gap_noise
+    if evidence.by_part is None:
+        return shrinkage.common, of_mean
+    level, gaps = evidence.by_part
+    shift, variance, trust = shrinkage.refit(gaps, shrinkage.common).apply(gaps, shrinkage.common)
+    return shift[level], (variance + (1 - trust) ** 2 * of_mean)[level]
+
+
 def correct(evidence: Evidence) -> Correction:
     """Make the correction that the gaps call for, whether or not they are beyond chance."""
     shrinkage, values, earned = _Shrinkage.fit(evidence), evidence.estimate.chain.values, evidence.earned
-    shift, variance, trust = shrinkage.apply(evidence.states, shrinkage.common)
-    variance += (1 - trust) ** 2 * shrinkage.scale * evidence.mean_gap_noise
+    expected, doubt = _expected_gaps(evidence, shrinkage)
+    shift, variance, trust = shrinkage.refit(evidence.states, expected).apply(evidence.states, expected)
+    variance += (1 - trust) ** 2 * doubt
     within = (values + shift).clip(np.minimum(values, earned.min()), np.maximum(values, earned.max()))
     shift = evidence.movable * (within - values)
     # Where no episode shows what follows a cut, the model stands in, and it is known to be off there.

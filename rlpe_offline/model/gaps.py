@@ -17,6 +17,7 @@ from rlpe_offline.model.timing import TimedModel, returns_within_horizon
 from rlpe_offline.steps.codes import Codes, changes, linear_recurrence, stable_order
 
 _FEWEST_EPISODES = 5  # for a group's own gap to be evidence
+_MOST_PARTS = 6  # whose gaps are measured, since each takes a pass over the sample
 _ROUNDING = 1e-7  # of the largest return
 
 
@@ -51,6 +52,12 @@ class Gaps:
         """u = √(σ / noise), scaled to sum to 1: each firm group's share in judging the gaps together."""
         say = self.firm * np.sqrt(ratio(self.return_variance, self.noise()))
         return say / float(say.sum() or 1)
+
+    @cached_property
+    def scatter(self) -> float:
+        """Σ u D² / noise, over its limit 1.5 + 2.5 √(2 Σ u²). Above 1 the gaps are beyond chance."""
+        limit = 1.5 + 2.5 * math.sqrt(2 * self.say @ self.say)
+        return float(self.say @ ratio(self.gap**2, self.noise())) / limit
 
 
 class Evidence:
@@ -103,6 +110,20 @@ class Evidence:
     @cached_property
     def states(self) -> Gaps:
         return self.gaps(self._state, self._size, self.misses)
+
+    @cached_property
+    def by_part(self) -> tuple[Codes, Gaps] | None:
+        """If states borrow from their parts: each state's level of one part, and the gaps of those levels.
+
+        The part is the one that shows the clearest gaps. Its levels may show what no thin state does.
+        """
+        if self.estimate.chain.prior.parts is None:
+            return None
+        counts = self.estimate.empirical.counts
+        ranks = (counts.states[part].rank("dense").fill_null(0) for part in counts.parts[:_MOST_PARTS])
+        levels = (np.append(rank.to_numpy(), 0).astype(np.intp) for rank in ranks)
+        found = ((level, self.gaps(level[self._state], level.max() + 1, self.misses)) for level in levels)
+        return max(found, key=lambda part: part[1].scatter)
 
     @cached_property
     def mean_gap_noise(self) -> float:

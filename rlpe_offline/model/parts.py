@@ -18,12 +18,13 @@ from rlpe_offline.model.policy import Policy
 from rlpe_offline.model.regression import Variances, fit_variances, precision
 from rlpe_offline.model.successors import Successors
 
-_LEAST_RESIDUAL = 1e-3  # τ² / s², so β is at most 1,000
+LEAST_RESIDUAL = 1e-3  # τ² / s², so β is at most 1,000
 _FEWEST_STATES = 8
 _MOST_STATES = 50_000  # that the coefficients are fitted to
 _MOST_FOR_VARIANCES = 3_000
 _CLEAR_EVIDENCE = 5.0  # the log of the Bayes factor over the hub
 _ODD = 12  # a squared gap, in variances
+ROUNDING = 1e-18  # a variance this much smaller than a square is no more than rounding
 _POOLED_STEPS = 3  # how much the log's variance counts in a state's own, in steps
 
 
@@ -61,6 +62,14 @@ def describe_states(empirical: EmpiricalModel, smoothed: Flags) -> DescribedStat
 
 
 @dataclass(frozen=True, eq=False)
+class StepRewards:
+    """The mean and the variance of each transition's rewards."""
+
+    mean: Floats
+    variance: Floats
+
+
+@dataclass(frozen=True, eq=False)
 class StateMeans:
     """Each state's mean of y = r + γV(s') under the policy, and the variance of that mean."""
 
@@ -70,15 +79,28 @@ class StateMeans:
     onward: float  # c: the discounted share of the steps whose y holds an estimated value
 
 
-def state_means(discounted: Successors, policy: Policy, smoothed: Flags, next_values: Floats) -> StateMeans:
-    """Measure ȳ and its noise: s² / n, or s² Σ π² / n_sa where the policy is given."""
-    empirical, transitions = discounted.empirical, discounted.empirical.transitions
-    y = discounted.values_after(next_values) + transitions.reward
+def state_means(
+    discounted: Successors, policy: Policy, smoothed: Flags, next_values: Floats, rewards: StepRewards
+) -> StateMeans:
+    """Measure ȳ and its noise."""
+    empirical = discounted.empirical
+    y = discounted.values_after(next_values) + rewards.mean
+    onward = empirical.by_state(policy.mix * discounted.expected(1.0 * (next_values != 0)))
+    return StateMeans(
+        *measure_means(empirical, policy, smoothed, y, rewards.variance),
+        float(np.average(onward, weights=smoothed * empirical.n)),
+    )
+
+
+def measure_means(
+    empirical: EmpiricalModel, policy: Policy, smoothed: Flags, y: Floats, reward_variance: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """The first three of `StateMeans`, for any y. Noise is s² / n, or s² Σ π² / n_sa under a given policy."""
     q = empirical.by_pair(empirical.probability * y)
     mean, given = empirical.by_state(policy.mix * q), policy.given[empirical.pair_state]
     # Under the logged policy the choice of action is part of the noise.
-    y -= empirical.per_transition(np.where(given, q, mean[empirical.pair_state]))
-    variance = empirical.by_pair(empirical.probability * (y**2 + transitions.reward_variance))
+    e = y - empirical.per_transition(np.where(given, q, mean[empirical.pair_state]))
+    variance = empirical.by_pair(empirical.probability * (e**2 + reward_variance))
     squares = smoothed * empirical.n * empirical.by_state(empirical.frequency * variance)
     means = np.where(policy.given, np.diff(empirical.pair_offsets), 1)
     freedom = smoothed * (empirical.n - means).clip(0)
@@ -87,10 +109,19 @@ def state_means(discounted: Successors, policy: Policy, smoothed: Flags, next_va
         policy.given, empirical.by_state(policy.mix**2 / empirical.pair_n), ratio(1.0, empirical.n)
     )
     own = (squares + _POOLED_STEPS * pooled) / (freedom + _POOLED_STEPS)
-    onward = empirical.by_state(policy.mix * discounted.expected(1.0 * (next_values != 0)))
-    return StateMeans(
-        mean, pooled * share, own * share, float(np.average(onward, weights=smoothed * empirical.n))
-    )
+    return mean, pooled * share, own * share
+
+
+def find_oddity(residuals: Floats, variance: Floats, n: Floats) -> Floats:
+    """The further variance that lets a state which is plainly unlike its peers keep its own mean:
+
+        max(0, R² − 12 (variance + R² / n))        for its residual R
+
+    R² / n is the noise that so large a gap would bring, so a few lucky steps are never enough.
+    """
+    squares = (n > 0) * residuals**2
+    oddity: Floats = (squares - _ODD * (variance + ratio(squares, n))).clip(0)
+    return oddity
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,17 +165,10 @@ class PartsRegression:
         return np.pad(fitted - pool[:-1] @ fitted, [(0, 1), (0, 0)])
 
     def oddity(self, means: StateMeans, n: Floats, pool: Floats) -> Floats:
-        """The further variance that lets a state which is plainly unlike its peers keep its own mean:
-
-            max(0, R² − 12 (τ² + noise + R² / n))        R = ȳ − Fθ
-
-        R² / n is the noise that so large a gap would bring, so a few lucky steps are never enough.
-        """
+        """What to add to τ² in each state, by its residual ȳ − Fθ."""
         fitted = pool @ means.mean + self.shifts(self.scores(means.mean[:, None]), pool)[:, 0]
-        squares = (n > 0) * (means.mean - fitted) ** 2
-        usual = self.variances.residual + np.maximum(means.noise, means.own_noise) + ratio(squares, n)
-        oddity: Floats = (squares - _ODD * usual).clip(0)
-        return oddity
+        usual = self.variances.residual + np.maximum(means.noise, means.own_noise)
+        return find_oddity(means.mean - fitted, usual, n)
 
 
 def regress_on_parts(
@@ -157,9 +181,9 @@ def regress_on_parts(
     """
     few, noise = states.sample[:_MOST_FOR_VARIANCES], (1 + means.onward) * means.noise + oddity
     y, step_variance = means.mean[few], float((means.noise * n)[few].mean())
-    if not min(step_variance, y.var()) > 1e-18 * (y**2).max():  # no more than rounding
+    if not min(step_variance, y.var()) > ROUNDING * (y**2).max():
         return None
-    rows, block, least = states.first_rows, states.features.block, step_variance * _LEAST_RESIDUAL
+    rows, block, least = states.first_rows, states.features.block, step_variance * LEAST_RESIDUAL
     fit = fit_variances(rows, block, y, noise[few], least, start)
     hub = fit_variances(rows[:, :1], block[:1], y, noise[few], least)
     if not fit.log_evidence > hub.log_evidence + _CLEAR_EVIDENCE:

@@ -27,7 +27,7 @@ class Prior:
     """What stands in for a share of each pair's steps, and for all the steps of an unseen state:
 
     T(·|s,a) = (1 − weight) × logged shares + weight × next_states
-    R(s,a)   = (1 − weight) × logged mean   + weight × (reward + shift(s))
+    R(s,a)   = (1 − weight) × logged mean   + weight × (reward + shift(s)) + extra_reward(s)
     """
 
     successors: Successors
@@ -38,6 +38,7 @@ class Prior:
     discounted_next_states: Floats
     reward: float  # the mean of the hub's steps
     shift: Floats  # for each state, how far its prior value lies above the hub's
+    extra_reward: Floats  # for each state, what `shrink_rewards` adds to every step
     parts: PartsPrior | None = field(default=None, kw_only=True)  # where `shift` comes from, unless it is 0
 
     fitted = True  # to the log. If not, all that it moves a value is in doubt
@@ -73,8 +74,9 @@ class Prior:
         return self.hub_value(next_values) + shifts
 
     def smooth(self, of_pairs: Floats, of_states: Floats) -> Floats:
-        """Shrink each pair's own figure toward the prior's figure for its state."""
-        return (1 - self.weight) * of_pairs + self.weight * of_states[self.empirical.pair_state]
+        """Shrink each pair's own reward or value toward the prior's for its state."""
+        state = self.empirical.pair_state
+        return (1 - self.weight) * of_pairs + self.weight * of_states[state] + self.extra_reward[state]
 
     @property
     def transition_shares(self) -> Floats:
@@ -96,7 +98,8 @@ class Prior:
         probability = empirical.per_transition(1 - self.weight) * empirical.probability + from_prior
         prior_reward = rewards[empirical.outcome] + empirical.per_transition(self.shift[empirical.pair_state])
         own = empirical.transitions.reward
-        return probability, (prior_reward - own) * from_prior / probability + own
+        extra = empirical.per_transition(self.extra_reward[empirical.pair_state])
+        return probability, (prior_reward - own) * from_prior / probability + own + extra
 
     def unlogged_chance(self) -> Floats:
         """Each pair's smoothed chance of the outcomes that it has not shown."""
@@ -158,7 +161,8 @@ def pooled_prior(
         pool,
         discounted.arrivals(pool),
         reward,
-        np.zeros(empirical.size),
+        shift=np.zeros(empirical.size),
+        extra_reward=np.zeros(empirical.size),
     )
 
 
@@ -184,6 +188,7 @@ def _laplace_prior(plain: Prior, loops: Loops, alpha: float) -> Prior:
         discounted_next_states=plain.discounted.mean_discount(plain.pool) * chances[: empirical.size],
         reward=float(chances @ rewards),
         shift=plain.shift,
+        extra_reward=plain.extra_reward,
         outcome_chances=chances,
         outcome_rewards=rewards,
     )

@@ -137,3 +137,53 @@ def test_a_policy_differs_from_itself_by_nothing_and_from_another_within_the_int
     half = one.uncertainty.difference_half_widths(logged.uncertainty)[:-1]
     missed = (one.values["value"] - logged.values["value"]) - exact(one.values, chance=0.2)
     assert (missed.abs() <= half).mean() > 0.9
+
+
+def chains(reward, seed=0):
+    """Five walks along each of 40 rows. A row's end pays a prize of its own, which no part predicts well."""
+    rng = np.random.default_rng(seed)
+    episode, x = np.divmod(np.arange(200 * 10), 10)
+    y = episode % 40
+    log = pl.DataFrame({"episode": episode, "step": x, "x": x, "y": y, "done": x == 9})
+    return log.with_columns(reward=np.where(x == 9, 100 * np.sin(y), reward(x, y, rng)))
+
+
+def test_a_penalty_that_all_states_share_is_pooled():
+    log = chains(lambda x, y, rng: -10.0 * (rng.random(len(x)) < 0.1))
+    result = rlpe.evaluate(log, **ROLES)
+    values = result.values
+    right = 100 * np.sin(values["y"].to_numpy()) - (9 - values["x"].to_numpy())
+    assert rms(values["value"] - right) < 0.4 * rms(values["value_raw"] - right)
+    assert result.start_value == pytest.approx(log["reward"].sum() / 200)
+    assert result.coverage["q"].sum() == pytest.approx(values["value"].sum())
+
+
+def test_a_reward_that_the_next_value_cancels_is_not_pooled():
+    """Each step is paid the ground that it gains, so every return from x is exactly 200 − x."""
+    rng = np.random.default_rng(0)
+    places = [np.unique(np.append(rng.integers(200, size=30), 200)) for _ in range(100)]
+    log = pl.DataFrame({"x": [own[:-1] for own in places], "reward": [np.diff(own) for own in places]})
+    log = log.with_row_index("episode").explode("x", "reward")
+    log = log.with_columns(y=pl.col("episode") % 4, step="x", done=pl.col("x") + pl.col("reward") == 200)
+    log = log.with_columns(reward=log["reward"] + rng.normal(0, 0.1, log.height))
+    result = rlpe.evaluate(log, **ROLES)
+    assert result.summary["prior"] == "parts"
+    assert rms(result.values["value"] - (200 - result.values["x"])) < 0.2
+
+
+def test_a_bias_that_one_part_shows_is_corrected_in_all_its_thin_states():
+    """Visitors from x = 0 buy more than those from x = 1. The model forgets that, since both pass x = 2."""
+    rng = np.random.default_rng(0)
+    origin, y = rng.integers(2, size=600), rng.integers(100, size=600)
+    bought = rng.random(600) < 0.1 + 0.3 * (origin == 0) + y / 200
+    visits = pl.DataFrame({"y": y}).with_row_index("episode")
+    first = visits.with_columns(x=origin, step=0, reward=0.0, done=False)
+    log = pl.concat(
+        [first, first.with_columns(x=pl.lit(2, pl.Int64), step=1, reward=1.0 * bought, done=True)]
+    )
+    result = rlpe.evaluate(log, **ROLES)
+    values = result.values.filter(pl.col("x") < 2)
+    right = 0.1 + 0.3 * (values["x"] == 0) + values["y"] / 200
+    assert result.summary["correction"]["status"] == "applied"
+    assert rms(values["value"] - right) < 0.5 * rms(values["value_model"] - right)
+    assert ((values["low"] <= right) & (right <= values["high"])).mean() > 0.9
