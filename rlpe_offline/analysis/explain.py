@@ -19,6 +19,7 @@ from rlpe_offline.errors import DataError
 from rlpe_offline.findings import Finding, of_kind
 from rlpe_offline.model.estimate import find_state
 from rlpe_offline.model.result import Evaluation
+from rlpe_offline.model.tables import state_statuses, status_column
 from rlpe_offline.solver.graph import reaching
 
 _SUCCESSORS = dict.fromkeys(("probability", "reward", "next_value", "contribution", "share"), pl.Float64)
@@ -138,13 +139,15 @@ def _successors(here: Evaluation, code: int | None) -> pl.DataFrame:
 
 def _depends_on(here: Evaluation) -> pl.DataFrame:
     """The starved and unseen states that logged steps lead to. Smoothing would lead everywhere."""
-    estimate = here.estimate
-    ahead = np.zeros(estimate.empirical.size, bool)
+    estimate, empirical = here.estimate, here.estimate.empirical
+    ahead = np.zeros(empirical.size, bool)
     if estimate.start is not None and estimate.has_start:
         ahead = reaching(estimate.raw_matrix.T.tocsr(), estimate.start > 0) & (estimate.visits > 0)
-    thin = here.values.filter(ahead[:-1], pl.col("status").is_in(["starved", "unseen"])).select(
-        "state", "n", "status", "visits"
-    )
+    # `here.values` has these columns too, but would work out every state's interval.
+    columns = pl.DataFrame([empirical.n_column(empirical.n), status_column(state_statuses(estimate))])
+    states = columns.with_columns(visits=estimate.visits).head(-1)
+    thin = empirical.counts.states.select("state").hstack(states)
+    thin = thin.filter(ahead[:-1], pl.col("status").is_in(["starved", "unseen"]))
     blame = here.coverage.join(thin, on="state", how="semi").group_by("state").agg(pl.sum("variance_share"))
     table = thin.join(
         blame if here.estimate.has_intervals else blame.clear(), on="state", how="left", maintain_order="left"
