@@ -296,6 +296,14 @@ def test_names_of_columns_and_files_stay_text(opened, report, write, hostile_lab
     assert page.locator("img").count() == 0
 
 
+def test_a_start_value_unlike_that_of_the_first_state_is_explained(opened, report):
+    log = pl.DataFrame({"episode": sorted([*range(400)] * 5), "state": "waiting", "reward": 1})
+    page = opened(report(log, finished=True))
+    assert page.inner_text("h1").startswith("An episode lasts 5")
+    assert float(column(page, 1)[0]) == pytest.approx((5 + 4 + 3 + 2 + 1) / 5, abs=0.05)
+    assert "the mean over all visits to its state" in page.inner_text("#values")
+
+
 def test_bins_show_their_ranges(opened, report):
     log = pl.DataFrame({"angle": [-0.5, 0.25, 0.75, 2.5], "reward": [4, 3, 2, 1]})
     page = opened(report(log, state="angle", edges={"angle": [0, 1]}, one_step=True, smoothing="none"))

@@ -89,6 +89,7 @@ class Explorer:
             + ", discounted" * result.options.is_discounted
         )
         is_over = (data["status"] == "terminal") & (data["value"] == 0)
+        is_over_all_visits = result.corrected.applied and result.estimate.has_start
         return Table(
             "values",
             "",
@@ -107,6 +108,8 @@ class Explorer:
             key=[
                 "Starved states are ranked last." * (is_short and bool(summary["starved"])),
                 "States are listed by their visits." * (not is_short),
+                "A value is the mean over all visits to its state, late ones too. So the start value may "
+                "differ from that of the state in which things begin." * is_over_all_visits,
                 f"Visits: how often {unit.an_episode} comes by, on average{counted}." * has_visits,
                 f"Starved: under {words.count(result.options.min_count, 'step')} to go by."
                 * bool(summary["starved"]),
