@@ -17,7 +17,6 @@ from rlpe_offline.model.empirical import Codes, Flags, Floats, ratio, totals
 from rlpe_offline.model.episodes import Returns
 from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.model.result import Evaluation
-from rlpe_offline.model.smoothing import Prior
 from rlpe_offline.solver.graph import reaching
 
 _NEGLIGIBLE = 1e-9
@@ -29,9 +28,9 @@ _PHRASES = {
 }
 
 
-def step_chances(estimate: Estimate, prior: Prior) -> tuple[Floats, Floats]:
+def _step_chances(estimate: Estimate) -> tuple[Floats, Floats]:
     """A chain's `taken` and `jump`, also for the states in loops, which the chain leaves out."""
-    empirical, mix, weight = estimate.empirical, estimate.policy.mix, prior.weight
+    empirical, mix, weight = estimate.empirical, estimate.policy.mix, estimate.hub.weight
     return mix * (1 - weight), empirical.by_state(mix * weight) + empirical.unseen
 
 
@@ -49,7 +48,7 @@ def find_endings(here: Evaluation) -> tuple[pl.DataFrame, float | None, list[Fin
         return nothing, None, [Finding("skipped", said)]
     shown, trapped = _shown_endings(here), _trapped(estimate)
     start = shown.rest if shown else start
-    taken, jump = step_chances(estimate, estimate.hub)
+    taken, jump = _step_chances(estimate)
     taken, jump = taken * ~trapped[empirical.pair_state], jump * ~trapped
     P = estimate.successors.between_states(taken)
     try:

@@ -18,7 +18,7 @@ from rlpe_offline.counting.batches import map_in_threads
 from rlpe_offline.errors import DataError
 from rlpe_offline.model.empirical import Codes, Floats, Matrix, ratio, totals
 from rlpe_offline.solver.equations import Indices
-from rlpe_offline.solver.layout import entries, narrow_order
+from rlpe_offline.solver.layout import by_component, entries, narrow_order
 from rlpe_offline.steps.codes import stable_order
 
 _EXACT_WORK = 2.5e10  # Σ width² over the states, which allows for any component of 4,000
@@ -75,7 +75,7 @@ def _split_by_width(links: Matrix, component: Indices) -> tuple[Indices, Indices
     """The states on a cycle that can be solved exactly, in an order that keeps links short, and the rest."""
     sizes = np.bincount(component)
     order = narrow_order(csr_array(links + links.T), component, len(sizes))
-    order = order[stable_order(component[order], len(sizes))[0]]
+    order = by_component(order, component, len(sizes))
     order = order[sizes[component[order]] > 1]
     width = _furthest(links[order][:, order]) - np.arange(len(order))
     work = np.bincount(component[order], width * np.maximum(width, float(_ROOM)), len(sizes))

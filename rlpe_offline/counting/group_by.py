@@ -105,8 +105,8 @@ def _group_by_sorting(table: pl.DataFrame) -> pl.DataFrame:
     order, runs = stable_order(ranks.to_numpy(), size)
     heads = np.flatnonzero(changes(runs))
     rows = {own.name: own.to_numpy().take(order) for own in table.select(_present(*MEASURES))}
-    firsts = rows["reward"].take(heads)
-    rows["reward"] -= np.repeat(firsts, np.diff(heads, append=len(runs)))
+    firsts, sizes = rows["reward"].take(heads), np.diff(heads, append=len(runs))
+    rows["reward"] -= np.repeat(firsts, sizes)
 
     m2, means = pl.col("reward_m2"), _present(*MEANS)
     total = pl.col("weight_sum") if "weight_sum" in rows else n
@@ -117,7 +117,7 @@ def _group_by_sorting(table: pl.DataFrame) -> pl.DataFrame:
         reward_m2=weight * reward * reward + (m2 if "reward_m2" in rows else 0.0),
     )
     sums = pl.DataFrame(
-        {"run": runs.take(heads), "n": np.diff(heads, append=len(runs))}
+        {"run": runs.take(heads), "n": sizes}
         | {own.name: np.add.reduceat(own.to_numpy(), heads) for own in terms.collect()}
     )
     keys = packed.gather(order.take(heads)) if is_wide else pl.col("run")

@@ -66,7 +66,7 @@ def _order_and_blocks(P: SparseMatrix) -> tuple[Indices, list[Block]]:
     inside = np.repeat(component, np.diff(P.indptr)) == target
     within = entries(P, inside)
     sizes = np.bincount(component)
-    order = _by_component(narrow_order(within, component, count), component, count)
+    order = by_component(narrow_order(within, component, count), component, count)
     # An edge into a component can fill in an entry for each of its states.
     entering = np.bincount(target[~inside], minlength=count)
     room = _BLOCK_COST + _FILL_FOR_EACH_ENTRY * (sizes + entering) - sizes * entering
@@ -122,7 +122,7 @@ def narrow_order(within: SparseMatrix, component: Indices, count: int) -> Indice
     return order[::-1].copy()
 
 
-def _by_component(order: Indices, component: Indices, count: int) -> Indices:
+def by_component(order: Indices, component: Indices, count: int) -> Indices:
     """A stable sort in linear time, which is how scipy gathers entries into rows."""
     places = np.arange(len(order), dtype=np.int32)
     table = csr_array((order, (component[order], places)), shape=(count, len(order)))

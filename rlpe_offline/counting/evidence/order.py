@@ -127,12 +127,14 @@ def check_ties(log: Evidence) -> Doubt | None:
 def check_rival_moves(log: Evidence) -> Doubt | None:
     """Many rows leave a state that the row above has just left, at the same time and for another state."""
     rules = log.rules
-    if not (rules.has_next_state and log.tally["tied"]) or len(rules.orders) > 1 or rules.has("weight"):
+    if not (rules.has_next_state and log.tally["tied"]) or log.plan.options.columns.ties:
+        return None
+    if len(rules.orders) > 1 or rules.has("weight"):
         return None
     state, ahead = pl.col("state"), pl.col("next_state")
     goes_elsewhere = (ahead.shift() != state) & (ahead.shift() != ahead)
     rivals = log.steps.filter(is_tied(["order"]) & (state == state.shift()) & goes_elsewhere)
-    if log.plan.options.columns.ties or rivals.height < max(_FEWEST_RIVALS, log.steps.height / 5):
+    if rivals.height < max(_FEWEST_RIVALS, log.steps.height / 5):
         return None
     return Doubt(
         f"{log.place(rivals['position'].sort()[0])}: The episode leaves one state for two others at the same "
