@@ -3,8 +3,8 @@
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -34,11 +34,13 @@ def write_file(path: Path, content: bytes) -> None:
         temporary.write_bytes(content)
 
 
-def write_files(folder: Path, files: Iterable[tuple[str, bytes]]) -> None:
-    """Put several files in a folder as one change, and leave its other files alone.
+@contextmanager
+def writing_files(folder: Path) -> Iterator[Callable[[str, bytes], None]]:
+    """Yield a function that writes a file. If the block succeeds, they all join the folder as one change.
 
-    One rename commits them. In a folder that was already there, they then move to their places one by
-    one; should that be interrupted, `current` finds them, and the next write finishes the move.
+    Threads may share the function, and it does not wait for the disk. The folder's other files stay.
+    One rename commits the new ones. In a folder that was already there, they then move to their places one
+    by one; should that be interrupted, `current` finds them, and the next write finishes the move.
     """
     with _explained("write", folder):
         folder = folder.resolve()
@@ -46,11 +48,13 @@ def write_files(folder: Path, files: Iterable[tuple[str, bytes]]) -> None:
         staging = committed.parent / _temporary_name()
         try:
             staging.mkdir(parents=True)
+            writes: list[Future[None]] = []
             with ThreadPoolExecutor(2) as disk:
-                for write in [
-                    disk.submit(_write_through, staging / name, content) for name, content in files
-                ]:
-                    write.result()
+                yield lambda name, content: writes.append(
+                    disk.submit(_write_through, staging / name, content)
+                )
+            for write in writes:
+                write.result()
             sync(staging)
             _move_into_place(folder)
             staging.rename(committed)
@@ -61,7 +65,7 @@ def write_files(folder: Path, files: Iterable[tuple[str, bytes]]) -> None:
 
 
 def current(folder: Path, name: str) -> Path:
-    """Return the path of the latest version of a file that `write_files` wrote."""
+    """Return the path of the latest version of a file that `writing_files` wrote."""
     waiting = folder / _COMMITTED / name
     return waiting if os.path.lexists(waiting) else folder / name
 

@@ -9,7 +9,9 @@ NAMES = ("a", "b", "c")
 
 
 def write(folder, content):
-    atomic.write_files(folder, [(name, content) for name in NAMES])
+    with atomic.writing_files(folder) as write_file:
+        for name in NAMES:
+            write_file(name, content)
 
 
 def versions(folder):
@@ -29,12 +31,9 @@ def test_a_file_is_replaced_only_when_its_writing_succeeds(tmp_path):
 
 
 def test_files_that_fail_to_come_leave_nothing_behind(tmp_path):
-    def files():
-        yield "a", b"1"
+    with pytest.raises(KeyboardInterrupt), atomic.writing_files(tmp_path / "out") as write_file:
+        write_file("a", b"1")
         raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        atomic.write_files(tmp_path / "out", files())
     assert list(tmp_path.iterdir()) == []
 
 

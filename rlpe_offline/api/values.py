@@ -52,12 +52,17 @@ def fit(log: Stage | None = None, **options: Unpack[Keywords]) -> Model:
     loaded, model_options = log_and_model_options(log, options)
     _ = loaded.counting_plan  # an import beside it would only hold it up: both need the interpreter
     with ThreadPoolExecutor(1) as beside:
-        beside.submit(import_module, "rlpe_offline.api.results")  # scipy loads while the log is read
+        beside.map(import_module, _modules_to_solve(model_options))  # scipy loads while the log is read
         counts = loaded.counts
     from rlpe_offline.api.results import fit_counts
 
     progress.info("Solving for %s states", f"{counts.states.height:,}")
     return fit_counts(counts, model_options)
+
+
+def _modules_to_solve(options: ModelOptions) -> list[str]:
+    is_needed = {"scipy.special": options.intervals, "scipy.linalg": options.smoothing == "auto"}
+    return ["rlpe_offline.api.results", *(name for name, needed in is_needed.items() if needed)]
 
 
 @takes(Keywords)

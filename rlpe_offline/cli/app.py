@@ -73,8 +73,9 @@ def _root(
     pass
 
 
-def build(only: str | None = None) -> typer.Typer:
-    """Make the application, with every command or just the one that was invoked."""
+def build(args: Sequence[str] = ()) -> typer.Typer:
+    """Make the application, with every command or just the one that `args` invoke."""
+    only = _invoked(args)
     app = typer.Typer(
         cls=_Group,
         callback=_root,
@@ -90,8 +91,12 @@ def build(only: str | None = None) -> typer.Typer:
         register = app.command(
             name, cls=_Command, help=command.function.__doc__, rich_help_panel=command.heading
         )
-        register(command.callback())
+        register(command.callback(args if only else ()))
     return app
+
+
+def _invoked(args: Sequence[str]) -> str | None:
+    return args[0] if args and args[0] in COMMANDS else None
 
 
 def run(args: Sequence[str]) -> int:
@@ -104,10 +109,9 @@ def run(args: Sequence[str]) -> int:
 
 
 def _run(args: list[str]) -> int:
-    invoked = args[0] if args[0] in COMMANDS else None
     try:
         with output.showing_progress():
-            code = typer.main.get_command(build(invoked)).main(args, "rlpe", standalone_mode=False)
+            code = typer.main.get_command(build(args)).main(args, "rlpe", standalone_mode=False)
     except SystemExit as leaving:
         code = leaving.code
     except KeyboardInterrupt:
@@ -116,7 +120,7 @@ def _run(args: list[str]) -> int:
         if "--debug" in args:
             for line in _without_secrets(traceback.format_exc(), args).splitlines():
                 output.tell(line)
-        output.tell(f"Error: {_message(error, args, invoked)}")
+        output.tell(f"Error: {_message(error, args, _invoked(args))}")
         code = error.exit_code if isinstance(error, rlpe.RlpeError | typer.TyperException) else 1
     code = code if isinstance(code, int) else int(code is not None)
     if code > 128:

@@ -8,7 +8,7 @@ import inspect
 import shutil
 import signal
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -59,8 +59,11 @@ class Command:
         shared = [each for group in self.groups for each in group.options() if each.name not in left_out]
         return [*own.values(), *(each for each in shared if each.spellings), *[CONFIG] * bool(shared)]
 
-    def callback(self) -> Callable[..., int | None]:
-        """Make the function that typer reads the parameters of, and calls."""
+    def callback(self, args: Sequence[str] = ()) -> Callable[..., int | None]:
+        """Make the function that typer reads the parameters of, and calls.
+
+        typer takes a millisecond to prepare each option, so it is told only of those in `args`, if it can be.
+        """
         parameters = inspect.signature(self.function, eval_str=True).parameters
         arguments = [p for p in parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD]
         options = self.options()
@@ -68,7 +71,7 @@ class Command:
         def call(**typed: Any) -> int | None:
             keywords = {argument.name: typed[argument.name] for argument in arguments}
             for each in options:
-                if typed[each.name] not in (None, [], ()):
+                if typed.get(each.name) not in (None, [], ()):
                     keywords[each.name] = _checked(each, typed[each.name])
                 elif each.name in parameters:
                     keywords[each.name] = each.default
@@ -76,10 +79,18 @@ class Command:
             _let_ctrl_c_end_a_wait()
             return self.function(**keywords)
 
-        signature = inspect.Signature([*arguments, *map(_parameter, [*options, _DEBUG])])
+        signature = inspect.Signature([*arguments, *map(_parameter, _needed([*options, _DEBUG], args))])
         call.__signature__ = signature  # type: ignore[attr-defined]
         call.__annotations__ = {name: p.annotation for name, p in signature.parameters.items()}
         return call
+
+
+def _needed(options: list[Option], args: Sequence[str]) -> list[Option]:
+    """The options that these arguments name. Help, completion and a misspelling need them all."""
+    named = {arg.partition("=")[0] for arg in args if arg.startswith("-")}
+    used = [each for each in options if named.intersection(each.spellings)]
+    is_plain = args and named <= {spelling for each in used for spelling in each.spellings}
+    return used if is_plain else options
 
 
 def _parameter(declaration: Option) -> inspect.Parameter:

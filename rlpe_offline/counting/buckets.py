@@ -109,8 +109,8 @@ def load_steps(parts: list[pl.DataFrame | Path], empty: pl.DataFrame, rules: Rul
 
 
 def _sort_by_bucket(batch: Batch, rules: Rules) -> Buckets:
-    # The lowest bits, since the highest decide which episodes are sampled.
-    bucket = rank_ids(batch.rows.select(rules.ids or ROW)).to_numpy().astype(np.uint8)
+    # By the highest bits, so that the first buckets fill the sample and the others need offer it nothing.
+    bucket = (rank_ids(batch.rows.select(rules.ids or ROW)).to_numpy() >> 56).astype(np.uint8)
     rows = pl.DataFrame([_narrow(column) for column in batch.rows]).rechunk()
     piece = Piece(rows[np.argsort(bucket, kind="stable")], np.bincount(bucket, minlength=BUCKETS))
     return Buckets(batch.rows.clear(), [piece], Account(batch.tally, rejects=batch.rejects))

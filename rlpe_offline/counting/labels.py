@@ -19,28 +19,36 @@ from rlpe_offline.steps.rules import Rules
 from rlpe_offline.steps.states import MOST_LEVELS, StateEncoder, fractions, present
 
 _SUGGEST_AMONG = 20_000
+_MAY_HAVE_TWIN = r"[^!-@\[-~]"  # a capital, a space or anything beyond ASCII
 
 
 def with_final_labels(
     counts: PartialCounts, rules: Rules, declared: pl.DataFrame | None = None
 ) -> PartialCounts:
     """Clean and sort the labels that are in use, beside any states that were declared."""
-    counts = counts.drop_unused_labels()
-    states = pl.DataFrame([_clean_part(part, counts, rules) for part in counts.states])
+    (state_codes, states), (action_codes, actions) = counts.used_states(), counts.used_actions()
+    states = pl.DataFrame([_clean_part(part, state_codes, counts.groups, rules) for part in states])
     if declared is not None:
         types = {name: common_type({dtype, declared.schema[name]}) for name, dtype in states.schema.items()}
         states = pl.concat(frame.cast(pl.Schema(types)) for frame in (states, declared))
-    codes, labels = sort_labels(states)
-    actions = sort_labels(cleaned(counts.actions.to_series()).to_frame())
-    return counts.recode((codes[: counts.states.height], labels), actions)
+    state_ranks, states = sort_labels(states)
+    action_ranks, actions = sort_labels(cleaned(actions.to_series()).to_frame())
+    return counts.recode(
+        (state_ranks.gather(state_codes), states), (action_ranks.gather(action_codes), actions)
+    )
 
 
-def _clean_part(part: pl.Series, counts: PartialCounts, rules: Rules) -> pl.Series:
-    """The state and the next state are two columns, and only one of them may be whole numbers with `.0`."""
+def _clean_part(part: pl.Series, places: pl.Series, groups: pl.DataFrame, rules: Rules) -> pl.Series:
+    """The state and the next state are two columns, and only one of them may be whole numbers with `.0`.
+
+    `places` says where in `part` each code of `groups` has its label.
+    """
     part = cleaned(part)
     if not (rules.has("next_state") and part.dtype == pl.String and part.str.ends_with(".0").any()):
         return part
-    own, ahead = (counts.groups[side].drop_nulls().unique().sort() for side in ("state", "next_state"))
+    own, ahead = (
+        places.gather(groups[side].drop_nulls().unique().sort()) for side in ("state", "next_state")
+    )
     for side, other in ((own, ahead), (ahead, own)):
         if not part.gather(other).str.ends_with(".0").any():
             return part.clone().scatter(side, cleaned(part.gather(side)))
@@ -177,6 +185,8 @@ def check_twins(
     if pl.String not in labels.dtypes:
         return []
     text = label_text(labels.columns)
+    if not labels.select(text.str.contains(_MAY_HAVE_TWIN).any()).item():
+        return []
     look = text.str.to_lowercase().str.replace_all(r"[\p{Cf}\p{Cc}\x{FE0F}]", "").str.replace_all(r"\s+", " ")
     twins = labels.unique(maintain_order=True).with_columns(look=look.str.strip_chars())
     twins = twins.filter(pl.col("look").is_duplicated()).with_columns(text=text)

@@ -66,18 +66,22 @@ class PartialCounts:
         still_open = replace(self.open, groups=move(self.open.groups))
         return PartialCounts(states[1], actions[1], groups, starts, breaks, sample, self.account, still_open)
 
-    def drop_unused_labels(self) -> "PartialCounts":
-        """Keep only the labels that a step or a start refers to."""
+    def used_states(self) -> Recoding:
+        """The states that a step or a start refers to."""
+        steps = (self.groups["state"], self.groups["next_state"])
+        return _used(self.states, *steps, self.starts["state"], self.breaks["state"])
 
-        def used(labels: pl.DataFrame, *references: pl.Series) -> Recoding:
-            keep = np.zeros(labels.height, bool)
-            for codes in references:
-                keep[codes.drop_nulls().to_numpy()] = True
-            new = pl.Series(np.cumsum(keep) - 1).set(pl.Series(~keep), None).cast(pl.UInt32)
-            return new, labels.filter(keep)
+    def used_actions(self) -> Recoding:
+        return _used(self.actions, self.groups["action"])
 
-        states = (self.groups["state"], self.groups["next_state"], self.starts["state"], self.breaks["state"])
-        return self.recode(used(self.states, *states), used(self.actions, self.groups["action"]))
+
+def _used(labels: pl.DataFrame, *references: pl.Series) -> Recoding:
+    keep = np.zeros(labels.height, bool)
+    for codes in (piece for column in references for piece in column.get_chunks()):
+        if keep.all():  # as a rule long before the last step
+            break
+        keep[codes.drop_nulls().to_numpy()] = True
+    return pl.Series(np.cumsum(keep) - 1).set(pl.Series(~keep), None).cast(pl.UInt32), labels.filter(keep)
 
 
 def prepare_steps(

@@ -59,7 +59,12 @@ class SampledRows:
     def only(self, condition: pl.Expr) -> "SampledRows":
         """The episodes that meet a condition, each with at most `most_rows` rows."""
         meets, sizes = self.episodes.select(condition).to_series(), self.episodes["size"]
-        return self if (meets & (sizes <= self.most_rows)).all() else self.take(meets.arg_true())
+        if (sizes > self.most_rows).any():
+            return self.take(meets.arg_true())
+        if meets.all():
+            return self
+        rows = self.rows.filter(np.repeat(meets.to_numpy(), sizes.to_numpy()))  # far quicker than `take`
+        return replace(self, rows=rows, episodes=self.episodes.filter(meets))
 
     def take(self, positions: pl.Series) -> "SampledRows":
         """The episodes at these positions, each with at most `most_rows` rows."""

@@ -35,7 +35,7 @@ class StepArrays:
         self.logged, self.empirical = logged, empirical
         self.size = logged.steps.height
         self.episode: Codes = self.column("episode")
-        self.state: Codes = self.column("state").view(np.int32)
+        self.state: Codes = self.column("state").astype(np.intp)  # numpy would convert it for every look-up
         self.next_state: Codes = logged.steps["next_state"].fill_null(empirical.unknown_state).to_numpy()
         self.ends: Flags = self.column("ends")
         self.reward: Floats = self.column("reward")
@@ -149,12 +149,14 @@ class Returns:
         discount = self.estimate.discounted.discount
         if isinstance(discount, np.ndarray):
             return discount[self.sample.row]
-        return np.full(self.sample.size, discount, float)
+        return np.broadcast_to(float(discount), self.sample.size)
 
     @cached_property
     def carried(self) -> Floats:
         """The factor of the step that led to each step, and 0 where a stretch begins."""
-        return np.roll(self.factors, 1) * self.sample.linked
+        carried = self.sample.linked.astype(float)
+        carried[1:] *= self.factors[:-1]
+        return carried
 
     def discount(self, at: Codes, later: Codes) -> Floats:
         """The product of the factors from each position up to a later one."""
@@ -212,9 +214,11 @@ class Returns:
     def surprises(self) -> Floats:
         """Each step's r + γV(s') − V(s)."""
         sample, chain = self.sample, self.estimate.chain
-        ahead = chain.next_values[sample.next_state]
-        ahead[sample.stops - 1] = self._at_places(chain.next_values)[self.place]
-        surprises: Floats = sample.reward + self.factors * ahead - chain.values[sample.state]
+        surprises: Floats = chain.next_values.take(sample.next_state)
+        surprises[sample.stops - 1] = self._at_places(chain.next_values)[self.place]
+        surprises *= self.factors
+        surprises += sample.reward
+        surprises -= chain.values.take(sample.state)
         return surprises
 
     @cached_property
@@ -243,7 +247,7 @@ class Returns:
         """
         sample, cut = self.sample, self.was_cut
         if self.estimate.options.horizon is not None or not cut.any():
-            return np.ones(sample.size), cut.astype(float)
+            return np.broadcast_to(1.0, sample.size), cut.astype(float)
         lengths = np.diff(sample.stops, prepend=0)
         age, ages = np.arange(sample.size) - (sample.stops - lengths)[sample.stretch], lengths.max() + 1
         live = ~sample.empirical.terminal[sample.state]

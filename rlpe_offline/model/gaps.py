@@ -60,6 +60,11 @@ class Gaps:
         return float(self.say @ ratio(self.gap**2, self.noise())) / limit
 
 
+def _scaled(of_steps: Floats, factors: Floats | Flags | float) -> Floats:
+    """The product, without a copy if the factors are all 1, as in most logs they are."""
+    return of_steps if np.all(factors == 1) else of_steps * factors
+
+
 class Evidence:
     """What the sampled returns say about the logged policy's model.
 
@@ -71,13 +76,14 @@ class Evidence:
         self.returns, self.sample, self.estimate = returns, returns.sample, returns.estimate
         empirical = self.estimate.empirical
         self.movable: Flags = ~(empirical.terminal | empirical.unseen | self.estimate.loops.settled)
-        self._state, self._size = self.sample.state.astype(np.intp), empirical.size
+        self._state, self._size = self.sample.state, empirical.size
         self._moves = self.movable[self._state]
-        self.weight = self.sample.weight_sum * self._moves
-        self._weight_sq = self.sample.weight_sq_sum * self._moves
+        self.weight = _scaled(self.sample.weight_sum, self._moves)
+        self._weight_sq = _scaled(self.sample.weight_sq_sum, self._moves)
+        self._is_even = bool((self.weight == 1).all() and (self._weight_sq == 1).all())
         self._share = empirical.sampled_share
         # For the noise alone, a horizon counts as a discount of the same reach.
-        self._carried = returns.carried * returns.stand_ins * math.exp(-1 / returns.horizon)
+        self._carried = _scaled(_scaled(returns.carried, returns.stand_ins), math.exp(-1 / returns.horizon))
 
     @cached_property
     def plain_misses(self) -> Floats:
@@ -105,7 +111,10 @@ class Evidence:
         return float(self.weight @ of_steps / (self.weight.sum() or 1))
 
     def state_means(self, of_steps: Floats) -> Floats:
-        return ratio(totals(self._state, self.weight * of_steps, self._size), self._state_weight)
+        return ratio(totals(self._state, self._weighted(of_steps), self._size), self._state_weight)
+
+    def _weighted(self, of_steps: Floats) -> Floats:
+        return of_steps if self._is_even else self.weight * of_steps
 
     @cached_property
     def states(self) -> Gaps:
@@ -146,7 +155,7 @@ class Evidence:
         weight_sum = totals(group, self.weight, size)
 
         def means(of_steps: Floats) -> Floats:
-            return ratio(totals(group, self.weight * of_steps, size), weight_sum)
+            return ratio(totals(group, self._weighted(of_steps), size), weight_sum)
 
         n, gap = weight_sum * ratio(weight_sum, totals(group, self._weight_sq, size)), means(misses)
         # One path is a poor guide to σ, so the log's mean counts as one more.
@@ -158,27 +167,39 @@ class Evidence:
         if self.estimate.chain.prior.parts:  # then little of a thin state's own noise is left in its value
             shared *= 1 - means(self.estimate.chain.prior_weight[self._state]) ** 2
 
+        episodes, overlap, clustered = self._by_episode(group, size, misses - gap.take(group))
+        markov, clustered = (ratio(total, weight_sum**2) for total in (variance * overlap, clustered))
+        return Gaps(n, episodes, gap, variance, markov, clustered, shared)
+
+    def _by_episode(self, group: Codes, size: int, deviations: Floats) -> tuple[Floats, Floats, Floats]:
+        """Gather each episode's visits to a group. Gives each group's m, c and ss:
+
+        c = Σ weight² γ^|t − t'| over each episode's pairs of visits        ss = Σ (Σ weight × deviation)²
+
+        c is what two returns share, which is all that follows the later one.
+        """
         at, ordered = stable_order(group, size)
-        enters, episode = changes(ordered), self.returns.pieces[at]
-        again = np.flatnonzero(~(enters | changes(episode)))
-        before, later = at[again - 1], at[again]
-        follows = np.diff(again, prepend=-1) == 1  # the visit before was a repeat too
+        is_first = changes(ordered) | changes(self.returns.pieces.take(at))
+        firsts, again = np.flatnonzero(is_first), np.flatnonzero(~is_first)
+        of_firsts, first, later = ordered.take(firsts), at.take(firsts), at.take(again)
+        total, squares = (
+            totals(of_firsts, each.take(first), size) for each in (self.weight, self._weight_sq)
+        )
 
-        def of_pairs(own: Floats, factors: Floats) -> Floats:
-            """For each group, Σ weight² × own × own' × Π factors, over each episode's pairs of visits."""
-            earlier = linear_recurrence(factors * own[before], factors * follows)
-            across = totals(ordered[again], self._weight_sq[later] * own[later] * earlier, size)
-            return ratio(totals(group, self._weight_sq * own**2, size) + 2 * across, weight_sum**2)
+        between = self._carried_between(at.take(again - 1), later)
+        earlier = linear_recurrence(between, between * ~is_first.take(again - 1))
+        across = totals(ordered.take(again), self._weight_sq.take(later) * earlier, size)
+        deviations = deviations if self._is_even else np.sqrt(self._weight_sq) * deviations
+        clustered = totals(of_firsts, np.add.reduceat(deviations.take(at), firsts) ** 2, size)
+        return ratio(total**2, squares), totals(group, self._weight_sq, size) + 2 * across, clustered
 
-        # Two returns share what follows the later one, so c = Σ γ^|t − t'|.
-        between = np.exp((self._log_carried[later] - self._log_carried[before]).clip(-100))
-        overlap = of_pairs(np.ones(len(group)), between)
-        clustered = of_pairs(misses - gap[group], np.ones(len(again))).clip(0)
-        first = np.ones(len(group))
-        first[later] = 0
-        total, squares = (totals(group, first * weight, size) for weight in (self.weight, self._weight_sq))
-        episodes = ratio(total**2, squares)
-        return Gaps(n, episodes, gap, variance, variance * overlap, clustered, shared)
+    def _carried_between(self, before: Codes, later: Codes) -> Floats:
+        """The product of the factors that carry each of some steps to a later one."""
+        logs = np.log(self._carried.clip(1e-30))
+        np.cumsum(logs, out=logs)
+        between: Floats = logs.take(later)
+        between -= logs.take(before)
+        return np.exp(between.clip(-100, out=between), out=between)
 
     @cached_property
     def _state_weight(self) -> Floats:
@@ -187,10 +208,6 @@ class Evidence:
     @cached_property
     def _rounding(self) -> float:
         return float(_ROUNDING * np.abs(self.earned).max() + self.estimate.chain.error_bound) ** 2
-
-    @cached_property
-    def _log_carried(self) -> Floats:
-        return np.cumsum(np.log(self._carried.clip(1e-30)))
 
     @cached_property
     def _step_variance(self) -> Floats:
@@ -210,5 +227,5 @@ class Evidence:
     @cached_property
     def _return_variance(self) -> Floats:
         """σ = v + γ² × the next step's σ."""
-        factors = self._carried * self.returns.carried * self.returns.stand_ins
+        factors = _scaled(self._carried * self.returns.carried, self.returns.stand_ins)
         return linear_recurrence(self._step_variance, factors, backwards=True)

@@ -5,10 +5,9 @@ from __future__ import annotations
 import copy
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +27,7 @@ from rlpe_offline.model.result import Evaluation
 from rlpe_offline.model.row_policy import SavedChances
 from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.sources.tables import is_path
+from rlpe_offline.steps.order import ranks
 from rlpe_offline.steps.states import StateEncoder
 from rlpe_offline.store.result_folder import (
     ACTIONS_FILE,
@@ -53,15 +53,33 @@ def save_result(result: Evaluation, folder: Path) -> Path:
     """Write the result's files, all or nothing."""
     policy, sources = result.options.policy, result.model.counts.provenance.sources
     check_destination(folder, [*sources, *([policy] if is_path(policy) else [])])
-    atomic.write_files(folder, _files(result))
+    with atomic.writing_files(folder) as write:
+        write(SUMMARY_FILE, _summary(result, _save_tables(result, write)))
     return folder
 
 
-def _files(result: Evaluation) -> Iterator[tuple[str, bytes]]:
-    counts, checksums = result.model.counts, {}
-    for name, content in _encoded(result):
-        yield name, content
-        checksums[name] = zlib.crc32(content)
+def _save_tables(result: Evaluation, write: Callable[[str, bytes], None]) -> dict[str, int]:
+    """Write each table, and give their checksums. Another thread does what it can beside the intervals."""
+
+    def save(tables: Iterable[tuple[str, pl.DataFrame]]) -> dict[str, int]:
+        checksums = {}
+        for name, frame in tables:
+            buffer = io.BytesIO()
+            frame.write_parquet(buffer, compression="snappy", statistics=False)
+            write(name, buffer.getvalue())
+            checksums[name] = zlib.crc32(buffer.getvalue())
+        return checksums
+
+    _ = result.estimate
+    with ThreadPoolExecutor(1) as beside:
+        long = beside.submit(save, _long_tables(result))
+        checksums = save(_other_tables(result))
+        _ = result.summary
+    return long.result() | checksums
+
+
+def _summary(result: Evaluation, checksums: dict[str, int]) -> bytes:
+    counts = result.model.counts
     record = {
         "format": FORMAT,
         "version": VERSION,
@@ -72,7 +90,7 @@ def _files(result: Evaluation) -> Iterator[tuple[str, bytes]]:
         "encoder": counts.encoder.to_json() if counts.encoder.numeric or counts.encoder.actions else None,
         "sample": counts.sample and {"timed": counts.sample.timed, "bound": counts.sample.bound},
     }
-    yield SUMMARY_FILE, f"{strict_json(result.summary | {'saved': record})}\n".encode()
+    return f"{strict_json(result.summary | {'saved': record})}\n".encode()
 
 
 def _long_tables(result: Evaluation) -> Iterator[tuple[str, pl.DataFrame]]:
@@ -86,8 +104,8 @@ def _long_tables(result: Evaluation) -> Iterator[tuple[str, pl.DataFrame]]:
 def _other_tables(result: Evaluation) -> Iterator[tuple[str, pl.DataFrame]]:
     """The rest of `FILES`."""
     counts, policy = result.model.counts, result.estimate.policy.table
+    yield "coverage.parquet", result.coverage  # the larger, so that it reaches the disk during the intervals
     yield "values.parquet", result.values
-    yield "coverage.parquet", result.coverage
     yield STATES_FILE, counts.states
     yield ACTIONS_FILE, counts.actions.to_frame("action")
     yield WAITS_FILE, pl.DataFrame() if counts.waits is None else counts.waits
@@ -115,25 +133,12 @@ def _anonymous(sample: EpisodeSample | None) -> tuple[pl.DataFrame, pl.DataFrame
     """
     if sample is None:
         return pl.DataFrame(), pl.DataFrame()
-    place = pl.col("time").rank("ordinal").cast(pl.Int64) - 1
-    steps = sample.steps.drop("episode").with_columns(place * TIME_BLOCKS // pl.len())
-    return steps, sample.episodes.drop("name", "rank", "segment", strict=False).with_columns(place)
-
-
-def _encoded(result: Evaluation) -> list[tuple[str, bytes]]:
-    """Encode each table as Parquet. The long ones are built on another thread, beside the intervals."""
-    _ = result.estimate
-    with ThreadPoolExecutor(1) as beside:
-        long = beside.submit(lambda: list(starmap(_parquet, _long_tables(result))))
-        others = list(starmap(_parquet, _other_tables(result)))
-        _ = result.summary
-    return long.result() + others
-
-
-def _parquet(name: str, frame: pl.DataFrame) -> tuple[str, bytes]:
-    buffer = io.BytesIO()
-    frame.write_parquet(buffer, compression="snappy", statistics=False)
-    return name, buffer.getvalue()
+    steps, episodes = (
+        sample.steps.drop("episode"),
+        sample.episodes.drop("name", "rank", "segment", strict=False),
+    )
+    blocks = ranks(steps["time"]) * TIME_BLOCKS // max(1, steps.height)
+    return steps.with_columns(time=blocks), episodes.with_columns(time=ranks(episodes["time"]))
 
 
 @dataclass(frozen=True, eq=False)

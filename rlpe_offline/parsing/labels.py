@@ -23,6 +23,11 @@ def normalized(text: pl.Expr) -> pl.Expr:
     return trimmed(text).str.normalize("NFC")
 
 
+def may_be_untidy(text: pl.Series) -> bool:
+    """False if `normalized` would surely change nothing, which is quicker to see than to do."""
+    return text.str.contains(r"^ | $|^$|[^ -~]").any()
+
+
 def cleaned(labels: pl.Series) -> pl.Series:
     """Normalized, and without a trailing `.0` if the whole column holds whole numbers."""
     if labels.dtype.is_float():
@@ -31,7 +36,8 @@ def cleaned(labels: pl.Series) -> pl.Series:
         return labels.cast(pl.Int64) if whole else labels
     if labels.dtype != pl.String:
         return labels
-    labels = pl.select(normalized(pl.lit(labels))).to_series().alias(labels.name)
+    if may_be_untidy(labels):
+        labels = pl.select(normalized(pl.lit(labels))).to_series().alias(labels.name)
     if labels.str.ends_with(".0").any() and labels.str.contains(_WHOLE_NUMBER).all():
         return labels.str.strip_suffix(".0")
     return labels

@@ -9,14 +9,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rlpe_offline.parsing.labels import as_typed, label_text, normalized, spelling
+from rlpe_offline.parsing.labels import as_typed, label_text, may_be_untidy, normalized, spelling
 from rlpe_offline.sources.roles import column_named
 
 Codes: TypeAlias = NDArray[np.signedinteger[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 
 _SLOTS = 2**22
-_MAY_BE_UNTIDY = r"^ | $|^$|[^ -~]"
 
 
 class Vocabulary:
@@ -52,7 +51,8 @@ class _Categories:
         slots = text.hash().to_numpy().view(np.int64) & (_SLOTS - 1)
         codes = pl.Series(text.name, self._guesses.take(slots))
         is_right = self._texts.gather(codes, null_on_oob=True) == text
-        if len(wrong := is_right.ne_missing(True).arg_true()):
+        if is_right.sum() < len(text):
+            wrong = is_right.ne_missing(True).arg_true()
             found = self._learn(text.gather(wrong))
             self._guesses[slots.take(wrong)] = found.fill_null(0)
             codes = codes.scatter(wrong, found)
@@ -120,9 +120,7 @@ def encode_labels(parts: pl.DataFrame) -> tuple[pl.Series, pl.DataFrame]:
     """Encode labels in their normal form. Only the distinct ones are normalized, not every cell."""
     codes, labels = encode(parts)
     texts = labels.select(pl.selectors.string())
-    if not any(dtype.is_float() for dtype in labels.dtypes) and not any(
-        text.str.contains(_MAY_BE_UNTIDY).any() for text in texts
-    ):
+    if not any(dtype.is_float() for dtype in labels.dtypes) and not any(map(may_be_untidy, texts)):
         return codes, labels
     tidy = labels.with_columns(normalized(pl.col(pl.String)), pl.selectors.float().fill_nan(None))
     if tidy.equals(labels):

@@ -120,12 +120,20 @@ def _sort_by_order(rows: pl.DataFrame, orders: list[str]) -> pl.DataFrame:
     return rows.drop(FIRST).rechunk()[order].with_columns(rows[FIRST])
 
 
-def _ticks(values: pl.Series) -> tuple[Codes, int]:
+def _ticks(values: pl.Series, widest: int = _WIDEST_TICKS) -> tuple[Codes, int]:
     """Whole numbers from 0 that sort as the values do, and their bound."""
-    if (span := _span(values)) > _WIDEST_TICKS:
+    if (span := _span(values)) > widest:
         values, span = values.rank("dense"), len(values)
     ticks = values.cast(pl.Int64, wrap_numerical=True).to_numpy()  # wrapping keeps the differences
     return ticks - ticks[values.arg_min()], int(span)
+
+
+def ranks(times: pl.Series) -> Codes:
+    """Each time's place among them all, from 0. Ties go in their own order."""
+    times, places = times.to_physical().fill_null(strategy="max"), np.arange(len(times))
+    if not times.is_sorted():
+        places[stable_order(*_ticks(times, widest=2**63))[0]] = places.copy()
+    return places
 
 
 def _check_ties(rows: pl.DataFrame, rules: Rules, account: Account) -> None:

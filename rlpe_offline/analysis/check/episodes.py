@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from rlpe_offline.analysis.check.outcome import CannotCheck
 from rlpe_offline.analysis.subsets import headline, part_of_sample
@@ -16,6 +15,7 @@ from rlpe_offline.model.episodes import FEW_EPISODES, TIME_BLOCKS, StepArrays
 from rlpe_offline.model.intervals import critical_value
 from rlpe_offline.model.result import Evaluation
 from rlpe_offline.steps.codes import Codes
+from rlpe_offline.steps.order import ranks
 
 
 def need_episodes(sample: StepArrays) -> None:
@@ -58,16 +58,10 @@ def divide_log(sample: StepArrays) -> Units:
     """Divides the log into its episodes or, if it has too few, into blocks of steps."""
     episodes = sample.logged.episodes
     if not sample.no_episodes and episodes["n"].sum() >= FEW_EPISODES:
-        rank = _ranks(episodes["time"])
+        rank = ranks(episodes["time"])
         copies = np.empty(len(rank), np.int64)
         copies[rank] = episodes["n"].to_numpy()
         return Units(True, rank[sample.episode], rank, copies)
     blocks = min(TIME_BLOCKS, sample.size)
-    of_steps = _ranks(sample.logged.steps["time"]) * np.int64(blocks) // sample.size
+    of_steps = ranks(sample.logged.steps["time"]) * blocks // sample.size
     return Units(False, of_steps, np.zeros(0, np.int64), np.ones(blocks, np.int64))
-
-
-def _ranks(times: pl.Series) -> Codes:
-    rank = np.empty(len(times), np.int32)
-    rank[np.argsort(times.to_physical().to_numpy(), kind="stable")] = np.arange(len(times))
-    return rank

@@ -46,7 +46,7 @@ def check_missing_states(log: Evidence) -> Doubt | None:
         return None
     if not states.to_series().is_in(MISSING_WORDS).any():
         return None
-    labels = present(log.counts.drop_unused_labels().states).to_series().drop_nulls()
+    labels = present(log.counts.used_states()[1]).to_series().drop_nulls()
     words = [word for word in MISSING_WORDS if word in labels and word not in named_states(options)]
     if not (words := _unlike_others(words, labels)):
         return None
