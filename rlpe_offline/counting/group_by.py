@@ -11,17 +11,16 @@ Where waits are kept, their `bin` is a further key, and `wait`, `wait_sq` and `r
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from rlpe_offline.counting.batches import map_in_threads
 from rlpe_offline.counting.ratios import RATIO_MEANS, with_ratios
-from rlpe_offline.steps.codes import changes, encode, look_up, stable_order
+from rlpe_offline.steps.codes import Codes, densify, encode, pack
 from rlpe_offline.steps.transitions import WEIGHTS, has_weight
 
 KEY = ("state", "action", "next_state", "ends")
@@ -34,8 +33,8 @@ MEASURES = (*WEIGHTS, "reward", "reward_m2", *MEANS)
 n, reward = pl.col("n"), pl.col("reward")
 
 MANY_STATES = 100_000  # among so many, steps seldom repeat
-LONG_TABLE = 4_000_000
-_RANGES = 4  # for each `LONG_TABLE` rows
+LONG_TABLE = 500_000  # rows, whose sorting the processor's cache can still hold
+_MOST_RANGES = 8  # each takes a pass over the table
 
 
 def select_steps(rows: pl.DataFrame) -> pl.DataFrame:
@@ -58,79 +57,101 @@ def count_transitions(steps: pl.DataFrame, states: int) -> pl.DataFrame:
         implied = {"n": pl.lit(1, pl.Int64), "reward_m2": pl.lit(0.0)}
         groups = steps.with_columns(**{name: value for name, value in implied.items() if name not in steps})
         return groups.select(_present(*KEY, *_FURTHER_KEYS, *MEASURES))
-    return merge_groups(steps) if any(name in steps for name in WEIGHTS) else _group_by_hashing(steps)
+    is_plain = not any(name in steps for name in (*WEIGHTS, *_FURTHER_KEYS))
+    return _group_by_hashing(steps, states) if is_plain else merge_groups(steps)
 
 
 def merge_groups(groups: pl.DataFrame) -> pl.DataFrame:
     """Pool the groups, or single steps, that share a key, and sort by it."""
     if "reward_m2" in groups and (groups["n"] == 1).all() and (groups["reward_m2"] == 0).all():
         groups = pl.DataFrame([own for own in groups if own.name not in ("n", "reward_m2")])
-    if groups.height <= LONG_TABLE:
-        return _group_by_sorting(groups)
-    # Ranges of states are pooled apart, side by side: sorting takes several times a table's room.
-    states = groups["state"].gather_every(1 + groups.height // 10_000).to_numpy()
-    shares = np.linspace(0, 1, 1 + _RANGES * groups.height // LONG_TABLE)[1:-1]
-    bounds = np.unique([0, *np.quantile(states, shares).astype(int), 2**32 - 1])
-    ranges = (pl.col("state").is_between(low, high, closed="left") for low, high in pairwise(bounds.tolist()))
-    rows = groups.lazy()  # an eager filter would first copy the whole table, if its columns' pieces differ
-    return pl.concat(map_in_threads(lambda within: _group_by_sorting(rows.filter(within).collect()), ranges))
+    return _pool_by_ranges(groups)
 
 
-def _group_by_hashing(steps: pl.DataFrame) -> pl.DataFrame:
-    key = _pack_key(steps)
+def _pool_by_ranges(table: pl.DataFrame) -> pl.DataFrame:
+    """Split a long table into ranges of states, as often as it takes, and pool those side by side."""
+    count = min(_MOST_RANGES, math.ceil(table.height / LONG_TABLE))
+    if count < 2:
+        return _pool(table)
+    states = table["state"].gather_every(1 + table.height // 10_000).to_numpy()
+    cuts = np.unique(np.quantile(states, np.arange(1, count) / count, method="lower"))
+    if not len(cuts := cuts[cuts > states.min()]):
+        return _pool(table)
+    ranges = (pl.col("state").is_between(*ends, closed="left") for ends in pairwise([0, *cuts, 2**32 - 1]))
+    rows = table.lazy()  # an eager filter would first copy the whole table, if its columns' pieces differ
+    return pl.concat(map_in_threads(lambda within: _pool_by_ranges(rows.filter(within).collect()), ranges))
+
+
+def _group_by_hashing(steps: pl.DataFrame, states: int) -> pl.DataFrame:
+    """polars' own group-by, which is the quicker if the key fits 32 bits. Otherwise the steps are sorted."""
+    actions = 1 + int(steps.select(pl.col("action").max()).item() or 0)
+    if (states + 1) ** 2 * actions * 3 >= 2**32:
+        return merge_groups(steps)
+    pair, key = pl.col("state") * actions + pl.col("action"), pl.col("key")
+    outcome = pl.col("next_state").fill_null(states) * 3 + pl.col("ends").cast(pl.UInt32).fill_null(2)
+    outcomes = 3 * (states + 1)
     groups = (
         steps.lazy()
-        .group_by(key.packed)
+        .group_by(key=pair * outcomes + outcome)
         .agg(_present(*MEASURES).mean(), n=pl.len(), variance=reward.var(ddof=0), least=reward.min())
         .with_columns(
             n.cast(pl.Int64),
+            state=key // outcomes // actions,
+            action=key // outcomes % actions,
+            next_state=pl.when(key % outcomes // 3 < states).then(key % outcomes // 3),
+            ends=pl.when(key % 3 < 2).then(key % 3 == 1),
             reward=pl.when(variance=0).then("least").otherwise(reward),  # a sum rounds equal rewards
             reward_m2=pl.col("variance") * n,
         )
     )
-    return groups.select(*key.unpacked, _present(*MEASURES)).collect()
+    return groups.select(*KEY, _present(*MEASURES)).collect()
 
 
-def _group_by_sorting(table: pl.DataFrame) -> pl.DataFrame:
-    """Sort by the key, and add up each run. A group whose steps were all taken back is dropped.
+def _pool(table: pl.DataFrame) -> pl.DataFrame:
+    """Add up the rows of each key, in its order. A group whose steps were all taken back is dropped.
 
-    Rewards are summed as offsets d from their group's first, so that those near 1e9 keep their variance:
+    Rewards are summed as offsets d from one of their group's, so that those near 1e9 keep their variance:
 
-        mean = first + Σ w d / Σ w        m2 = Σ (m2 + w d²) − (Σ w d)² / Σ w
+        mean = that one + Σ w d / Σ w        m2 = Σ (m2 + w d²) − (Σ w d)² / Σ w
     """
-    key = _pack_key(table)
-    packed = table.lazy().select(key.packed).collect().to_series()
-    is_wide = key.size >= 2**63
-    ranks, size = (packed.rank("dense"), table.height + 1) if is_wide else (packed, key.size)
-    order, runs = stable_order(ranks.to_numpy(), size)
-    heads = np.flatnonzero(changes(runs))
-    rows = {own.name: own.to_numpy().take(order) for own in table.select(_present(*MEASURES))}
-    firsts, sizes = rows["reward"].take(heads), np.diff(heads, append=len(runs))
-    rows["reward"] -= np.repeat(firsts, sizes)
+    keys = table.select(_present(*KEY, *_FURTHER_KEYS)).rechunk()
+    group, example = densify(*pack(map(_digit, keys)))
+    rows = {own.name: own.to_numpy() for own in table.select(_present(*MEASURES))}
+    weight = rows.get("weight_sum", rows.get("n"))
 
-    m2, means = pl.col("reward_m2"), _present(*MEANS)
-    total = pl.col("weight_sum") if "weight_sum" in rows else n
-    weight = total if total.meta.output_name() in rows else 1.0
-    terms = pl.LazyFrame(rows).with_columns(
-        means * weight,
-        reward * weight,
-        reward_m2=weight * reward * reward + (m2 if "reward_m2" in rows else 0.0),
-    )
-    sums = pl.DataFrame(
-        {"run": runs.take(heads), "n": sizes}
-        | {own.name: np.add.reduceat(own.to_numpy(), heads) for own in terms.collect()}
-    )
-    keys = packed.gather(order.take(heads)) if is_wide else pl.col("run")
-    moments = (
-        sums.with_columns(key=keys, first=firsts)
-        .lazy()
-        .with_columns(
-            means / total,
-            reward=pl.col("first") + reward / total,
-            reward_m2=(m2 - reward * reward / total).clip(0),
-        )
-    )
-    return moments.filter(n != 0).select(*key.unpacked, _present(*MEASURES)).collect()
+    def total(of_rows: NDArray[Any]) -> NDArray[Any]:
+        sums = np.zeros(len(example), of_rows.dtype)
+        np.add.at(sums, group, of_rows)
+        return sums
+
+    def weighted(of_rows: NDArray[Any]) -> NDArray[Any]:
+        return of_rows if weight is None else weight * of_rows
+
+    sums = {name: total(rows[name]) for name in WEIGHTS if name in rows}
+    sums = sums if "n" in sums else {"n": np.bincount(group), **sums}
+    origin = rows["reward"].take(example)
+    offset = origin.take(group)
+    np.subtract(rows["reward"], offset, out=offset)
+    shift, m2 = total(weighted(offset)), total(weighted(np.square(offset, out=offset)))
+    m2 += total(rows["reward_m2"]) if "reward_m2" in rows else 0.0
+    with np.errstate(divide="ignore", invalid="ignore"):  # in the groups that are dropped
+        whole = sums.get("weight_sum", sums["n"])
+        sums |= {"reward": origin + shift / whole, "reward_m2": (m2 - shift * shift / whole).clip(0)}
+        sums |= {name: total(weighted(rows[name])) / whole for name in MEANS if name in rows}
+    groups = keys[example].hstack(pl.DataFrame(sums))
+    return groups if sums["n"].all() else groups.filter(n != 0)
+
+
+def _digit(key: pl.Series) -> tuple[Codes, int]:
+    """A column of the key as codes that sort as it does, and their bound. A missing next state comes first."""
+    if key.name == "next_state":
+        key = (key + 1).fill_null(0)
+    elif key.name == "ends":
+        key = key.cast(pl.UInt8).fill_null(2)
+    elif key.name in _FURTHER_KEYS:
+        key = encode(key.to_frame())[0]
+    codes: Codes = key.to_numpy()
+    return codes, 1 + int(codes.max(initial=0))
 
 
 def count_starts(episodes: pl.DataFrame) -> pl.DataFrame:
@@ -139,48 +160,6 @@ def count_starts(episodes: pl.DataFrame) -> pl.DataFrame:
     keys = pl.selectors.by_name("state", "segment", require_all=False)
     sums = starts.lazy().group_by(keys).agg(_present(*WEIGHTS).sum())
     return sums.filter(pl.col("n") != 0).collect()
-
-
-@dataclass(frozen=True)
-class _PackedKey:
-    """A table's key as one integer below `size`, which sorts as its columns do, and the way back."""
-
-    packed: pl.Expr
-    unpacked: list[pl.Expr]
-    size: int
-
-
-def _pack_key(table: pl.DataFrame) -> _PackedKey:
-    """Make each column a digit of the key. A missing next state comes first."""
-    lowest, *highest = (
-        table.select(pl.col("state").min().alias("lowest"), pl.col(KEY[:3]).max()).fill_null(0).row(0)
-    )
-    # For each column: its digit, how many values that has, and how to get the column back from it.
-    digits: dict[str, tuple[pl.Expr, int, Callable[[pl.Expr], pl.Expr]]] = {
-        "state": (pl.col("state") - lowest, highest[0] - lowest + 1, lambda digit: digit + lowest),
-        "action": (pl.col("action"), highest[1] + 1, lambda digit: digit),
-        "next_state": (
-            (pl.col("next_state") + 1).fill_null(0),
-            highest[2] + 2,
-            lambda digit: pl.when(digit > 0).then(digit - 1),
-        ),
-        "ends": (
-            pl.col("ends").cast(pl.UInt8).fill_null(2),
-            3,
-            lambda digit: pl.when(digit < 2).then(digit == 1),
-        ),
-    }
-    for name in (name for name in _FURTHER_KEYS if name in table):
-        codes, labels = encode(table.select(name))
-        digits[name] = (pl.lit(codes), labels.height or 1, partial(look_up, labels.to_series()))
-    size = stride = math.prod(base for _, base, _ in digits.values())
-    dtype = pl.UInt32 if size < 2**32 else pl.Int64 if size < 2**63 else pl.Int128
-    packed, unpacked = pl.lit(0, dtype), []
-    for name, (digit, base, restore) in digits.items():
-        stride //= base
-        packed = packed * base + digit.cast(dtype)
-        unpacked.append(restore((pl.col("key") // stride % base).cast(pl.UInt32)).alias(name))
-    return _PackedKey(packed.alias("key"), unpacked, size)
 
 
 def _present(*names: str) -> pl.Expr:

@@ -19,7 +19,7 @@ from rlpe_offline.counting.open_episodes import OpenEpisodes, count_open, merge_
 from rlpe_offline.counting.sample import SampledRows, Sampler, merge_samples, rank_episodes, sample_steps
 from rlpe_offline.parsing.plan import runs_of
 from rlpe_offline.steps.account import Account
-from rlpe_offline.steps.codes import encode
+from rlpe_offline.steps.codes import encode, look_up
 from rlpe_offline.steps.rules import Rules
 from rlpe_offline.steps.transitions import Steps, check_segments
 
@@ -57,9 +57,8 @@ class PartialCounts:
         }
 
         def move(table: pl.DataFrame) -> pl.DataFrame:
-            return table.with_columns(
-                new[old.name].gather(old).alias(old.name) for old in table if old.name in new
-            )
+            own = {name: look_up(codes, pl.col(name)) for name, codes in new.items() if name in table}
+            return table.with_columns(**own) if own else table
 
         sample = replace(self.sample, rows=move(self.sample.rows), episodes=move(self.sample.episodes))
         groups, starts, breaks = map(move, (self.groups, self.starts, self.breaks))

@@ -182,7 +182,7 @@ def stable_order(key: Codes, size: int) -> tuple[Codes, Codes]:
         order = order.take(stable_order(key.take(order) >> 32, 2**32)[0])
         return order, key.take(order)
     both = np.left_shift(key, bits, dtype=np.int64)
-    both |= np.arange(len(key))
+    both |= np.arange(len(key), dtype=np.uint32)
     unsigned = both.view(np.uint64)
     unsigned.sort()
     order = both & (2**bits - 1)
@@ -200,8 +200,10 @@ def densify(key: Codes, size: int) -> tuple[Codes, Codes]:
     order, ordered = stable_order(key, size)
     begins = changes(ordered)
     codes = np.empty(len(key), np.int32)
-    codes[order] = np.cumsum(begins, dtype=np.int32) - 1
-    return codes, order[begins]
+    heads = np.flatnonzero(begins)
+    begins[:1] = False
+    codes[order] = np.cumsum(begins, dtype=np.int32)
+    return codes, order.take(heads)
 
 
 def changes(values: NDArray[Any]) -> Mask:
