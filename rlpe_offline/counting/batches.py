@@ -11,7 +11,7 @@ from typing import TypeVar
 import polars as pl
 
 from rlpe_offline.parsing.columns import key_columns
-from rlpe_offline.parsing.plan import ReadPlan, runs_of
+from rlpe_offline.parsing.plan import Reader, ReadPlan, runs_of
 from rlpe_offline.parsing.rows import Batch, Parser
 from rlpe_offline.steps.codes import Vocabulary, as_whole_numbers
 
@@ -33,11 +33,12 @@ def read_batches(plan: ReadPlan) -> Iterator[Batch]:
     vocabulary = Vocabulary([] if plan.is_small else labels)
     numbered = () if plan.is_small or plan.parser.missing else plan.parser.numbered_ids
 
-    def parse(cells: pl.DataFrame) -> Batch:
+    def parse(read: Reader) -> Batch:
+        cells = read()
         batch = plan.parser.parse(cells.with_columns(as_whole_numbers(cells[ids]) for ids in numbered))
         return replace(batch, rows=vocabulary.apply(batch.rows))
 
-    return place_skipped_rows(map_in_threads(parse, plan.raw_batches()), plan.parser)
+    return place_skipped_rows(map_in_threads(parse, plan.readers()), plan.parser)
 
 
 def place_skipped_rows(batches: Iterable[Batch], parser: Parser) -> Iterator[Batch]:
@@ -101,7 +102,7 @@ def map_in_threads(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B
     if len(head) < 2:
         yield from map(function, head)
         return
-    threads = min(pl.thread_pool_size(), _MOST_THREADS)
+    threads = min(pl.thread_pool_size() + 1, _MOST_THREADS)  # as a rule one of them is waiting
     pending: deque[Future[B]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in chain((head.pop(0) for _ in range(2)), items):

@@ -143,7 +143,7 @@ def _pool(table: pl.DataFrame) -> pl.DataFrame:
 
 
 def _digit(key: pl.Series) -> tuple[Codes, int]:
-    """A column of the key as codes that sort as it does, and their bound. A missing next state comes first."""
+    """A column of the key as codes that sort alike, and their bound. A missing next state comes first."""
     if key.name == "next_state":
         key = (key + 1).fill_null(0)
     elif key.name == "ends":

@@ -1,8 +1,9 @@
 """Picks a table's cells under the names of their roles: `reward`, `state:0`, `state:1` and so on."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 import polars as pl
@@ -13,7 +14,7 @@ from rlpe_offline.parsing.expressions import Computed, ExpressionTyper
 from rlpe_offline.parsing.labels import joined
 from rlpe_offline.parsing.sql import split_alias
 from rlpe_offline.sources.roles import Roles, column_named, has_final_rows, role_flag, start_column
-from rlpe_offline.sources.tables import FAULT, LINE, RESERVED, START, Table
+from rlpe_offline.sources.tables import FAULT, LINE, RESERVED, START, Block, Table
 
 SOURCE = "__source__"  # the table's position among the log's tables, if there are several
 ROW = "__row__"  # the row's number in its table, from 1
@@ -38,13 +39,22 @@ class Selection:
     fingerprint: str | None
     """A digest of the roles, the typing of the expressions and the decimal style: with the same options and
     fingerprint, a row gives the same cells. None if other rows have a say, or any code may run."""
+    blocks: Callable[[int], Iterable[Block]] | None = (
+        None  # the rows of `frame`, as `Blocks.divide` gives them
+    )
 
 
 @dataclass(frozen=True)
 class PickedColumns:
-    frame: pl.LazyFrame
+    """How the cells in use are made from a table's own."""
+
+    stages: Sequence[Sequence[pl.Expr]]  # each adds or replaces columns
+    cells: Sequence[pl.Expr]
     names: dict[str, str]  # what the user calls each column
     expressions: tuple[Computed, ...]
+
+    def of(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        return reduce(pl.LazyFrame.with_columns, self.stages, rows).select(self.cells)
 
 
 def key_columns(columns: Sequence[str], role: str) -> list[str]:
@@ -76,7 +86,7 @@ def pick_columns(
         picker.mark_kept_rows(where)
     if REPEAT in picker.frame.collect_schema():
         is_kept = pl.lit(True) if where is None else pl.col(KEEP)
-        picker.frame = picker.frame.with_columns((is_kept & ~pl.col(REPEAT)).alias(KEEP))
+        picker.add_stage({KEEP: is_kept & ~pl.col(REPEAT)})
     if where is not None and episode_columns and "episode" in roles:
         picker.move_to_last_kept_row(episode_columns, roles["episode"])
     cells = {key: cell for role, columns in roles.items() for key, cell in picker.cells(role, columns)}
@@ -88,12 +98,14 @@ def pick_columns(
             cells[START] = _Cell(first, pl.col(first), None)
         if "episode" not in roles:
             cells[BEGINS] = _Cell(first, pl.col(first), None)
-    frame = picker.frame.select(
-        pl.selectors.by_name(ROW, SOURCE, LINE, START, KEEP, REPEAT, require_all=False),
-        **{key: cell.value for key, cell in cells.items()},
-        **about_rows,
-    )
-    return PickedColumns(frame, {key: cell.name for key, cell in cells.items()}, tuple(picker.expressions))
+    places = pl.selectors.by_name(ROW, SOURCE, LINE, START, KEEP, REPEAT, require_all=False)
+    values = _named({key: cell.value for key, cell in cells.items()} | about_rows)
+    names = {key: cell.name for key, cell in cells.items()}
+    return PickedColumns(picker.stages, [places, *values], names, tuple(picker.expressions))
+
+
+def _named(columns: Mapping[str, pl.Expr]) -> list[pl.Expr]:
+    return [value.alias(name) for name, value in columns.items()]
 
 
 @dataclass(frozen=True)
@@ -111,6 +123,11 @@ class _Picker:
     frame: pl.LazyFrame  # gains a column for each expression
     faults: list[pl.Expr]
     expressions: list[Computed] = field(default_factory=list)
+    stages: list[list[pl.Expr]] = field(default_factory=list)
+
+    def add_stage(self, columns: Mapping[str, pl.Expr]) -> None:
+        self.stages.append(_named(columns))
+        self.frame = self.frame.with_columns(self.stages[-1])
 
     def mark_kept_rows(self, where: Column) -> None:
         """Adds the column KEEP. A row that cannot be judged is kept, so that its fault is seen."""
@@ -122,7 +139,7 @@ class _Picker:
         if condition.dtype != pl.Boolean:
             raise DataError(f"--where needs a condition, such as \"country = 'DE'\", not {str(where)!r}.")
         keep = pl.any_horizontal(condition.value.fill_null(False), *(f.is_not_null() for f in self.faults))
-        self.frame = self.frame.with_columns(keep.alias(KEEP))
+        self.add_stage({KEEP: keep})
 
     def move_to_last_kept_row(self, columns: Sequence[str], ids: tuple[Column, ...]) -> None:
         """Copies what an episode's last row holds in these columns to the last of its rows that is kept."""
@@ -136,7 +153,7 @@ class _Picker:
             is_own = pl.when(cell.is_not_null()).then(episode).backward_fill() == episode
             return pl.when(is_last_kept & is_own).then(cell.backward_fill()).otherwise(cell)
 
-        self.frame = self.frame.with_columns(moved(pl.col(name)) for name in columns)
+        self.add_stage({name: moved(pl.col(name)) for name in columns})
 
     def cells(self, role: str, columns: tuple[Column, ...]) -> list[tuple[str, _Cell]]:
         """Lists a role's cells under their new names. A list or a struct is split into its parts."""
@@ -180,11 +197,9 @@ class _Picker:
         if computed.is_windowed and KEEP in self.frame.collect_schema():
             value = value.over(KEEP)  # the kept rows see only each other
         own = [root for root in computed.inputs if root in self.typer.schema]
-        self.frame = (
-            self.frame.with_columns(**{f"__was_{root}": pl.col(root) for root in own}, **computed.inputs)
-            .with_columns(value.alias(held))
-            .with_columns(**{root: pl.col(f"__was_{root}") for root in own})
-        )
+        self.add_stage({f"__was_{root}": pl.col(root) for root in own} | computed.inputs)
+        self.add_stage({held: value})
+        self.add_stage({root: pl.col(f"__was_{root}") for root in own})
         return held
 
     def _split(self, value: pl.Expr, dtype: Any) -> list[pl.Expr]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
 
 import polars as pl
 
@@ -20,6 +21,7 @@ from rlpe_offline.sources.roles import Roles, describe_guess, folded, guessed_ro
 from rlpe_offline.sources.tables import LINE, Table
 
 T = TypeVar("T")
+Reader: TypeAlias = Callable[[], pl.DataFrame]
 
 BATCH_CELLS = 4_000_000
 _CHUNKS_A_BATCH = 2
@@ -87,12 +89,17 @@ class ReadPlan:
 
     def raw_batches(self) -> Iterator[pl.DataFrame]:
         """Yields all rows in chunks, unparsed."""
+        return (read() for read in self.readers())
+
+    def readers(self) -> Iterator[Reader]:
+        """Yields a function for each of those chunks, for any thread to call."""
         if self.is_small:
-            yield from self.sample.iter_slices(self.chunk_rows)
-            return
+            return (chunk.clone for chunk in self.sample.iter_slices(self.chunk_rows))
+        if self.selections[0].blocks:  # then it is the only one
+            return _block_readers(self.selections[0], self.chunk_rows)
         chunks = (chunk for selection in self.selections for chunk in batches_of(selection, self.chunk_rows))
-        for run in runs_of(chunks, len, self.chunk_rows // 2):  # the ends of files, and small files
-            yield run[0] if len(run) == 1 else pl.concat(run, rechunk=True)
+        runs = runs_of(chunks, len, self.chunk_rows // 2)  # the ends of files, and small files
+        return (partial(pl.concat, run, rechunk=len(run) > 1) for run in runs)
 
 
 def runs_of(items: Iterable[T], height: Callable[[T], int], size: int) -> Iterator[list[T]]:
@@ -118,6 +125,18 @@ def batches_of(selection: Selection, size: int) -> Iterator[pl.DataFrame]:
             yield from selection.frame.collect(engine="in-memory").iter_slices(size)
         else:
             yield from selection.frame.collect_batches(chunk_size=size)
+
+
+def _block_readers(selection: Selection, size: int) -> Iterator[Reader]:
+    def read(height: int, scan: Callable[[], pl.LazyFrame]) -> pl.DataFrame:
+        with blaming(selection.tables):
+            rows = scan().collect(engine="in-memory")
+        if rows.height != height:
+            raise DataError(f"{selection.tables[0].name}: It changed while it was read. Read a copy of it.")
+        return rows
+
+    assert selection.blocks
+    return (partial(read, *block) for block in selection.blocks(size))
 
 
 def plan_reading(tables: Sequence[Table], options: LogOptions, extra: Roles | None = None) -> ReadPlan:
@@ -164,6 +183,9 @@ def _agreed_hints(tables: Sequence[Table], options: LogOptions) -> dict[str, Any
 
 
 def _first_rows(selections: list[Selection]) -> pl.DataFrame:
+    if selections[0].blocks:
+        blocks = (read() for read in _block_readers(selections[0], SAMPLE_ROWS))
+        return pl.concat(next(runs_of(blocks, len, SAMPLE_ROWS))).head(SAMPLE_ROWS).rechunk()
     pieces: list[pl.DataFrame] = []
     for selection in selections:
         if room := SAMPLE_ROWS - sum(piece.height for piece in pieces):

@@ -1,9 +1,10 @@
 """Selects the columns in use from all of a log's tables, and gives them the same types."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -11,13 +12,22 @@ import polars as pl
 
 from rlpe_offline.errors import DataError
 from rlpe_offline.options.groups import LogOptions
-from rlpe_offline.parsing.columns import REPEAT, ROW, SOURCE, Selection, numbered, pick_columns, row_digest
+from rlpe_offline.parsing.columns import (
+    REPEAT,
+    ROW,
+    SOURCE,
+    PickedColumns,
+    Selection,
+    numbered,
+    pick_columns,
+    row_digest,
+)
 from rlpe_offline.parsing.expressions import ExpressionTyper
 from rlpe_offline.parsing.labels import BOOLEANS, common_type
 from rlpe_offline.parsing.numbers import NUMERIC_ROLES, NumberStyle, hinted_style, missing, proven_style
 from rlpe_offline.sources.episode_rows import check_reward
 from rlpe_offline.sources.roles import Roles, column_named, find_roles, folded
-from rlpe_offline.sources.tables import FAULT, POLARS_FAILURES, RESERVED, START, Table, unreadable
+from rlpe_offline.sources.tables import FAULT, POLARS_FAILURES, RESERVED, START, Block, Table, unreadable
 
 SAMPLE_ROWS = 10_000
 _TABLES_AT_ONCE = 24  # the time of polars' streaming union grows with the square of this
@@ -25,12 +35,7 @@ _TABLES_AT_ONCE = 24  # the time of polars' streaming union grows with the squar
 
 def select(tables: Sequence[Table], options: LogOptions, style: NumberStyle, extra: Roles) -> list[Selection]:
     """Selects the cells of each role, and of the `extra` ones. All selections have one schema."""
-    frames = [
-        numbered(table).with_columns(pl.lit(index, pl.UInt32).alias(SOURCE))
-        if len(tables) > 1
-        else numbered(table)
-        for index, table in enumerate(tables)
-    ]
+    frames = [_with_source(numbered(table), index, tables) for index, table in enumerate(tables)]
 
     def select_from(members: Sequence[Table], frame: pl.LazyFrame) -> tuple[Selection, bool]:
         with blaming(members):
@@ -45,6 +50,7 @@ def select(tables: Sequence[Table], options: LogOptions, style: NumberStyle, ext
         return selections
     for other in selections[1:]:
         _check_alike(selections[0], other)
+    selections = [replace(selection, blocks=None) for selection in selections]
     with blaming(tables):
         if any(is_windowed for _, is_windowed in groups):  # a window must see the rows of every file
             return [select_from(tables, _stack(frames))[0]]
@@ -112,7 +118,28 @@ def _select_from(
         typed = [value for each in picked.expressions for value in (each.value, *each.inputs.values())]
         marks = style.decimal, style.foreign
         fingerprint = _digest(roles, picked.names, schema, own, marks, [v.meta.serialize() for v in typed])
-    return Selection(tables, picked.frame, roles, picked.names, fingerprint), is_windowed
+    cells, blocks = picked.of(frame), None
+    if fingerprint and not own and all(table.has_blocks for table in tables):  # each row stands alone
+        blocks = partial(_pick_from_blocks, tables, picked)
+    return Selection(tables, cells, roles, picked.names, fingerprint, blocks), is_windowed
+
+
+def _pick_from_blocks(tables: Sequence[Table], picked: PickedColumns, rows: int) -> Iterator[Block]:
+    """Yields the cells of the tables' blocks, with their rows and tables numbered as in `select`."""
+
+    def cells(scan: Callable[[], pl.LazyFrame], index: int, first: int) -> pl.LazyFrame:
+        return picked.of(_with_source(scan().with_row_index(ROW, offset=first), index, tables))
+
+    for index, table in enumerate(tables):
+        assert table.blocks
+        first = 1
+        for height, scan in table.blocks.divide(rows):
+            yield height, partial(cells, scan, index, first)
+            first += height
+
+
+def _with_source(rows: pl.LazyFrame, index: int, tables: Sequence[Table]) -> pl.LazyFrame:
+    return rows.with_columns(pl.lit(index, pl.UInt32).alias(SOURCE)) if len(tables) > 1 else rows
 
 
 def _digest(*facts: object) -> str:

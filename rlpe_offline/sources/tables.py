@@ -2,11 +2,11 @@
 
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
-from typing import Any
+from typing import Any, TypeAlias
 
 import polars as pl
 
@@ -24,6 +24,8 @@ SAMPLE_PREFIX = "sample:"
 LINE, FAULT, START, UNORDERED = "__line__", "__fault__", "__start__", "__unordered__"
 RESERVED = (LINE, FAULT, START, UNORDERED)  # what a format may say about a row, beside its cells
 POLARS_FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
+
+Block: TypeAlias = tuple[int, Callable[[], pl.LazyFrame]]  # how many rows it has, and how to scan them
 
 
 class Hints(Mapping[str, Any]):
@@ -43,6 +45,14 @@ class Hints(Mapping[str, Any]):
 
 
 @dataclass(frozen=True)
+class Blocks:
+    """The rows of `frame` in blocks, for threads to read as they need them. polars would read far ahead."""
+
+    frame: pl.LazyFrame
+    divide: Callable[[int], Iterable[Block]]  # into blocks of about so many rows
+
+
+@dataclass(frozen=True)
 class Table:
     """The rows of one source, not yet read."""
 
@@ -52,6 +62,12 @@ class Table:
     undecoded: pl.LazyFrame  # with its bytes still bytes, as a store keeps it
     hints: Hints = field(default_factory=Hints)
     size: float = math.inf  # the bytes of its file, if it is one
+    blocks: Blocks | None = None
+
+    @property
+    def has_blocks(self) -> bool:
+        """Whether there are blocks, and the frame has not been replaced since."""
+        return self.blocks is not None and self.blocks.frame is self.frame
 
     @property
     def columns(self) -> list[str]:
@@ -154,7 +170,7 @@ def open_source(source: Source, options: LogOptions, scratch: Scratch) -> Table:
     except RlpeError as error:
         error.args = (f"{source.name}: {error}",)
         raise
-    steps = hints.pop("steps", None)
+    steps, divide = hints.pop("steps", None), hints.pop("blocks", None)
     table = make_table(source.name, frame, hints)
     own = set(map(folded, table.schema)) if source.keys else set()
     keys = {
@@ -162,7 +178,9 @@ def open_source(source: Source, options: LogOptions, scratch: Scratch) -> Table:
     }
     if keys:
         table = make_table(source.name, frame.with_columns(**keys), hints | {"folder_columns": [*keys]})
-    return replace(_as_steps(table, options, steps), size=source.size)
+    return replace(
+        _as_steps(table, options, steps), size=source.size, blocks=divide and Blocks(frame, divide)
+    )
 
 
 def _as_steps(table: Table, options: LogOptions, steps: str | None = None) -> Table:

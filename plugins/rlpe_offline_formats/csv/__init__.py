@@ -8,6 +8,7 @@ import csv
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from typing import Any
 import polars as pl
 
 from rlpe_offline import UsageError
+from rlpe_offline_formats.csv.blocks import TextBlocks
 from rlpe_offline_formats.csv.header import ALIGNED, SEPARATORS, Layout, dialect, find_layout
 from rlpe_offline_formats.csv.rows import LooseQuotes, RowShape, Survey, open_quote_error, survey_rows
 from rlpe_offline_formats.shared.choice import Wanted, add_note, anything
@@ -26,6 +28,7 @@ description = "Text parted by commas, semicolons, tabs, bars or spaces"
 
 _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 _MOST_NAMES_SOUGHT = 30
+_FEWEST_BLOCKS = 8  # a shorter file is as quick to scan whole
 _BOM = "\ufeff"
 
 
@@ -55,15 +58,14 @@ def scan(
     layout = find_layout(original, separator, quote, comment, wanted, given)
     shape = _row_shape(layout, quote)
     path, survey = _prepare(original, layout, shape, comment, scratch)
-    if hints is not None:
-        _add_hints(hints, original, layout, survey)
+    hints = {} if hints is None else hints
+    _add_hints(hints, original, layout, survey)
     spare = [f"__spare_{index}__" for index in range(len(layout.names), layout.width)]
-    rows = pl.scan_csv(
-        path,
+    as_text = partial(
+        pl.scan_csv,
         has_header=False,
         schema=dict.fromkeys([*layout.names, *spare], pl.String),
         separator=shape.separator,
-        skip_lines=layout.skipped_lines,
         quote_char=quote if survey.quoted else None,
         null_values="NA" if layout.quotes_labels and path == original else None,
         missing_columns="insert",
@@ -72,7 +74,9 @@ def scan(
         raise_if_empty=False,
         glob=False,
         row_index_name="__line__",
-        row_index_offset=layout.skipped_lines + 1,
+    )
+    rows = as_written = as_text(
+        path, skip_lines=layout.skipped_lines, row_index_offset=layout.skipped_lines + 1
     )
     if survey.too_long or survey.too_short or survey.cut or spare:
         row = pl.col("__line__") - layout.skipped_lines
@@ -82,6 +86,8 @@ def scan(
         rows = _drop_blank_rows(rows, layout)
     if survey.odd_starts & _header_starts(layout, shape.separator, quote):
         rows = _drop_later_headers(rows, layout)
+    if rows is as_written and len(survey.boundaries) > _FEWEST_BLOCKS:
+        hints["blocks"] = TextBlocks(as_text, path, layout.skipped_lines, survey.boundaries)
     return rows
 
 

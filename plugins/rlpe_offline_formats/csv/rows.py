@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial, reduce
 from itertools import pairwise
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -35,10 +35,18 @@ class RowShape:
     odd_starts: frozenset[bytes]  # how a row begins if it may be blank, or the header again
 
 
+class Boundary(NamedTuple):
+    """A place between two rows."""
+
+    byte: int
+    rows: int  # before it
+
+
 @dataclass
 class Survey:
     """What one pass over the bytes has found. Rows are numbered from 1."""
 
+    boundaries: list[Boundary]  # of the blocks that were read, from before the first row to after the last
     rows: int = 0
     too_long: list[int] = field(default_factory=list)
     too_short: list[int] = field(default_factory=list)
@@ -50,6 +58,8 @@ class Survey:
     def join(self, later: "Survey") -> "Survey":
         """The survey of these rows and those that follow them."""
         return Survey(
+            boundaries=self.boundaries
+            + [Boundary(at, self.rows + rows) for at, rows in later.boundaries[1:]],
             rows=self.rows + later.rows,
             too_long=self.too_long + [self.rows + row for row in later.too_long],
             too_short=self.too_short + [self.rows + row for row in later.too_short],
@@ -82,7 +92,7 @@ def _share_bounds(path: str, skip_lines: int) -> list[int]:
 
 def _survey_share(path: str, shape: RowShape, span: tuple[int, int]) -> Survey:
     width = shape.width
-    found, rest, last_cells = Survey(), b"", width
+    found, rest, last_cells = Survey([Boundary(span[0], 0)]), b"", width
     with Path(path).open("rb") as file:
         file.seek(span[0])
         while block := _read_lines(file, max(_BLOCK, len(rest)), span[1]):
@@ -97,6 +107,7 @@ def _survey_share(path: str, shape: RowShape, span: tuple[int, int]) -> Survey:
                     found.too_short += (np.flatnonzero(cells < width) + found.rows + 1).tolist()
                 found.too_long += (np.flatnonzero(cells > width) + found.rows + 1).tolist()
                 found.rows += len(cells)
+                found.boundaries.append(Boundary(file.tell(), found.rows))
                 found.cut = not ended and cells[-1] < width <= (cells[-2] if len(cells) > 1 else last_cells)
                 last_cells = cells[-1]
     if rest:
