@@ -112,7 +112,9 @@ def _sort_by_bucket(batch: Batch, rules: Rules) -> Buckets:
     # By the highest bits, so that the first buckets fill the sample and the others need offer it nothing.
     bucket = (rank_ids(batch.rows.select(rules.ids or ROW)).to_numpy() >> 56).astype(np.uint8)
     rows = pl.DataFrame([_narrow(column) for column in batch.rows]).rechunk()
-    piece = Piece(rows[np.argsort(bucket, kind="stable")], np.bincount(bucket, minlength=BUCKETS))
+    # A text cell points to its letters. Copying those puts them in the new order, where they are read sooner.
+    rows = rows[np.argsort(bucket, kind="stable")].with_columns(pl.col(pl.String) + "")
+    piece = Piece(rows, np.bincount(bucket, minlength=BUCKETS))
     return Buckets(batch.rows.clear(), [piece], Account(batch.tally, rejects=batch.rejects))
 
 

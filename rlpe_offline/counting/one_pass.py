@@ -160,11 +160,11 @@ class _SeenIds:
     forgotten: bool = False
 
     def add(self, ids: pl.DataFrame, hashes: pl.Series) -> None:
-        column = ids.to_series()
-        lowest: Any = column.min()
-        rises = self.highest is None or (type(lowest) is type(self.highest) and lowest > self.highest)
-        self.ascending = self.ascending and ids.width == 1 and rises
-        self.highest = column.max() if self.ascending else None
+        if self.ascending:
+            column = ids.to_series()
+            lowest: Any = column.min()
+            rises = self.highest is None or (type(lowest) is type(self.highest) and lowest > self.highest)
+            self.ascending, self.highest = ids.width == 1 and rises, column.max()
         self.hashes.append(hashes.to_numpy(writable=True))
         if sum(map(len, self.hashes)) > self.most:
             self.hashes, self.forgotten = [], True

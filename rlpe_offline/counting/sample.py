@@ -73,7 +73,9 @@ class SampledRows:
         sizes = sizes.clip(max=self.most_rows)
         rows = np.repeat(offsets - (np.cumsum(sizes, dtype=np.uint32) - sizes), sizes)
         rows += np.arange(len(rows), dtype=np.uint32)
-        return replace(self, rows=self.rows[rows], episodes=self.episodes[positions].with_columns(size=sizes))
+        return replace(
+            self, rows=self.rows.rechunk()[rows], episodes=self.episodes[positions].with_columns(size=sizes)
+        )
 
     def trim(self) -> "SampledRows":
         """Lower the bound as far as it goes."""
@@ -148,13 +150,18 @@ def rank_ids(ids: pl.DataFrame) -> pl.Series:
 
 def _hash_id(ids: pl.Series) -> pl.Series:
     """A number has the same hash as text, so that a CSV file has the same sample as its Parquet twin."""
-    if ids.dtype.is_integer() or ids.dtype == pl.String:
+    if ids.dtype.is_integer() or (ids.dtype == pl.String and _may_be_numbers(ids)):
         numbers = ids.cast(pl.Int64, strict=False)
         if ids.dtype == pl.String and numbers.count():
             numbers = numbers.set(ids.str.starts_with("0") & (ids != "0"), None)  # 007 is not 7
         hashes = numbers.hash(_SEED)
         return hashes.zip_with(numbers.is_not_null(), ids.hash(_SEED)) if numbers.has_nulls() else hashes
     return ids.hash(_SEED)
+
+
+def _may_be_numbers(ids: pl.Series) -> bool:
+    """Whether some id is short, and begins with a digit or a sign. That is quicker to see than to parse."""
+    return bool(((ids < ":") & (ids.str.len_bytes() <= len(str(-(2**63))))).any())
 
 
 @dataclass(frozen=True)

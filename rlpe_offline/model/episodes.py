@@ -214,7 +214,7 @@ class Returns:
     def surprises(self) -> Floats:
         """Each step's r + γV(s') − V(s)."""
         sample, chain = self.sample, self.estimate.chain
-        surprises: Floats = chain.next_values.take(sample.next_state)
+        surprises: Floats = chain.next_values[sample.next_state]
         surprises[sample.stops - 1] = self._at_places(chain.next_values)[self.place]
         surprises *= self.factors
         surprises += sample.reward

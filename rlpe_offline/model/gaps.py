@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import pairwise, starmap
 
 import numpy as np
 
+from rlpe_offline.counting.batches import map_in_threads
 from rlpe_offline.model.empirical import Flags, Floats, ratio, too_few, totals
 from rlpe_offline.model.episodes import Returns
 from rlpe_offline.model.timing import TimedModel, returns_within_horizon
@@ -18,6 +20,7 @@ from rlpe_offline.steps.codes import Codes, changes, linear_recurrence, stable_o
 
 _FEWEST_EPISODES = 5  # for a group's own gap to be evidence
 _MOST_PARTS = 6  # whose gaps are measured, since each takes a pass over the sample
+_STEPS_AT_ONCE = 2**17  # which the processor's cache holds
 _ROUNDING = 1e-7  # of the largest return
 
 
@@ -65,6 +68,13 @@ def _scaled(of_steps: Floats, factors: Floats | Flags | float) -> Floats:
     return of_steps if np.all(factors == 1) else of_steps * factors
 
 
+def _carried_between(carried: Floats, before: Codes, later: Codes) -> Floats:
+    """The product of the factors that carry each of some steps to a later one."""
+    logs = np.cumsum(np.log(carried.clip(1e-30)))
+    between: Floats = np.exp((logs.take(later) - logs.take(before)).clip(-100))
+    return between
+
+
 class Evidence:
     """What the sampled returns say about the logged policy's model.
 
@@ -102,19 +112,27 @@ class Evidence:
             return self.plain_misses
         return linear_recurrence(self.returns.surprises, self._carried, backwards=True)
 
-    @cached_property
+    @property
     def earned(self) -> Floats:
         """G."""
-        return self.plain_misses + self.estimate.chain.values[self._state]
+        earned: Floats = self.estimate.chain.values.take(self._state)
+        earned += self.plain_misses
+        return earned
 
     def mean(self, of_steps: Floats) -> float:
         return float(self.weight @ of_steps / (self.weight.sum() or 1))
 
     def state_means(self, of_steps: Floats) -> Floats:
-        return ratio(totals(self._state, self._weighted(of_steps), self._size), self._state_weight)
+        return ratio(totals(self._state, self._weighted(of_steps), self._size), self._state_weights[0])
 
     def _weighted(self, of_steps: Floats) -> Floats:
         return of_steps if self._is_even else self.weight * of_steps
+
+    def _weight_sums(self, group: Codes, size: int) -> tuple[Floats, Floats]:
+        """Each group's Σ weight and Σ weight²."""
+        if self._is_even:
+            return (steps := np.bincount(group, minlength=size).astype(float)), steps
+        return totals(group, self.weight, size), totals(group, self._weight_sq, size)
 
     @cached_property
     def states(self) -> Gaps:
@@ -144,20 +162,23 @@ class Evidence:
         """
         age = linear_recurrence(self._moves.astype(float), self._carried)
         own, borrowed = self.state_means(age), self.estimate.chain.prior_weight
-        lent = borrowed * self._state_weight
-        fitted = (own + borrowed * (lent @ own / (lent.sum() or 1) - own))[self._state]
-        squares = age**2 - self._share * fitted * (2 * age - fitted)
-        variance = self._weight_sq * self._step_variance @ squares
+        lent = borrowed * self._state_weights[0]
+        fitted = own + borrowed * (lent @ own / (lent.sum() or 1) - own)
+        weighted = _scaled(age, self._weight_sq)
+        ages = totals(self._state, weighted, self._size)
+        squares = totals(self._state, np.multiply(weighted, age, out=age), self._size)
+        squares -= self._share * fitted * (2 * ages - fitted * self._state_weights[1])
+        variance = self._state_variance @ squares
         return float(variance / (self.weight.sum() or 1) ** 2 + self._rounding)
 
     def gaps(self, group: Codes, size: int, misses: Floats) -> Gaps:
         """Measure the mean of `misses` in each group of steps, and its noise."""
-        weight_sum = totals(group, self.weight, size)
+        weight_sum, weight_sq_sum = self._weight_sums(group, size)
 
         def means(of_steps: Floats) -> Floats:
             return ratio(totals(group, self._weighted(of_steps), size), weight_sum)
 
-        n, gap = weight_sum * ratio(weight_sum, totals(group, self._weight_sq, size)), means(misses)
+        n, gap = weight_sum * ratio(weight_sum, weight_sq_sum), means(misses)
         # One path is a poor guide to σ, so the log's mean counts as one more.
         paths = self._return_variance
         variance = (n * means(paths) + self.mean(paths)) / (n + 1) + (n + 1) * self._rounding
@@ -167,62 +188,75 @@ class Evidence:
         if self.estimate.chain.prior.parts:  # then little of a thin state's own noise is left in its value
             shared *= 1 - means(self.estimate.chain.prior_weight[self._state]) ** 2
 
-        episodes, overlap, clustered = self._by_episode(group, size, misses - gap.take(group))
+        episodes, across, clustered = self._by_episode(group, misses, gap)
+        overlap = weight_sq_sum + 2 * across
         markov, clustered = (ratio(total, weight_sum**2) for total in (variance * overlap, clustered))
         return Gaps(n, episodes, gap, variance, markov, clustered, shared)
 
-    def _by_episode(self, group: Codes, size: int, deviations: Floats) -> tuple[Floats, Floats, Floats]:
-        """Gather each episode's visits to a group. Gives each group's m, c and ss:
+    def _by_episode(self, group: Codes, misses: Floats, gap: Floats) -> tuple[Floats, Floats, Floats]:
+        """Gather each episode's visits to a group. Gives each group's m, (c − Σ weight²) / 2 and ss:
 
-        c = Σ weight² γ^|t − t'| over each episode's pairs of visits        ss = Σ (Σ weight × deviation)²
+        c = Σ weight² γ^|t − t'| over each episode's pairs of visits        ss = Σ (Σ weight × (miss − gap))²
 
         c is what two returns share, which is all that follows the later one.
         """
+        pieces = self.returns.pieces
+        cuts = np.unique(pieces.searchsorted(pieces[:: max(_STEPS_AT_ONCE, len(gap))]))
+        parts = starmap(slice, pairwise([*cuts, len(pieces)]))
+        sums = map_in_threads(lambda part: self._sums_by_episode(part, group[part], misses[part], gap), parts)
+        total, squares, across, clustered = reduce(np.add, sums)
+        return ratio(total**2, squares), across, clustered
+
+    def _sums_by_episode(self, part: slice, group: Codes, misses: Floats, gap: Floats) -> Floats:
+        """Over some whole episodes: each group's Σ weight and Σ weight² of first visits, and those sums."""
+        weight, weight_sq, size = self.weight[part], self._weight_sq[part], len(gap)
         at, ordered = stable_order(group, size)
-        is_first = changes(ordered) | changes(self.returns.pieces.take(at))
+        is_first = changes(ordered) | changes(self.returns.pieces[part].take(at))
         firsts, again = np.flatnonzero(is_first), np.flatnonzero(~is_first)
         of_firsts, first, later = ordered.take(firsts), at.take(firsts), at.take(again)
-        total, squares = (
-            totals(of_firsts, each.take(first), size) for each in (self.weight, self._weight_sq)
+
+        between = _carried_between(self._carried[part], at.take(again - 1), later)
+        earlier = linear_recurrence(between, between * ~is_first.take(again - 1))
+        deviations = (misses - gap.take(group)) * (1.0 if self._is_even else np.sqrt(weight_sq))
+        return np.stack(
+            [
+                totals(of_firsts, weight.take(first), size),
+                totals(of_firsts, weight_sq.take(first), size),
+                totals(ordered.take(again), weight_sq.take(later) * earlier, size),
+                totals(of_firsts, np.add.reduceat(deviations.take(at), firsts) ** 2, size),
+            ]
         )
 
-        between = self._carried_between(at.take(again - 1), later)
-        earlier = linear_recurrence(between, between * ~is_first.take(again - 1))
-        across = totals(ordered.take(again), self._weight_sq.take(later) * earlier, size)
-        deviations = deviations if self._is_even else np.sqrt(self._weight_sq) * deviations
-        clustered = totals(of_firsts, np.add.reduceat(deviations.take(at), firsts) ** 2, size)
-        return ratio(total**2, squares), totals(group, self._weight_sq, size) + 2 * across, clustered
-
-    def _carried_between(self, before: Codes, later: Codes) -> Floats:
-        """The product of the factors that carry each of some steps to a later one."""
-        logs = np.log(self._carried.clip(1e-30))
-        np.cumsum(logs, out=logs)
-        between: Floats = logs.take(later)
-        between -= logs.take(before)
-        return np.exp(between.clip(-100, out=between), out=between)
-
     @cached_property
-    def _state_weight(self) -> Floats:
-        return totals(self._state, self.weight, self._size)
+    def _state_weights(self) -> tuple[Floats, Floats]:
+        return self._weight_sums(self._state, self._size)
 
     @cached_property
     def _rounding(self) -> float:
-        return float(_ROUNDING * np.abs(self.earned).max() + self.estimate.chain.error_bound) ** 2
+        earned = self.earned
+        return float(_ROUNDING * max(earned.max(), -earned.min()) + self.estimate.chain.error_bound) ** 2
 
     @cached_property
-    def _step_variance(self) -> Floats:
-        """v = (Σ e² + (1 + β) s²) / (n + β) for the step's state. s² pools the variance within states."""
-        surprises, beta, weight = self.returns.surprises, self.estimate.chain.prior.beta, self._state_weight
-        n = weight * ratio(weight, totals(self._state, self._weight_sq, self._size))
-        squares = n * self.state_means((surprises - self.state_means(surprises)[self._state]) ** 2)
+    def _state_variance(self) -> Floats:
+        """v = (Σ e² + (1 + β) s²) / (n + β) for each state. s² pools the variance within states."""
+        surprises, beta = self.returns.surprises, self.estimate.chain.prior.beta
+        weight, weight_sq = self._state_weights
+        n, errors = weight * ratio(weight, weight_sq), self.state_means(surprises).take(self._state)
+        errors -= surprises
+        squares = n * self.state_means(np.square(errors, out=errors))
         freedom = (n - 1).clip(0).sum()
         pooled = squares.sum() / freedom if freedom >= 1 else self.earned.var()
-        return ratio(squares + self.movable * (1 + beta) * pooled, n + beta)[self._state]
+        return ratio(squares + self.movable * (1 + beta) * pooled, n + beta)
+
+    @property
+    def _step_variance(self) -> Floats:
+        return self._state_variance.take(self._state)
 
     @cached_property
     def _total_variance(self) -> float:
         """Σ v over the sample's effective steps."""
-        return self.mean(self._step_variance) * float(self.weight.sum() ** 2 / (self._weight_sq.sum() or 1))
+        weight, weight_sq = self._state_weights
+        return float(weight @ self._state_variance * weight.sum() / (weight_sq.sum() or 1))
 
     @cached_property
     def _return_variance(self) -> Floats:

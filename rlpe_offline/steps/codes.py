@@ -15,7 +15,8 @@ from rlpe_offline.sources.roles import column_named
 Codes: TypeAlias = NDArray[np.signedinteger[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 
-_SLOTS = 2**22
+_FEWEST_SLOTS, _SLOTS_A_LABEL, _MOST_SLOTS = 2**16, 256, 2**22
+_CACHED = 2**15  # numbers that are worked on at once
 
 
 class Vocabulary:
@@ -44,17 +45,18 @@ class _Categories:
         self._dtype = pl.Categorical(pl.Categories.random())  # the default ones belong to the whole process
         self._user = pl.Series([], dtype=self._dtype)  # polars forgets categories that no column uses
         self._lock = Lock()
-        self._guesses = np.zeros(_SLOTS, np.uint32)
+        self._guesses = np.zeros(_FEWEST_SLOTS, np.uint32)
         self._texts = pl.Series([], dtype=pl.String)  # of each code
 
     def apply(self, text: pl.Series) -> pl.Series:
-        slots = text.hash().to_numpy().view(np.int64) & (_SLOTS - 1)
-        codes = pl.Series(text.name, self._guesses.take(slots))
+        hashes, guesses = text.hash().to_numpy().view(np.int64), self._guesses
+        codes = pl.Series(text.name, guesses.take(hashes & (len(guesses) - 1)))
         is_right = self._texts.gather(codes, null_on_oob=True) == text
         if is_right.sum() < len(text):
             wrong = is_right.ne_missing(True).arg_true()
             found = self._learn(text.gather(wrong))
-            self._guesses[slots.take(wrong)] = found.fill_null(0)
+            guesses = self._guesses
+            guesses[hashes.take(wrong) & (len(guesses) - 1)] = found.fill_null(0).to_numpy()
             codes = codes.scatter(wrong, found)
         return codes.cat.to(self._dtype)
 
@@ -65,6 +67,9 @@ class _Categories:
             if highest is not None and highest >= len(self._texts):
                 new = pl.int_range(len(self._texts), highest + 1, dtype=pl.UInt32, eager=True)
                 self._texts = pl.concat([self._texts, new.cat.to(self._dtype).cast(pl.String)], rechunk=True)
+            if len(self._guesses) < min(_MOST_SLOTS, _SLOTS_A_LABEL * len(self._texts)):
+                slots = 1 << (_SLOTS_A_LABEL * len(self._texts)).bit_length()
+                self._guesses = np.zeros(min(slots, _MOST_SLOTS), np.uint32)
         return codes
 
 
@@ -229,8 +234,12 @@ def linear_recurrence(
     """
     from scipy.linalg.blas import dtbsv
 
-    if not len(amounts):
-        return amounts
-    bands = np.empty((2, len(amounts)), order="F")
-    np.negative(factors, out=bands[0])
-    return np.asarray(dtbsv(1, bands, amounts, trans=int(not backwards), diag=1))
+    x = np.array(amounts, float)
+    bands = np.empty((2, min(len(x), _CACHED + 1)), order="F")
+    starts = range(0, len(x) - 1, _CACHED)
+    for start in reversed(starts) if backwards else starts:
+        part = slice(start, start + _CACHED + 1)  # with one number that the part before has settled
+        own = bands[:, : len(x[part])]
+        np.negative(factors[part], out=own[0])
+        x[part] = dtbsv(1, own, x[part], trans=int(not backwards), diag=1)
+    return x
