@@ -2,6 +2,9 @@
 
 import re
 from base64 import b64decode
+from collections.abc import Iterator
+from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +15,7 @@ extensions = (".parquet", ".pq", ".parq")
 description = "Parquet tables"
 
 _BATCH_ROWS = 1 << 18
+_LONG_BYTES = 2**24
 _ODD_OFFSET = r"[+-]\d\d:?(?!00)\d\d"  # a time zone such as +05:30
 
 
@@ -22,18 +26,31 @@ def recognises(source: str) -> bool:
         return file.read(4) == b"PAR1"
 
 
-def scan(source: str) -> Any:
+def scan(source: str, *, hints: dict[str, Any] | None = None) -> Any:
     frame = pl.scan_parquet(source, glob=False, hive_partitioning=False)
+    is_long = Path(source).stat().st_size > _LONG_BYTES
     # Most files are settled here, which spares them the time to import pyarrow.
-    if not may_have_odd_offset(source) and pl.Categorical not in frame.collect_schema().dtypes():
+    if not (is_long or may_have_odd_offset(source) or pl.Categorical in frame.collect_schema().dtypes()):
         return frame
     import pyarrow as pa
     from pyarrow import parquet
 
     table = parquet.ParquetFile(source)
-    if polars_can_scan(table.schema_arrow):
-        return frame
-    return pa.RecordBatchReader.from_batches(table.schema_arrow, table.iter_batches(_BATCH_ROWS))
+    if not polars_can_scan(table.schema_arrow):
+        return pa.RecordBatchReader.from_batches(table.schema_arrow, table.iter_batches(_BATCH_ROWS))
+    heights = [table.metadata.row_group(index).num_rows for index in range(table.num_row_groups)]
+    if hints is not None and is_long and max(heights, default=0) <= _BATCH_ROWS:
+        hints["blocks"] = partial(_row_groups, frame, heights)
+    return frame
+
+
+def _row_groups(frame: pl.LazyFrame, heights: list[int], rows: int) -> Iterator[tuple[int, Any]]:
+    """The hint `blocks`: runs of whole row groups."""
+    start = 0
+    for stop in accumulate(heights):
+        if stop - start >= 0.9 * rows or start < stop == sum(heights):
+            yield stop - start, partial(frame.slice, start, stop - start)
+            start = stop
 
 
 def polars_can_scan(schema: Any) -> bool:
