@@ -2,9 +2,8 @@
 
 import re
 from base64 import b64decode
-from collections.abc import Iterator
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,8 @@ extensions = (".parquet", ".pq", ".parq")
 description = "Parquet tables"
 
 _BATCH_ROWS = 1 << 18
-_LONG_BYTES = 2**24
+_LONG_BYTES, _BLOCK_ROWS = 1 << 24, 1 << 17
+_MOST_SLICED = 1 << 21  # rows in a row group, since each slice of it passes over those before
 _ODD_OFFSET = r"[+-]\d\d:?(?!00)\d\d"  # a time zone such as +05:30
 
 
@@ -39,18 +39,15 @@ def scan(source: str, *, hints: dict[str, Any] | None = None) -> Any:
     if not polars_can_scan(table.schema_arrow):
         return pa.RecordBatchReader.from_batches(table.schema_arrow, table.iter_batches(_BATCH_ROWS))
     heights = [table.metadata.row_group(index).num_rows for index in range(table.num_row_groups)]
-    if hints is not None and is_long and max(heights, default=0) <= _BATCH_ROWS:
-        hints["blocks"] = partial(_row_groups, frame, heights)
+    if hints is not None and is_long and 0 < max(heights, default=0) <= _MOST_SLICED:
+        groups = pairwise([0, *accumulate(heights)])
+        starts = [row for first, stop in groups for row in range(first, stop, _BLOCK_ROWS)]
+        hints["blocks"] = [*starts, sum(heights)], partial(_rows_between, frame)
     return frame
 
 
-def _row_groups(frame: pl.LazyFrame, heights: list[int], rows: int) -> Iterator[tuple[int, Any]]:
-    """The hint `blocks`: runs of whole row groups."""
-    start = 0
-    for stop in accumulate(heights):
-        if stop - start >= 0.9 * rows or start < stop == sum(heights):
-            yield stop - start, partial(frame.slice, start, stop - start)
-            start = stop
+def _rows_between(frame: pl.LazyFrame, start: int, stop: int) -> pl.LazyFrame:
+    return frame.slice(start, stop - start)
 
 
 def polars_can_scan(schema: Any) -> bool:

@@ -48,7 +48,8 @@ class Buckets:
     account: Account = field(default_factory=Account)
 
     def add(self, other: "Buckets") -> None:
-        self.empty = pl.concat([self.empty, other.empty], how="diagonal_relaxed")
+        if self.empty.schema != other.empty.schema:
+            self.empty = pl.concat([self.empty, other.empty], how="diagonal_relaxed")
         self.pieces += other.pieces
         self.account.add(other.account)
 

@@ -96,7 +96,7 @@ def _shares(plan: ReadPlan) -> Iterator[Selection]:
         tasks = -(-height // (_BATCHES_A_TASK * plan.batch_rows))
         tasks = min(tasks, _MOST_TEXT_TASKS) if LINE in plan.columns else tasks
         for start, stop in pairwise(np.linspace(0, height, tasks + 1, dtype=int).tolist()):
-            yield replace(selection, frame=selection.frame.slice(start, stop - start), blocks=None)
+            yield replace(selection, frame=selection.frame.slice(start, stop - start), blocks=())
 
 
 def _scatter_share(

@@ -1,7 +1,7 @@
 """Picks a table's cells under the names of their roles: `reward`, `state:0`, `state:1` and so on."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
@@ -14,7 +14,7 @@ from rlpe_offline.parsing.expressions import Computed, ExpressionTyper
 from rlpe_offline.parsing.labels import joined
 from rlpe_offline.parsing.sql import split_alias
 from rlpe_offline.sources.roles import Roles, column_named, has_final_rows, role_flag, start_column
-from rlpe_offline.sources.tables import FAULT, LINE, RESERVED, START, Block, Table
+from rlpe_offline.sources.tables import FAULT, LINE, RESERVED, START, Blocks, Table
 
 SOURCE = "__source__"  # the table's position among the log's tables, if there are several
 ROW = "__row__"  # the row's number in its table, from 1
@@ -39,9 +39,7 @@ class Selection:
     fingerprint: str | None
     """A digest of the roles, the typing of the expressions and the decimal style: with the same options and
     fingerprint, a row gives the same cells. None if other rows have a say, or any code may run."""
-    blocks: Callable[[int], Iterable[Block]] | None = (
-        None  # the rows of `frame`, as `Blocks.divide` gives them
-    )
+    blocks: Sequence[Blocks] = ()  # the same cells, table by table, if all can be read so
 
 
 @dataclass(frozen=True)

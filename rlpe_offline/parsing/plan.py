@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
 import polars as pl
 
 from rlpe_offline.errors import DataError
@@ -18,7 +20,7 @@ from rlpe_offline.parsing.selection import blaming, select
 from rlpe_offline.parsing.times import OrderStyle, order_style
 from rlpe_offline.parsing.totals import find_totals
 from rlpe_offline.sources.roles import Roles, describe_guess, folded, guessed_roles
-from rlpe_offline.sources.tables import LINE, Table
+from rlpe_offline.sources.tables import LINE, Blocks, Table
 
 T = TypeVar("T")
 Reader: TypeAlias = Callable[[], pl.DataFrame]
@@ -95,7 +97,8 @@ class ReadPlan:
         """Yields a function for each of those chunks, for any thread to call."""
         if self.is_small:
             return (chunk.clone for chunk in self.sample.iter_slices(self.chunk_rows))
-        if self.selections[0].blocks:  # then it is the only one
+        blocks = self.selections[0].blocks  # if there are any, it is the only selection
+        if blocks and all(np.diff(own.cuts).max() <= self.batch_rows for own in blocks):
             return _block_readers(self.selections[0], self.chunk_rows)
         chunks = (chunk for selection in self.selections for chunk in batches_of(selection, self.chunk_rows))
         runs = runs_of(chunks, len, self.chunk_rows // 2)  # the ends of files, and small files
@@ -128,15 +131,18 @@ def batches_of(selection: Selection, size: int) -> Iterator[pl.DataFrame]:
 
 
 def _block_readers(selection: Selection, size: int) -> Iterator[Reader]:
-    def read(height: int, scan: Callable[[], pl.LazyFrame]) -> pl.DataFrame:
-        with blaming(selection.tables):
-            rows = scan().collect(engine="in-memory")
-        if rows.height != height:
-            raise DataError(f"{selection.tables[0].name}: It changed while it was read. Read a copy of it.")
+    """Yields a function for each run of blocks that has about `size` rows."""
+
+    def read(table: Table, blocks: Blocks, start: int, stop: int) -> pl.DataFrame:
+        with blaming([table]):
+            rows = blocks.scan(start, stop).collect(engine="in-memory")
+        if rows.height != stop - start:
+            raise DataError(f"{table.name}: It changed while it was read. Read a copy of it.")
         return rows
 
-    assert selection.blocks
-    return (partial(read, *block) for block in selection.blocks(size))
+    for table, blocks in zip(selection.tables, selection.blocks, strict=True):
+        for run in runs_of(pairwise(blocks.cuts), lambda ends: ends[1] - ends[0], size):
+            yield partial(read, table, blocks, run[0][0], run[-1][1])
 
 
 def plan_reading(tables: Sequence[Table], options: LogOptions, extra: Roles | None = None) -> ReadPlan:

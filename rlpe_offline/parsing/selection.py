@@ -1,7 +1,7 @@
 """Selects the columns in use from all of a log's tables, and gives them the same types."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -27,7 +27,7 @@ from rlpe_offline.parsing.labels import BOOLEANS, common_type
 from rlpe_offline.parsing.numbers import NUMERIC_ROLES, NumberStyle, hinted_style, missing, proven_style
 from rlpe_offline.sources.episode_rows import check_reward
 from rlpe_offline.sources.roles import Roles, column_named, find_roles, folded
-from rlpe_offline.sources.tables import FAULT, POLARS_FAILURES, RESERVED, START, Block, Table, unreadable
+from rlpe_offline.sources.tables import FAULT, POLARS_FAILURES, RESERVED, START, Blocks, Table, unreadable
 
 SAMPLE_ROWS = 10_000
 _TABLES_AT_ONCE = 24  # the time of polars' streaming union grows with the square of this
@@ -35,7 +35,7 @@ _TABLES_AT_ONCE = 24  # the time of polars' streaming union grows with the squar
 
 def select(tables: Sequence[Table], options: LogOptions, style: NumberStyle, extra: Roles) -> list[Selection]:
     """Selects the cells of each role, and of the `extra` ones. All selections have one schema."""
-    frames = [_with_source(numbered(table), index, tables) for index, table in enumerate(tables)]
+    frames = [_with_source(numbered(table), index, len(tables)) for index, table in enumerate(tables)]
 
     def select_from(members: Sequence[Table], frame: pl.LazyFrame) -> tuple[Selection, bool]:
         with blaming(members):
@@ -50,7 +50,7 @@ def select(tables: Sequence[Table], options: LogOptions, style: NumberStyle, ext
         return selections
     for other in selections[1:]:
         _check_alike(selections[0], other)
-    selections = [replace(selection, blocks=None) for selection in selections]
+    selections = [replace(selection, blocks=()) for selection in selections]
     with blaming(tables):
         if any(is_windowed for _, is_windowed in groups):  # a window must see the rows of every file
             return [select_from(tables, _stack(frames))[0]]
@@ -118,28 +118,24 @@ def _select_from(
         typed = [value for each in picked.expressions for value in (each.value, *each.inputs.values())]
         marks = style.decimal, style.foreign
         fingerprint = _digest(roles, picked.names, schema, own, marks, [v.meta.serialize() for v in typed])
-    cells, blocks = picked.of(frame), None
-    if fingerprint and not own and all(table.has_blocks for table in tables):  # each row stands alone
-        blocks = partial(_pick_from_blocks, tables, picked)
+    cells, blocks = picked.of(frame), []
+    offered = [table.own_blocks for table in tables]
+    if fingerprint and not own and all(offered):  # no row's cells depend on another row
+        for index, whole in enumerate(filter(None, offered)):
+            scan = partial(_pick_from_block, whole, picked, index, len(tables))
+            blocks.append(Blocks(cells, whole.cuts, scan))
     return Selection(tables, cells, roles, picked.names, fingerprint, blocks), is_windowed
 
 
-def _pick_from_blocks(tables: Sequence[Table], picked: PickedColumns, rows: int) -> Iterator[Block]:
-    """Yields the cells of the tables' blocks, with their rows and tables numbered as in `select`."""
-
-    def cells(scan: Callable[[], pl.LazyFrame], index: int, first: int) -> pl.LazyFrame:
-        return picked.of(_with_source(scan().with_row_index(ROW, offset=first), index, tables))
-
-    for index, table in enumerate(tables):
-        assert table.blocks
-        first = 1
-        for height, scan in table.blocks.divide(rows):
-            yield height, partial(cells, scan, index, first)
-            first += height
+def _pick_from_block(
+    blocks: Blocks, picked: PickedColumns, index: int, tables: int, start: int, stop: int
+) -> pl.LazyFrame:
+    rows = blocks.scan(start, stop).with_row_index(ROW, offset=1 + start)
+    return picked.of(_with_source(rows, index, tables))
 
 
-def _with_source(rows: pl.LazyFrame, index: int, tables: Sequence[Table]) -> pl.LazyFrame:
-    return rows.with_columns(pl.lit(index, pl.UInt32).alias(SOURCE)) if len(tables) > 1 else rows
+def _with_source(rows: pl.LazyFrame, index: int, tables: int) -> pl.LazyFrame:
+    return rows.with_columns(pl.lit(index, pl.UInt32).alias(SOURCE)) if tables > 1 else rows
 
 
 def _digest(*facts: object) -> str:

@@ -2,11 +2,11 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
-from typing import Any, TypeAlias
+from typing import Any
 
 import polars as pl
 
@@ -24,8 +24,6 @@ SAMPLE_PREFIX = "sample:"
 LINE, FAULT, START, UNORDERED = "__line__", "__fault__", "__start__", "__unordered__"
 RESERVED = (LINE, FAULT, START, UNORDERED)  # what a format may say about a row, beside its cells
 POLARS_FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
-
-Block: TypeAlias = tuple[int, Callable[[], pl.LazyFrame]]  # how many rows it has, and how to scan them
 
 
 class Hints(Mapping[str, Any]):
@@ -49,7 +47,8 @@ class Blocks:
     """The rows of `frame` in blocks, for threads to read as they need them. polars would read far ahead."""
 
     frame: pl.LazyFrame
-    divide: Callable[[int], Iterable[Block]]  # into blocks of about so many rows
+    cuts: Sequence[int]  # the row at which each begins, from 0, and then the number of rows
+    scan: Callable[[int, int], pl.LazyFrame]  # the rows from one cut up to a later one
 
 
 @dataclass(frozen=True)
@@ -65,9 +64,9 @@ class Table:
     blocks: Blocks | None = None
 
     @property
-    def has_blocks(self) -> bool:
-        """Whether there are blocks, and the frame has not been replaced since."""
-        return self.blocks is not None and self.blocks.frame is self.frame
+    def own_blocks(self) -> Blocks | None:
+        """The blocks, unless the frame has been replaced since."""
+        return self.blocks if self.blocks and self.blocks.frame is self.frame else None
 
     @property
     def columns(self) -> list[str]:
@@ -170,7 +169,7 @@ def open_source(source: Source, options: LogOptions, scratch: Scratch) -> Table:
     except RlpeError as error:
         error.args = (f"{source.name}: {error}",)
         raise
-    steps, divide = hints.pop("steps", None), hints.pop("blocks", None)
+    steps, blocks = hints.pop("steps", None), hints.pop("blocks", None)
     table = make_table(source.name, frame, hints)
     own = set(map(folded, table.schema)) if source.keys else set()
     keys = {
@@ -179,7 +178,7 @@ def open_source(source: Source, options: LogOptions, scratch: Scratch) -> Table:
     if keys:
         table = make_table(source.name, frame.with_columns(**keys), hints | {"folder_columns": [*keys]})
     return replace(
-        _as_steps(table, options, steps), size=source.size, blocks=divide and Blocks(frame, divide)
+        _as_steps(table, options, steps), size=source.size, blocks=blocks and Blocks(frame, *blocks)
     )
 
 

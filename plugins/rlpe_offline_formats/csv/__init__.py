@@ -6,7 +6,7 @@ Options: separator, encoding, comment (a line prefix), quote, and header=a,b,c f
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -16,7 +16,6 @@ from typing import Any
 import polars as pl
 
 from rlpe_offline import UsageError
-from rlpe_offline_formats.csv.blocks import TextBlocks
 from rlpe_offline_formats.csv.header import ALIGNED, SEPARATORS, Layout, dialect, find_layout
 from rlpe_offline_formats.csv.rows import LooseQuotes, RowShape, Survey, open_quote_error, survey_rows
 from rlpe_offline_formats.shared.choice import Wanted, add_note, anything
@@ -87,8 +86,21 @@ def scan(
     if survey.odd_starts & _header_starts(layout, shape.separator, quote):
         rows = _drop_later_headers(rows, layout)
     if rows is as_written and len(survey.boundaries) > _FEWEST_BLOCKS:
-        hints["blocks"] = TextBlocks(as_text, path, layout.skipped_lines, survey.boundaries)
+        offsets = {boundary.rows: boundary.byte for boundary in survey.boundaries}
+        hints["blocks"] = list(offsets), partial(_scan_block, as_text, path, layout.skipped_lines, offsets)
     return rows
+
+
+def _scan_block(
+    scan: Callable[..., pl.LazyFrame], path: str, skipped: int, offsets: dict[int, int], start: int, stop: int
+) -> pl.LazyFrame:
+    """Scan the rows from `start` up to `stop`. `offsets` has the byte at which each of them begins."""
+    # With the line end before it, since polars takes a file's first bytes for a mark or for compression.
+    before = min(offsets[start], 1)
+    with Path(path).open("rb") as file:
+        file.seek(offsets[start] - before)
+        text = file.read(offsets[stop] - offsets[start] + before)
+    return scan(text, skip_lines=before, row_index_offset=skipped + 1 + start)
 
 
 def _row_shape(layout: Layout, quote: str) -> RowShape:

@@ -1,0 +1,112 @@
+"""A long file that is read in blocks gives what one scan of it gives."""
+
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import rlpe_offline as rlpe
+from rlpe_offline.parsing.plan import batches_of
+
+ROWS = 24_000
+
+
+@pytest.fixture(autouse=True)
+def short_blocks(monkeypatch):
+    monkeypatch.setattr("rlpe_offline_formats.csv.rows._BLOCK", 5000)
+    monkeypatch.setattr("rlpe_offline_formats.csv.rows._SMALLEST_SHARE", 50_000)
+    monkeypatch.setattr("rlpe_offline_formats.parquet._LONG_BYTES", 0)
+    monkeypatch.setattr("rlpe_offline_formats.parquet._BLOCK_ROWS", 700)
+
+
+def steps(labels=("a", "b", "c")):
+    random = np.random.default_rng(0)
+    episode = np.cumsum(random.random(ROWS) < 0.15)
+    state = pl.Series(labels).gather(random.integers(len(labels), size=ROWS))
+    return pl.DataFrame({"state": state, "episode": episode, "reward": random.integers(9, size=ROWS)})
+
+
+def written(folder, text):
+    (folder / "log.csv").write_bytes(text.encode())
+    return folder / "log.csv"
+
+
+def in_two_files(folder):
+    for number, rows in enumerate(steps().iter_slices(14_000)):
+        rows.write_csv(folder / f"{number}.csv")
+    return folder
+
+
+def in_row_groups(folder):
+    steps().write_parquet(folder / "log.parquet", row_group_size=1900)
+    return folder / "log.parquet"
+
+
+FILES = {
+    "plain": lambda folder: written(folder, steps().write_csv()),
+    "Windows": lambda folder: written(folder, "\ufeff" + steps().write_csv(line_terminator="\r\n").strip()),
+    "title": lambda folder: written(folder, "Export of May\n\n" + steps().write_csv(separator=";")),
+    "lines in cells": lambda folder: written(folder, steps(["a\nb\nc", 'd,"e"', "f"]).write_csv()),
+    "like zlib": lambda folder: written(folder, steps(["x^1", "x^2"]).write_csv()),
+    "two files": in_two_files,
+    "row groups": in_row_groups,
+}
+
+
+def planned(source, **options):
+    return rlpe.load(source, memory="8MB", **options).plan()[0]
+
+
+@pytest.mark.parametrize("options", [{}, {"where": "reward > 2", "reward": "reward * 2"}], ids=str)
+@pytest.mark.parametrize("kind", FILES)
+def test_blocks_hold_the_cells_and_the_places_of_one_scan(tmp_path, kind, options):
+    plan = planned(FILES[kind](tmp_path), **options)
+    (selection,) = plan.selections
+    assert selection.blocks
+    whole = pl.concat(batches_of(selection, ROWS))
+    assert whole.height == ROWS
+    assert_frame_equal(pl.concat(plan.raw_batches()), whole)
+    assert_frame_equal(plan.sample, whole.head(plan.sample.height))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"reward": "reward - lag(reward) OVER (ORDER BY episode)"},
+        {"reward": pl.col("reward").cum_count()},
+        {"duplicates": "drop"},
+    ],
+    ids=["window", "code", "duplicates"],
+)
+def test_cells_that_depend_on_other_rows_see_the_whole_file(tmp_path, options):
+    from_file = rlpe.load(FILES["plain"](tmp_path), memory="8MB", **options).counts
+    assert_frame_equal(from_file.steps, rlpe.load(steps(), **options).counts.steps)
+
+
+def test_a_totals_row_stays_left_out(tmp_path):
+    path = written(tmp_path, steps().write_csv() + f"Total,,{steps()['reward'].sum()}\n")
+    assert rlpe.load(path, memory="8MB").counts.steps["n"].sum() == ROWS
+
+
+def test_a_bad_cell_is_named_by_its_own_row_and_line(tmp_path):
+    rows = steps().cast({"reward": pl.String})
+    rows[20_000, "reward"] = "lots"
+    with pytest.raises(rlpe.DataError, match=r"row 20001 \(line 20003\)"):
+        rlpe.evaluate(written(tmp_path, "Export of May\n" + rows.write_csv()), memory="8MB")
+
+
+def test_a_file_that_shrinks_while_it_is_read_is_refused(tmp_path):
+    plan = planned(path := FILES["plain"](tmp_path))
+    path.write_bytes(path.read_bytes()[:100_000])
+    with pytest.raises(rlpe.DataError, match="changed while it was read"):
+        list(plan.raw_batches())
+
+
+@pytest.mark.parametrize("kind", ["plain", "row groups"])
+def test_other_processes_can_read_such_a_file(tmp_path, kind):
+    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as executor:
+        found = rlpe.load(FILES[kind](tmp_path), executor=executor).counts
+    assert_frame_equal(found.steps, rlpe.load(steps()).counts.steps)
