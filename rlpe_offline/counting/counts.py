@@ -7,7 +7,14 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from rlpe_offline.counting.group_by import KEY, WAIT_MEANS, count_starts, merge_groups, with_weights
+from rlpe_offline.counting.group_by import (
+    KEY,
+    WAIT_MEANS,
+    count_starts,
+    merge_groups,
+    with_implied,
+    with_weights,
+)
 from rlpe_offline.counting.labels import sort_labels
 from rlpe_offline.counting.open_episodes import NONE_OPEN, count_open
 from rlpe_offline.counting.partial import PartialCounts, merge_counts
@@ -72,12 +79,19 @@ class Counts:
         cls, states: pl.DataFrame, actions: pl.Series, groups: pl.DataFrame, starts: pl.DataFrame | None
     ) -> Self:
         """Pool groups of steps, and of episodes by their start. Loose steps have no `starts`."""
+        return cls.from_pooled(states, actions, merge_groups(groups), starts)
+
+    @classmethod
+    def from_pooled(
+        cls, states: pl.DataFrame, actions: pl.Series, groups: pl.DataFrame, starts: pl.DataFrame | None
+    ) -> Self:
+        """The same for groups of steps that have been through `merge_groups`."""
         ratios = pl.selectors.by_name(RATIO_MEANS, require_all=False)
         columns, waits = (*KEY, *WEIGHTS, "reward", "reward_m2", ratios), None
         if "bin" in groups.columns:
-            waits = with_weights(merge_groups(groups)).select(*columns, "bin", *WAIT_MEANS)
-            groups = waits.select(columns)
-        steps = with_weights(merge_groups(groups)).select(columns)
+            waits = with_weights(with_implied(groups)).select(*columns, "bin", *WAIT_MEANS)
+            groups = merge_groups(groups.drop("bin", *WAIT_MEANS, strict=False))
+        steps = with_weights(groups).select(columns)
         if starts is None:
             return cls(states.with_columns(starts=0.0), actions, steps, None, None, waits=waits)
         starts = with_weights(starts)

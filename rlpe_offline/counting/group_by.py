@@ -8,6 +8,7 @@ A table of groups has the key's columns and:
     arrival                     the mean of the part of the reward that depends on the next state, if any
     rated, ratio, …             more means, if the steps have propensities: see `ratios`
 Where waits are kept, their `bin` is a further key, and `wait`, `wait_sq` and `rate` are further means.
+A long table may leave out the columns that it implies: see `with_implied`.
 """
 
 import math
@@ -18,7 +19,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rlpe_offline.counting.batches import map_in_threads
+from rlpe_offline.counting.batches import map_in_threads, stack
 from rlpe_offline.counting.ratios import RATIO_MEANS, with_ratios
 from rlpe_offline.steps.codes import Codes, densify, encode, pack
 from rlpe_offline.steps.transitions import WEIGHTS, has_weight
@@ -34,13 +35,29 @@ n, reward = pl.col("n"), pl.col("reward")
 
 MANY_STATES = 100_000  # among so many, steps seldom repeat
 LONG_TABLE = 500_000  # rows, whose sorting the processor's cache can still hold
+_ENOUGH = 10_000  # rows, to see how they are spread
 _MOST_RANGES = 8  # each takes a pass over the table
 
 
-def select_steps(rows: pl.DataFrame) -> pl.DataFrame:
-    """The rows of `Steps` that are steps, with only the columns that are grouped."""
-    steps = with_ratios(rows).select(_present(*KEY, *_FURTHER_KEYS, *MEASURES))
+def select_steps(rows: pl.DataFrame, *, has_rates: bool) -> pl.DataFrame:
+    """The rows of `Steps` that are steps, with only the columns that are grouped and not implied."""
+    implied = ["wait_sq"] if has_rates else ["wait_sq", "rate"]
+    steps = with_ratios(rows).select(_present(*KEY, *_FURTHER_KEYS, *MEASURES)).drop(implied, strict=False)
     return steps if rows["is_step"].all() else steps.filter(rows["is_step"])
+
+
+def with_implied(table: pl.DataFrame) -> pl.DataFrame:
+    """The table with what goes without saying: that a row is one step, and that its wait pays nothing."""
+    implied = {"n": pl.lit(1, pl.Int64), "reward_m2": pl.lit(0.0)}
+    if "wait" in table:
+        implied |= {"wait_sq": pl.col("wait") * pl.col("wait"), "rate": pl.lit(0.0)}
+    return table.with_columns(**{name: value for name, value in implied.items() if name not in table})
+
+
+def stack_groups(tables: list[pl.DataFrame]) -> pl.DataFrame:
+    """Stack tables of groups or of single steps."""
+    alike = all(table.columns == tables[0].columns for table in tables)
+    return stack(tables if alike else [with_implied(table) for table in tables])
 
 
 def select_starts(episodes: pl.DataFrame) -> pl.DataFrame:
@@ -49,37 +66,32 @@ def select_starts(episodes: pl.DataFrame) -> pl.DataFrame:
 
 
 def count_transitions(steps: pl.DataFrame, states: int) -> pl.DataFrame:
-    """Group single steps, in no fixed order. Among very many states they wait, each as a group of one.
+    """Group single steps, in no fixed order. Among very many states they stay as they are.
 
     A state counts once for each bin of the waits.
     """
-    if states * (steps["bin"].n_unique() if "bin" in steps else 1) > MANY_STATES:
-        implied = {"n": pl.lit(1, pl.Int64), "reward_m2": pl.lit(0.0)}
-        groups = steps.with_columns(**{name: value for name, value in implied.items() if name not in steps})
-        return groups.select(_present(*KEY, *_FURTHER_KEYS, *MEASURES))
+    bins = steps["bin"].head(_ENOUGH).n_unique() if "bin" in steps else 1
+    if states * bins > MANY_STATES:
+        return steps
     is_plain = not any(name in steps for name in (*WEIGHTS, *_FURTHER_KEYS))
     return _group_by_hashing(steps, states) if is_plain else merge_groups(steps)
 
 
-def merge_groups(groups: pl.DataFrame) -> pl.DataFrame:
-    """Pool the groups, or single steps, that share a key, and sort by it."""
-    if "reward_m2" in groups and (groups["n"] == 1).all() and (groups["reward_m2"] == 0).all():
-        groups = pl.DataFrame([own for own in groups if own.name not in ("n", "reward_m2")])
-    return _pool_by_ranges(groups)
+def merge_groups(table: pl.DataFrame) -> pl.DataFrame:
+    """Pool the groups, or single steps, that share a key, and sort by it.
 
-
-def _pool_by_ranges(table: pl.DataFrame) -> pl.DataFrame:
-    """Split a long table into ranges of states, as often as it takes, and pool those side by side."""
+    A long table is split into ranges of states, as often as it takes, and those are pooled side by side.
+    """
     count = min(_MOST_RANGES, math.ceil(table.height / LONG_TABLE))
     if count < 2:
         return _pool(table)
-    states = table["state"].gather_every(1 + table.height // 10_000).to_numpy()
+    states = table["state"].gather_every(1 + table.height // _ENOUGH).to_numpy()
     cuts = np.unique(np.quantile(states, np.arange(1, count) / count, method="lower"))
     if not len(cuts := cuts[cuts > states.min()]):
         return _pool(table)
     ranges = (pl.col("state").is_between(*ends, closed="left") for ends in pairwise([0, *cuts, 2**32 - 1]))
     rows = table.lazy()  # an eager filter would first copy the whole table, if its columns' pieces differ
-    return pl.concat(map_in_threads(lambda within: _pool_by_ranges(rows.filter(within).collect()), ranges))
+    return pl.concat(map_in_threads(lambda within: merge_groups(rows.filter(within).collect()), ranges))
 
 
 def _group_by_hashing(steps: pl.DataFrame, states: int) -> pl.DataFrame:
@@ -117,7 +129,9 @@ def _pool(table: pl.DataFrame) -> pl.DataFrame:
     keys = table.select(_present(*KEY, *_FURTHER_KEYS)).rechunk()
     group, example = densify(*pack(map(_digit, keys)))
     rows = {own.name: own.to_numpy() for own in table.select(_present(*MEASURES))}
-    weight = rows.get("weight_sum", rows.get("n"))
+    if "wait" in rows and "wait_sq" not in rows:
+        rows["wait_sq"] = np.square(rows["wait"])
+    weight, group = rows.get("weight_sum", rows.get("n")), group.astype(np.intp)
 
     def total(of_rows: NDArray[Any]) -> NDArray[Any]:
         sums = np.zeros(len(example), of_rows.dtype)
@@ -138,7 +152,7 @@ def _pool(table: pl.DataFrame) -> pl.DataFrame:
         whole = sums.get("weight_sum", sums["n"])
         sums |= {"reward": origin + shift / whole, "reward_m2": (m2 - shift * shift / whole).clip(0)}
         sums |= {name: total(weighted(rows[name])) / whole for name in MEANS if name in rows}
-    groups = keys[example].hstack(pl.DataFrame(sums))
+    groups = keys[example.astype(np.uint32)].hstack(pl.DataFrame(sums))
     return groups if sums["n"].all() else groups.filter(n != 0)
 
 
@@ -170,5 +184,6 @@ def _present(*names: str) -> pl.Expr:
 def with_weights(table: pl.DataFrame) -> pl.DataFrame:
     """The table with all three of `n`, `weight_sum` and `weight_sq_sum`."""
     table = table if "n" in table.columns else table.with_columns(n=pl.lit(1, pl.Int64))
-    each = n.cast(pl.Float64)
-    return table if "weight_sum" in table else table.with_columns(weight_sum=each, weight_sq_sum=each)
+    if "weight_sum" in table:
+        return table
+    return table.with_columns(weight_sum=n.cast(pl.Float64)).with_columns(weight_sq_sum="weight_sum")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from rlpe_offline.counting.group_by import with_implied
 from rlpe_offline.counting.partial import PartialCounts, Recoding
 from rlpe_offline.errors import DataError, did_you_mean, nearest
 from rlpe_offline.findings import Finding
@@ -94,7 +95,7 @@ def check_discrete(counts: PartialCounts, rules: Rules, shaping: Shaping) -> Non
     """Refuse a continuous action, or a continuous part of the state that nothing groups."""
     groups, encoder = counts.groups, rules.encoder
     for position, part in enumerate(present(counts.states) if shaping.bins != 0 else ()):
-        if position not in encoder.numeric and _is_continuous(part, groups["state"], groups["n"]):
+        if position not in encoder.numeric and _is_continuous(part, groups, "state"):
             name = encoder.parts[position].name
             raise DataError(
                 f"{rules.sources[0]}: The state's {name!r} is continuous, so hardly two rows share a state. "
@@ -104,9 +105,7 @@ def check_discrete(counts: PartialCounts, rules: Rules, shaping: Shaping) -> Non
     parts = [actions]
     if actions.dtype == pl.String and actions.str.contains("|", literal=True).any():
         parts = actions.str.split_exact("|", actions.drop_nulls()[0].count("|")).struct.unnest().get_columns()
-    if shaping.action_bins is None and any(
-        _is_continuous(own, groups["action"], groups["n"]) for own in parts
-    ):
+    if shaping.action_bins is None and any(_is_continuous(own, groups, "action") for own in parts):
         raise DataError(
             f"{rules.sources[0]}: The action is continuous, so hardly two rows share one. Group it with "
             "--action-bins N, or pass --action '' if only the logged policy matters. If its values are "
@@ -114,11 +113,15 @@ def check_discrete(counts: PartialCounts, rules: Rules, shaping: Shaping) -> Non
         )
 
 
-def _is_continuous(labels: pl.Series, codes: pl.Series, n: pl.Series) -> bool:
-    """Whether the labels have fractions, and are many or mostly occur once."""
+def _is_continuous(labels: pl.Series, groups: pl.DataFrame, column: str) -> bool:
+    """Whether the labels of this column have fractions, and are many or mostly occur once."""
     if (values := fractions(labels)) is None:
         return False
-    visits = pl.DataFrame({"value": values.gather(codes), "n": n}).group_by("value").sum()
+    visits = (
+        pl.DataFrame({"value": values.gather(groups[column]), "n": with_implied(groups)["n"]})
+        .group_by("value")
+        .sum()
+    )
     return visits.height > MOST_LEVELS or 2 * (visits["n"] == 1).sum() > visits.height > 3
 
 

@@ -14,12 +14,13 @@ from rlpe_offline.counting.group_by import (
     merge_groups,
     select_starts,
     select_steps,
+    stack_groups,
 )
 from rlpe_offline.counting.open_episodes import OpenEpisodes, count_open, merge_open
 from rlpe_offline.counting.sample import SampledRows, Sampler, merge_samples, rank_episodes, sample_steps
 from rlpe_offline.parsing.plan import runs_of
 from rlpe_offline.steps.account import Account
-from rlpe_offline.steps.codes import encode, look_up
+from rlpe_offline.steps.codes import Mask, encode, look_up
 from rlpe_offline.steps.rules import Rules
 from rlpe_offline.steps.transitions import Steps, check_segments
 
@@ -74,12 +75,18 @@ class PartialCounts:
         return _used(self.actions, self.groups["action"])
 
 
-def _used(labels: pl.DataFrame, *references: pl.Series) -> Recoding:
-    keep = np.zeros(labels.height, bool)
-    for codes in (piece for column in references for piece in column.get_chunks()):
-        if keep.all():  # as a rule long before the last step
+def occurring(size: int, *columns: pl.Series) -> Mask:
+    """Which of the codes below `size` are in these columns."""
+    found = np.zeros(size, bool)
+    for codes in (piece for column in columns for piece in column.get_chunks()):
+        if found.all():  # as a rule long before the last step
             break
-        keep[codes.drop_nulls().to_numpy()] = True
+        found[codes.drop_nulls().to_numpy()] = True
+    return found
+
+
+def _used(labels: pl.DataFrame, *references: pl.Series) -> Recoding:
+    keep = occurring(labels.height, *references)
     return pl.Series(np.cumsum(keep) - 1).set(pl.Series(~keep), None).cast(pl.UInt32), labels.filter(keep)
 
 
@@ -88,7 +95,7 @@ def prepare_steps(
 ) -> PartialCounts:
     """Keep what is counted of one batch's steps, and draw its part of the sample. It is for `add_up`."""
     rows, episodes = steps.rows, steps.episodes
-    groups = select_steps(rows)
+    groups = select_steps(rows, has_rates=rules.pays_for_time)
     starts = select_starts(episodes)
     sample = sample_steps(steps, rank_episodes(episodes, rules) if ranks is None else ranks, rules, sampler)
     still_open = count_open(steps.open_rows, steps.latest)
@@ -139,7 +146,7 @@ def merge_counts(parts: Sequence[PartialCounts]) -> PartialCounts:
     return PartialCounts(
         parts[0].states,
         parts[0].actions,
-        stack([part.groups for part in parts]),
+        stack_groups([part.groups for part in parts]),
         starts,
         pl.concat(part.breaks for part in parts).unique(),
         merge_samples([part.sample for part in parts]),

@@ -4,12 +4,21 @@ The finished waits alone are the short ones. The Aalen-Johansen estimate hands t
 to the finished ones that are longer. The last few of those would get too much: a constant hazard stands in.
 """
 
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import pairwise
+
 import numpy as np
 import polars as pl
 
+from rlpe_offline.counting.batches import map_in_threads
 from rlpe_offline.counting.group_by import KEY
 from rlpe_offline.steps.codes import densify, differs, look_up, pack
 
+_COLUMNS = ("row", "wait", "weight_sum", "weight_sq_sum", "reward", "reward_m2", "rate")
+_ROWS_A_RANGE = 200_000
 _FEWEST_IN_TAIL = 20
 _MOST_SLICES = 32  # of the tails' exponential parts
 _MOST_ROWS, _MOST_LIGHT_ROWS = 4_000_000, 200_000  # that those slices make
@@ -20,29 +29,66 @@ n, weight, weight_sq, reward, m2 = map(pl.col, ("n", "weight_sum", "weight_sq_su
 wait, age, time, factor = map(pl.col, ("wait", "age", "time", "factor"))
 
 
-def weigh_waits(waits: pl.DataFrame, open_episodes: pl.DataFrame) -> pl.DataFrame:
+def weigh_waits(waits: pl.DataFrame, open_episodes: pl.DataFrame) -> list[pl.DataFrame]:
     """Give the waits as they would be if all had been watched to their end.
 
-    The arguments are those tables of `Counts`. The result has, in no order:
-        row             the transition's place among those that have any weight
+    The arguments are those tables of `Counts`. The result has a table for each range of states, small enough
+    for the processor's cache. Each has, in no order:
+        row             the transition's place among those of the range that have any weight
         wait            one length of wait
         weight_sum      how many of the state's visits wait so long and then take this transition
         weight_sq_sum   Σ weight² of the steps behind that
         reward, reward_m2   as in `Counts.steps`, for a wait of this length
         rate            how much of the reward is earned in each unit of the wait
     """
-    columns = ("row", "wait", "weight_sum", "weight_sq_sum", "reward", "reward_m2", "rate")
     waits = waits if (waits["weight_sum"] > 0).all() else waits.filter(weight > 0)
+    waiting, states = open_episodes.filter(age > 0), waits["state"]
+    cuts = states.search_sorted(states.gather_every(_ROWS_A_RANGE), "left").unique().sort()
+
+    def weigh(ends: tuple[int, int]) -> _Weighed:
+        own = waits[slice(*ends)].rechunk()
+        return _weigh(own, waiting.filter(pl.col("state").is_between(*own["state"][[0, -1]])))
+
+    ranges = list(map_in_threads(weigh, pairwise([*cuts, waits.height])))
+    heavy, light = (sum(own.tails[kind].height for own in ranges) for kind in (0, 1))
+    slices = _MOST_ROWS // max(heavy, 1), _MOST_LIGHT_ROWS // max(light, 1)
+    return list(map_in_threads(lambda own: own.joined(slices), ranges))
+
+
+def stack_waits(ranges: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """The tables of `weigh_waits` as one, in which `row` counts the transitions of all."""
+    tables, first = [], 0
+    for table in ranges:
+        tables.append(table.with_columns(pl.col("row") + first))
+        first += 1 + int(table["row"].to_numpy().max())
+    return pl.concat(tables)
+
+
+@dataclass(frozen=True)
+class _Weighed:
+    """Waits that keep their length, and the shares of those in the tails that go on: heavy ones and light."""
+
+    same: pl.DataFrame
+    tails: tuple[pl.DataFrame, pl.DataFrame] = field(default_factory=lambda: (pl.DataFrame(),) * 2)
+
+    def joined(self, slices: tuple[int, int]) -> pl.DataFrame:
+        """All in one table, with the further time of each kind of tail cut into about so many slices."""
+        longer = (_in_slices(own, most) for own, most in zip(self.tails, slices, strict=True) if len(own))
+        return pl.concat([self.same, *map(_by_share, longer)], rechunk=True)
+
+
+def _weigh(waits: pl.DataFrame, waiting: pl.DataFrame) -> _Weighed:
+    """Weigh the waits of some whole states."""
     waits = waits.with_columns(row=differs(KEY).cum_sum() - 1)
-    if (waiting := open_episodes.filter(age > 0)).is_empty():
-        return waits.select(columns)
+    if waiting.is_empty():
+        return _Weighed(waits.select(_COLUMNS))
     sets, waiting = _find_risk_sets(waits, waiting)
     if not sets.count():
-        return waits.select(columns)
+        return _Weighed(waits.select(_COLUMNS))
     cell, bins = _pool_bins(waits, sets)
     bins = _estimate(bins, waiting).join(_accrual(waiting), on="set", how="left", maintain_order="left")
     factors, accruals, extras = (bins[name].gather(cell) for name in ("factor", "accrual", "extra"))
-    weighed = waits.select(columns).with_columns(factor=factors.fill_null(1.0))
+    weighed = waits.select(_COLUMNS).with_columns(factor=factors.fill_null(1.0))
     weighed = weighed.with_columns(
         weight * factor, weight_sq * factor * factor, m2 * factor, pl.col("rate") + accruals.fill_null(0.0)
     )
@@ -155,27 +201,26 @@ def _accrual(waiting: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _with_tails(weighed: pl.DataFrame, at: pl.Series, tails: pl.DataFrame) -> pl.DataFrame:
+def _with_tails(weighed: pl.DataFrame, at: pl.Series, tails: pl.DataFrame) -> _Weighed:
     """Lengthen the waits `at` in the tails by `extra` on average, in a way that keeps the hazard constant:
 
     with the chance extra / (excess + extra), a wait goes on for an exponential time of mean excess + extra.
     """
     excess, extra, share = map(pl.col, ("excess", "extra", "share"))
     tails = weighed[at].hstack(tails.select("reached", share=extra / (excess + extra), longer=excess + extra))
-    shares = (weight * share, weight_sq * share, m2 * share)
     same = weighed.with_columns(share=pl.ones(weighed.height, eager=True).scatter(at, 1 - tails["share"]))
     is_light = share * pl.col("reached") < _LIGHT
-    parts = (
-        same.filter(share > 0),
-        _in_slices(tails.filter(~is_light), _MOST_ROWS),
-        _in_slices(tails.filter(is_light), _MOST_LIGHT_ROWS),
-    )
-    return pl.concat((own.with_columns(shares).select(weighed.columns) for own in parts), rechunk=True)
+    return _Weighed(_by_share(same.filter(share > 0)), (tails.filter(~is_light), tails.filter(is_light)))
 
 
-def _in_slices(tails: pl.DataFrame, most_rows: int) -> pl.DataFrame:
+def _by_share(waits: pl.DataFrame) -> pl.DataFrame:
+    share = pl.col("share")
+    return waits.with_columns(weight * share, weight_sq * share, m2 * share).select(_COLUMNS)
+
+
+def _in_slices(tails: pl.DataFrame, most: int) -> pl.DataFrame:
     """Cut an exponential time of the mean `longer` into slices, and add each slice's own mean to the wait."""
-    slices = int(np.clip(most_rows // max(tails.height, 1), 2, _MOST_SLICES))
+    slices = int(np.clip(most, 2, _MOST_SLICES))
     edges = np.append(0, np.geomspace(4 / slices**2, np.sqrt(2 * slices), slices - 1))
     beyond, moment = np.append(np.exp(-edges), 0), np.append((1 + edges) * np.exp(-edges), 0)
     pieces = pl.DataFrame({"part": -np.diff(beyond), "mean": np.diff(moment) / np.diff(beyond)})

@@ -8,7 +8,7 @@ import polars as pl
 from rlpe_offline.counting.as_of import check_unwatched, settle_as_of
 from rlpe_offline.counting.chances import check_chances
 from rlpe_offline.counting.counts import Counts
-from rlpe_offline.counting.group_by import SEGMENTS
+from rlpe_offline.counting.group_by import SEGMENTS, merge_groups
 from rlpe_offline.counting.labels import (
     check_discrete,
     check_twins,
@@ -17,7 +17,7 @@ from rlpe_offline.counting.labels import (
     with_final_labels,
 )
 from rlpe_offline.counting.open_episodes import NONE_OPEN
-from rlpe_offline.counting.partial import PartialCounts
+from rlpe_offline.counting.partial import PartialCounts, occurring
 from rlpe_offline.counting.provenance import describe_reading
 from rlpe_offline.counting.sample import finish_sample
 from rlpe_offline.errors import DataError
@@ -44,6 +44,7 @@ def finish_counts(counts: PartialCounts, plan: ReadPlan, rules: Rules) -> Counts
     _raise_problems(counts, rules, loose)
 
     groups, rows = (_settle_endings(table, is_left) for table in (counts.groups, counts.sample.rows))
+    groups = merge_groups(groups)
     if "arrival" in groups.columns:  # a step that was cut short did arrive somewhere, and 0 would be a bias
         usual = _usual(groups, terminal, "arrival")
         groups, rows = (_add_usual(table, usual, "reward").drop("arrival") for table in (groups, rows))
@@ -55,8 +56,9 @@ def finish_counts(counts: PartialCounts, plan: ReadPlan, rules: Rules) -> Counts
     still_open = NONE_OPEN.to_frame() if loose else counts.open.aged(as_of)
     states = rules.encoder.name_states(counts.states).with_columns(terminal=terminal)
     actions, starts = counts.actions.to_series(), None if loose else counts.starts
+    unparted = merge_groups(groups.drop(SEGMENTS, strict=False)) if "segment" in groups.columns else groups
     whole = replace(
-        Counts.from_groups(states, actions, groups.drop(SEGMENTS, strict=False), starts),
+        Counts.from_pooled(states, actions, unparted, starts),
         provenance=describe_reading(counts, plan, rules, notes, loose=loose, as_of=as_of),
         encoder=rules.encoder.having_seen(sample.steps),
         sample=sample,
@@ -95,8 +97,7 @@ def _label_states(
 
 def _find_left(counts: PartialCounts, rules: Rules) -> pl.Series:
     """Which states some step leaves."""
-    left = np.zeros(counts.states.height, bool)
-    left[counts.groups["state"].to_numpy()] = True
+    left = occurring(counts.states.height, counts.groups["state"])
     if rules.encoder.history > 1:  # it is the state itself that is left or not, whatever its past
         now = encode(present(counts.states))[0].to_numpy()
         left = np.isin(now, now[left])
@@ -172,7 +173,8 @@ def _add_usual(steps: pl.DataFrame, usual: pl.DataFrame, column: str) -> pl.Data
     at = steps.select(is_cut_short.arg_true()).to_series()
     cut = steps.select("state", "action", column)[at]
     cut = cut.join(usual, on=["state", "action"], how="left", maintain_order="left")
-    return steps.with_columns(steps[column].scatter(at, cut[column] + cut["usual"].fill_null(0.0)))
+    settled = steps[column].scatter(at, cut[column] + cut["usual"].fill_null(0.0))
+    return steps.lazy().with_columns(settled).collect()  # eagerly, the other columns would be copied too
 
 
 def _with_segments(

@@ -13,7 +13,7 @@ from rlpe_offline.counting.sample import EpisodeSample
 from rlpe_offline.model.empirical import EmpiricalModel, Flags, Floats, ratio, totals
 from rlpe_offline.model.estimate import Estimate
 from rlpe_offline.solver.horizon import HorizonSystem
-from rlpe_offline.steps.codes import Codes, changes, linear_recurrence, pack, stable_order
+from rlpe_offline.steps.codes import Codes, changes, find_sorted, linear_recurrence, pack, stable_order
 
 FEW_EPISODES = 30
 TIME_BLOCKS = 1000  # that a log with few episodes is divided into
@@ -46,10 +46,12 @@ class StepArrays:
 
     @cached_property
     def pair(self) -> Codes:
+        return self._pairs_of(slice(None))
+
+    def _pairs_of(self, at: Codes | slice) -> Codes:
         empirical, actions = self.empirical, np.int64(len(self.empirical.counts.actions))
         logged = empirical.pair_state * actions + empirical.pair_action
-        pair: Codes = np.searchsorted(logged, self.state * actions + self.column("action"))
-        return pair
+        return find_sorted(logged, self.state[at] * actions + self.column("action")[at])
 
     @cached_property
     def row(self) -> Codes:
@@ -64,7 +66,7 @@ class StepArrays:
             return 2 * (pair * size + (next_state + 1) % size) + ends  # the unknown state sorts first
 
         logged = key(self.empirical.pair, rows.next_state, rows.ends)
-        return np.searchsorted(logged, key(self.pair[at], self.next_state[at], self.ends[at]))
+        return find_sorted(logged, key(self._pairs_of(at), self.next_state[at], self.ends[at]))
 
     @cached_property
     def row_stops(self) -> Flags:

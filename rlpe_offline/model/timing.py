@@ -6,16 +6,15 @@ Both come down to a reward and a factor for each transition, which is all that t
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
+from rlpe_offline.counting.batches import map_in_threads
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.sample import EpisodeSample
 from rlpe_offline.errors import DataError, UsageError
@@ -25,13 +24,15 @@ from rlpe_offline.model.estimate import Estimate, estimate
 from rlpe_offline.model.loops import Loops, pool_shares
 from rlpe_offline.model.policy import resolve_policy
 from rlpe_offline.model.successors import Successors
-from rlpe_offline.model.waiting import Waits, find_waits
+from rlpe_offline.model.waiting import Waits, find_waits, over_ranges
 from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.options.parsers import rate_a_second, seconds_in
 from rlpe_offline.solver import System
-from rlpe_offline.steps.codes import changes, linear_recurrence, stable_order
+from rlpe_offline.steps.codes import changes, linear_recurrence
 
 Steps: TypeAlias = pl.DataFrame  # waits or sampled steps: anything with a `wait`, a `reward` and a `rate`
+Priced: TypeAlias = tuple[Waits, Floats, Floats]  # with each wait's reward and factor
+Entries: TypeAlias = tuple[Floats, Codes, Codes]  # of a matrix, with their rows and columns
 
 _FEWEST_MOMENTS, _USUAL_MOMENTS, _MOST_MOMENTS = 48, 512, 2048
 _WORK, _MOST_WORK = 500_000_000, 2_000_000_000  # moments × the size of the model
@@ -66,8 +67,9 @@ class Timing:
     def earned(self, steps: Steps, left: Floats | float) -> Floats:
         """Each step's reward as it is worth when its wait begins. A rate is earned along the way."""
         wait, reward, rate = (steps[name].to_numpy() for name in ("wait", "reward", "rate"))
-        earned: Floats = rate * self.annuity(np.minimum(wait, left))
-        earned += (reward - rate * wait) * self.at_end(wait, left)
+        earned: Floats = (reward - rate * wait) * self.at_end(wait, left)
+        if rate.any():
+            earned += rate * self.annuity(np.minimum(wait, left))
         return earned
 
 
@@ -103,25 +105,37 @@ class Countdown:
         return before.astype(np.intp), (position - before).clip(0)
 
 
-def count_down(successors: Successors, waits: Waits, mix: Floats, timing: Timing) -> Countdown:
+def count_down(successors: Successors, ranges: list[Waits], mix: Floats, timing: Timing) -> Countdown:
     """Solve back from the horizon. Waits shorter than the spacing take one linear solve at each moment."""
-    empirical, wait, size = successors.empirical, waits.column("wait"), successors.empirical.size
-    spacing = _spacing(wait, size, timing.horizon)
+    empirical, size = successors.empirical, successors.empirical.size
+    spacing = _spacing(ranges, size, timing.horizon)
     moments, (place, after_cuts) = int(timing.horizon / spacing * SLACK) + 1, _places(successors)
-    places = size + 1 + after_cuts.shape[0]
     # Zeros that are never written take no room, and they let each moment look equally far ahead.
-    countdown = Countdown(spacing, moments, place, np.zeros((2 * moments + 1, places)))
-    state = empirical.pair_state[empirical.pair][waits.row]
-    chance = (empirical.per_transition(mix) * empirical.probability)[waits.row] * waits.share
-    factors, (lag, share) = timing.factors(wait), countdown.locate(wait)
-    at_once = successors.discounted_by(waits.mean(factors * (lag == 0) * (1 - share)))
+    values = np.zeros((2 * moments + 1, size + 1 + after_cuts.shape[0]))
+    countdown = Countdown(spacing, moments, place, values)
+    source, taken = (
+        empirical.pair_state[empirical.pair],
+        empirical.per_transition(mix) * empirical.probability,
+    )
+
+    def lay_out(waits: Waits) -> tuple[Floats, Entries]:
+        """Note in `values` what the steps earn. Give the factors within a moment, and those across."""
+        wait, first, last = waits.column("wait"), source[waits.rows][0], source[waits.rows][-1]
+        state, after = (own[waits.rows].take(waits.row) for own in (source, place))
+        chance = taken[waits.rows].take(waits.row) * waits.share
+        values[:moments, first : last + 1] = _earnings(waits, state - first, chance, timing, countdown)
+        factors, (lag, share) = timing.factors(wait), countdown.locate(wait)
+        later = _by_lag(state, after + lag * values.shape[1], share, chance * factors, values.shape[1])
+        return waits.mean(factors * (lag == 0) * (1 - share)), later
+
+    factors, entries = zip(*map_in_threads(lay_out, ranges), strict=True)
+    weights, states, columns = map(np.concatenate, zip(*entries, strict=True))
+    later = csr_array((weights, (states, columns)), shape=(size, 1 + int(columns.max(initial=0))))
+    at_once = successors.discounted_by(np.concatenate(factors))
     pool = pool_shares(empirical, mix, Loops.none(size), ratio(1.0, empirical.n))
     system = System(at_once.between_states(mix), empirical.unseen.astype(float), empirical.by_state(pool))
-    later = _by_lag(state, place[waits.row], lag, share, chance * factors, (size, places))
-    earnings = _earnings(waits, state, chance, timing, countdown, size)
-    values = countdown.values
-    for moment, earned in zip(reversed(range(moments)), earnings, strict=True):
-        known = earned + later @ values[moment:].ravel()[: later.shape[1]]  # this moment's row is still 0
+    for moment in reversed(range(moments)):
+        known = values[moment, :size] + later @ values[moment + 1 :].ravel()[: later.shape[1]]
         guess = 2 * values[moment + 1, :size] - values[moment + 2, :size]
         values[moment, :size] = system.solve(known, tolerance=1e-6, guess=guess).x
         values[moment, size + 1 :] = np.asarray(after_cuts @ values[moment, :size])
@@ -141,48 +155,55 @@ def _places(successors: Successors) -> tuple[Codes, Matrix]:
     return place, only_cuts.mixed(empirical.by_pair(is_cut), np.append(0, empirical.pair[cut] + 1))
 
 
-def _by_lag(
-    state: Codes, place: Codes, lag: Codes, share: Floats, weight: Floats, shape: tuple[int, int]
-) -> Matrix:
-    """For each state, the weight of each place at each later moment. A wait's `share` lags by one more."""
-    states, places = shape
-    column = place + lag * places
-    heads = np.flatnonzero(changes(state) | changes(column))
-    further = np.add.reduceat(weight * share, heads)
-    weights = np.concatenate([np.add.reduceat(weight, heads) - further, further])
-    cells = np.tile(state[heads], 2), np.concatenate([column[heads], column[heads] + places])
-    return csr_array((weights, cells), shape=(states, (int(lag.max()) + 2) * places))
+def _by_lag(state: Codes, column: Codes, share: Floats, weight: Floats, places: int) -> Entries:
+    """For each state, the weight of each place at each moment from the next on.
+
+    `column` is a wait's place, plus `places` for each moment that it lags. Its `share` lags by one more.
+    """
+    begins = changes(state) | changes(column)
+    run, state, column = np.cumsum(begins) - 1, state[begins], column[begins]
+    further = np.bincount(run, weight * share)
+    nearer, lags = np.bincount(run, weight) - further, column >= places
+    return (
+        np.append(nearer[lags], further),
+        np.append(state[lags], state),
+        np.append(column[lags] - places, column),
+    )
 
 
-def _earnings(
-    waits: Waits, state: Codes, chance: Floats, timing: Timing, countdown: Countdown, size: int
-) -> Iterator[Floats]:
-    """What each state's step earns within the time that is left, from the last moment back to the first."""
-    lefts = (timing.horizon - countdown.spacing * np.arange(countdown.moments)[::-1]).clip(0)
-    first_fit = np.searchsorted(lefts + timing.horizon * (SLACK - 1), waits.column("wait"))
-    order, fits = stable_order(first_fit, len(lefts) + 1)
-    whole, rate = chance * timing.earned(waits.table, math.inf), chance * waits.column("rate")
-    of_ended, of_waiting = np.zeros(size), totals(state, rate, size)
-    for left, ends in zip(lefts, pairwise(np.searchsorted(fits, np.arange(len(lefts) + 1))), strict=True):
-        at = order[slice(*ends)]
-        np.add.at(of_ended, state[at], whole[at])
-        np.subtract.at(of_waiting, state[at], rate[at])
-        yield of_ended + of_waiting * timing.annuity(left)
+def _earnings(waits: Waits, state: Codes, chance: Floats, timing: Timing, countdown: Countdown) -> Floats:
+    """For each moment and state, what its step earns within the time that is left."""
+    moments, states = countdown.moments, 1 + int(state.max())
+    lefts = (timing.horizon - countdown.spacing * np.arange(moments)[::-1]).clip(0)
+    cell = np.searchsorted(lefts + timing.horizon * (SLACK - 1), waits.column("wait")) * states + state
+
+    def by_first_fit(amounts: Floats) -> Floats:
+        return totals(cell, chance * amounts, (moments + 1) * states).reshape(-1, states)
+
+    of_ended = by_first_fit(timing.earned(waits.table, math.inf))[:-1].cumsum(axis=0)[::-1]
+    if not waits.column("rate").any():
+        return of_ended
+    of_waiting = by_first_fit(waits.column("rate"))[:0:-1].cumsum(axis=0)
+    earnings: Floats = of_ended + of_waiting * timing.annuity(lefts[::-1, None])
+    return earnings
 
 
-def _spacing(wait: Floats, states: int, horizon: float) -> float:
+def _spacing(ranges: list[Waits], states: int, horizon: float) -> float:
     """The time between moments: one that divides all the waits, as a day may, or else a fixed share."""
-    size = len(wait) + 10 * states
+    kinds = sum(waits.table.height for waits in ranges)
+    size = kinds + 10 * states
     if size * _FEWEST_MOMENTS > _MOST_WORK:
         raise DataError(
-            f"A model of {states - 1:,} states and {len(wait):,} kinds of step and wait is too large for a "
+            f"A model of {states - 1:,} states and {kinds:,} kinds of step and wait is too large for a "
             "--horizon in time. Use --discount, or coarser states."
         )
     most = max(_FEWEST_MOMENTS, _WORK // size)
-    common = np.gcd.reduce(np.rint(1000 * wait[wait <= horizon * SLACK]).astype(np.int64)) / 1000
-    return float(
-        common if common * min(most, _MOST_MOMENTS) >= horizon else horizon / min(most, _USUAL_MOMENTS)
-    )
+    shortest, common = horizon / min(most, _MOST_MOMENTS), 0
+    for wait in (waits.column("wait") for waits in ranges):
+        within = np.rint(1000 * wait[wait <= horizon * SLACK]).astype(np.int64)
+        if 0 < (common := math.gcd(common, np.gcd.reduce(within))) / 1000 < shortest:
+            break
+    return common / 1000 if common / 1000 >= shortest else horizon / min(most, _USUAL_MOMENTS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,7 +215,7 @@ class Pricing:
     """
 
     untimed: Successors
-    waits: Waits
+    ranges: list[Waits]
     timing: Timing
     countdown: Countdown | None
 
@@ -211,16 +232,19 @@ class Pricing:
         return reward - factor * countdown.ahead[row], factor
 
     @cached_property
-    def of_waits(self) -> tuple[Floats, Floats]:
-        return self.of_steps(self.waits.table, self.waits.row)
+    def _of_waits(self) -> list[Priced]:
+        def price(waits: Waits) -> Priced:
+            return waits, *self.of_steps(waits.table, waits.rows.start + waits.row)
+
+        return list(map_in_threads(price, self.ranges))
 
     @cached_property
     def reward(self) -> Floats:
-        return self.waits.mean(self.of_waits[0])
+        return over_ranges(lambda own: own[0].mean(own[1]), self._of_waits)
 
     @cached_property
     def discount(self) -> Floats:
-        return self.waits.mean(self.of_waits[1]).clip(max=1)
+        return over_ranges(lambda own: own[0].mean(own[2]), self._of_waits).clip(max=1)
 
     @cached_property
     def sample(self) -> StepArrays:
@@ -230,9 +254,15 @@ class Pricing:
 
     def m2(self, ahead: Floats) -> Floats:
         """That of each transition's whole return, since a wait's length moves the discount too."""
-        waits, (reward, factor) = self.waits, self.of_waits
-        m2 = waits.column("reward_m2") * self.timing.at_end(waits.column("wait"), self.timing.horizon) ** 2
-        return waits.total(m2) + waits.m2(reward + factor * ahead[waits.row])
+
+        def of_range(priced: Priced) -> Floats:
+            waits, reward, factor = priced
+            m2 = (
+                waits.column("reward_m2") * self.timing.at_end(waits.column("wait"), self.timing.horizon) ** 2
+            )
+            return waits.total(m2) + waits.m2(reward + factor * ahead[waits.rows].take(waits.row))
+
+        return over_ranges(of_range, self._of_waits)
 
     @cached_property
     def _loops_back(self) -> Floats:

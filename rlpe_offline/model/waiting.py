@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike, NDArray
 
+from rlpe_offline.counting.batches import map_in_threads
 from rlpe_offline.counting.group_by import KEY
 from rlpe_offline.counting.sample import EpisodeSample
 from rlpe_offline.counting.waits import weigh_waits
 from rlpe_offline.model.empirical import Codes, EmpiricalModel, Floats, Transitions, totals
 from rlpe_offline.steps.codes import stable_order
 from rlpe_offline.steps.waits import wait_columns
+
+T = TypeVar("T")
 
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples spread more evenly over 0 to 1 than random numbers do
 
@@ -23,13 +29,18 @@ class Waits:
     """Lengths of wait, each with the transition that ends it. The columns are those of `weigh_waits`."""
 
     table: pl.DataFrame
-    size: int  # the number of transitions
+    rows: slice  # the transitions, which are those of some whole states
+
+    @property
+    def size(self) -> int:
+        return int(self.rows.stop - self.rows.start)
 
     def column(self, name: str) -> Floats:
         return self.table[name].to_numpy()
 
     @cached_property
     def row(self) -> Codes:
+        """Each wait's transition, counted from the first of `rows`."""
         return self.table["row"].to_numpy().astype(np.intp)
 
     def total(self, of_waits: Floats) -> Floats:
@@ -54,16 +65,25 @@ class Waits:
         return self.total(self.column("weight_sum") * (offset - self.mean(offset)[self.row]) ** 2)
 
 
-def find_waits(empirical: EmpiricalModel) -> Waits:
+def index_waits(waits: pl.DataFrame, open_episodes: pl.DataFrame) -> list[Waits]:
+    """Weigh these tables of `Counts`, and give their waits range by range."""
+    ranges, first = [], 0
+    for table in weigh_waits(waits, open_episodes):
+        ranges.append(Waits(table, slice(first, first := first + 1 + int(table["row"].to_numpy().max()))))
+    return ranges
+
+
+def find_waits(empirical: EmpiricalModel) -> list[Waits]:
     """The distribution of the waits behind a model's transitions. Its counts must have kept them."""
     if isinstance(empirical, WaitingModel):
         return empirical.waits
-    return _index_waits(empirical, empirical.counts.open_episodes.clear())
-
-
-def _index_waits(empirical: EmpiricalModel, open_episodes: pl.DataFrame) -> Waits:
     assert empirical.counts.waits is not None
-    return Waits(weigh_waits(empirical.counts.waits, open_episodes).rechunk(), empirical.steps.height)
+    return index_waits(empirical.counts.waits, empirical.counts.open_episodes.clear())
+
+
+def over_ranges(figures: Callable[[T], ArrayLike], ranges: Iterable[T]) -> NDArray[Any]:
+    """Work out some figures for each range, side by side, and join them along their last axis."""
+    return np.concatenate(list(map_in_threads(figures, ranges)), axis=-1)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -80,19 +100,19 @@ class WaitingModel(EmpiricalModel):
         return self.finished
 
     @cached_property
-    def waits(self) -> Waits:
-        return _index_waits(self, self.counts.open_episodes)
+    def waits(self) -> list[Waits]:
+        assert self.counts.waits is not None
+        return index_waits(self.counts.waits, self.counts.open_episodes)
 
     @cached_property
     def transitions(self) -> Transitions:
-        waits, reward = self.waits, self.waits.column("reward")
-        return replace(
-            self.logged.transitions,
-            weight_sum=waits.total(waits.column("weight_sum")),
-            weight_sq_sum=waits.total(waits.column("weight_sq_sum")),
-            reward=waits.mean(reward),
-            reward_m2=waits.total(waits.column("reward_m2")) + waits.m2(reward),
-        )
+        def sums(waits: Waits) -> list[Floats]:
+            reward, *amounts = map(waits.column, ("reward", "weight_sum", "weight_sq_sum", "reward_m2"))
+            weight, weight_sq, m2 = map(waits.total, amounts)
+            return [weight, weight_sq, waits.mean(reward), m2 + waits.m2(reward)]
+
+        logged = self.logged.transitions
+        return Transitions(logged.next_state, logged.ends, *over_ranges(sums, self.waits))
 
     @cached_property
     def sampled_share(self) -> float:
@@ -111,8 +131,9 @@ class WaitingModel(EmpiricalModel):
         sample = self.counts.sample
         if sample is None or "age" not in sample.episodes.columns:
             return sample
-        drawn = _draw_waits(_waiting(sample), self.waits, self.steps)
-        steps = pl.concat([sample.steps, drawn], how="diagonal_relaxed").select(sample.steps.columns)
+        waiting = _waiting(sample).sort("state", "age", "episode").with_row_index("lot")
+        drawn = map_in_threads(lambda own: _draw_waits(waiting, own, self.steps[own.rows]), self.waits)
+        steps = pl.concat([sample.steps, *drawn], how="diagonal_relaxed").select(sample.steps.columns)
         steps = steps.sort("episode", maintain_order=True)
         size = np.bincount(steps["episode"].to_numpy(), minlength=sample.episodes.height)
         episodes = sample.episodes.with_columns(size=pl.Series(size, dtype=pl.UInt32))
@@ -138,11 +159,11 @@ def _waiting(sample: EpisodeSample) -> pl.DataFrame:
 
 
 def _draw_waits(waiting: pl.DataFrame, waits: Waits, steps: pl.DataFrame) -> pl.DataFrame:
-    """Give each episode one of its state's longer waits, if there is any. No random seed is involved."""
-    waiting = waiting.sort("state", "age", "episode")
-    own, age = waiting["state"].to_numpy(), waiting["age"].to_numpy()
+    """Give each episode in these steps' states one of its state's longer waits, if any, without a seed."""
     states, wait = steps["state"].to_numpy(), waits.column("wait")
-    youngest = np.full(1 + max(states[-1], own.max(initial=0)), np.inf)
+    waiting = waiting.filter(pl.col("state").is_between(states[0], states[-1]))
+    own, age = waiting["state"].to_numpy(), waiting["age"].to_numpy()
+    youngest = np.full(1 + states[-1], np.inf)
     np.minimum.at(youngest, own, age)
     at = np.flatnonzero(wait > youngest[states][waits.row])
     order, keys = stable_order(_by_time(states[waits.row[at]], wait[at]), len(youngest) << 31)
@@ -150,7 +171,7 @@ def _draw_waits(waiting: pl.DataFrame, waits: Waits, steps: pl.DataFrame) -> pl.
     first, stop = (np.searchsorted(keys, _by_time(own, time), "right") for time in (age, age + np.inf))
     waiting, first, stop = waiting.filter(first < stop), first[first < stop], stop[first < stop]
     before = np.append(0.0, np.cumsum(waits.column("weight_sum")[at]))
-    lot = before[stop] - (0.5 + _GOLDEN * np.arange(len(stop))) % 1 * (before[stop] - before[first])
+    lot = before[stop] - (0.5 + _GOLDEN * waiting["lot"].to_numpy()) % 1 * (before[stop] - before[first])
     drawn = waits.table[at[(np.searchsorted(before, lot) - 1).clip(first, stop - 1)]]
     taken = steps.select(KEY[1:])[drawn["row"]]
     return waiting.hstack(taken).hstack(drawn.select("wait", "reward", "rate", **wait_columns()))

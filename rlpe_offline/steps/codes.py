@@ -197,6 +197,9 @@ def stable_order(key: Codes, size: int) -> tuple[Codes, Codes]:
 
 def densify(key: Codes, size: int) -> tuple[Codes, Codes]:
     """Number a key's values from 0, in their order. Returns the numbers, and a position that has each."""
+    if (key[1:] >= key[:-1]).all():
+        begins = changes(key)
+        return np.cumsum(begins, dtype=np.int32) - 1, np.flatnonzero(begins)
     if size <= 4 * len(key):
         example = np.full(size, -1)
         example[key] = np.arange(len(key))
@@ -209,6 +212,14 @@ def densify(key: Codes, size: int) -> tuple[Codes, Codes]:
     begins[:1] = False
     codes[order] = np.cumsum(begins, dtype=np.int32)
     return codes, order.take(heads)
+
+
+def find_sorted(known: Codes, wanted: Codes) -> Codes:
+    """Where each wanted key is among the sorted, known ones. Searching in order spares most cache misses."""
+    order, ordered = stable_order(wanted, 1 + int(wanted.max(initial=0)))
+    places = np.empty(len(wanted), np.intp)
+    places[order] = np.searchsorted(known, ordered)
+    return places
 
 
 def changes(values: NDArray[Any]) -> Mask:

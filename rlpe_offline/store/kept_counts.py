@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 
 import polars as pl
 
-from rlpe_offline.counting.group_by import MEASURES
+from rlpe_offline.counting.group_by import MEASURES, with_implied
 from rlpe_offline.counting.open_episodes import SUMS, OpenEpisodes
 from rlpe_offline.counting.partial import PartialCounts, merge_counts
 from rlpe_offline.counting.sample import SampledRows
@@ -107,7 +107,7 @@ def _negate(counts: PartialCounts) -> PartialCounts:
     sums = -pl.selectors.by_name(*WEIGHTS, "reward_m2", require_all=False).as_expr()
     tally = Counter[str]()
     tally.subtract(counts.account.tally)
-    groups, starts = counts.groups.with_columns(sums), counts.starts.with_columns(sums)
+    groups, starts = with_implied(counts.groups).with_columns(sums), counts.starts.with_columns(sums)
     counts = replace(counts, open=OpenEpisodes(counts.open.groups.with_columns(-pl.col(SUMS))))
     return replace(counts, groups=groups, starts=starts, sample=_no_sample(counts), account=Account(tally))
 

@@ -13,11 +13,10 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.counting.group_by import merge_groups
-from rlpe_offline.counting.waits import weigh_waits
 from rlpe_offline.model.empirical import Codes, EmpiricalModel, Flags, Floats, ratio, totals
 from rlpe_offline.model.policy import Policy
 from rlpe_offline.model.successors import Successors
-from rlpe_offline.model.waiting import Waits, find_waits
+from rlpe_offline.model.waiting import Waits, find_waits, index_waits
 from rlpe_offline.steps.waits import BINS_A_DOUBLING
 
 _MANY_WAITS = 250_000
@@ -109,7 +108,10 @@ class MoveModel:
                 weight, reward = _draw(random, weight, reward, *np.tile(self._evidence, copies))
         else:
             waits = self._drawn_waits(self.waiting, copies, random) if random else find_waits(empirical.plain)
-            row, (weight, reward, wait, rate) = waits.row, map(waits.column, _OF_WAITS)
+            row = np.concatenate([own.rows.start + own.row for own in waits])
+            weight, reward, wait, rate = (
+                np.concatenate([own.column(name) for own in waits]) for name in _OF_WAITS
+            )
 
         def of_moves(codes: Codes, size: int) -> Codes:
             return (codes + size * np.arange(copies)[:, None]).ravel()[row]
@@ -124,7 +126,7 @@ class MoveModel:
         source, target = of_moves(self._source, places), of_moves(self._target, places)
         return Moves(copies, places, source, target, chance, reward, wait, rate)
 
-    def _drawn_waits(self, waiting: pl.DataFrame, copies: int, random: np.random.Generator) -> Waits:
+    def _drawn_waits(self, waiting: pl.DataFrame, copies: int, random: np.random.Generator) -> list[Waits]:
         """The waits of all copies at once, as if each had states of its own."""
         empirical, state = self.empirical, pl.col("state")
         finished, waiting = (
@@ -137,7 +139,7 @@ class MoveModel:
             )
             for table in (self._finished, waiting)
         )
-        return Waits(weigh_waits(finished, waiting), copies * empirical.steps.height)
+        return index_waits(finished, waiting)
 
     @cached_property
     def _finished(self) -> pl.DataFrame:
