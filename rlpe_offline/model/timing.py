@@ -27,7 +27,7 @@ from rlpe_offline.model.successors import Successors
 from rlpe_offline.model.waiting import Waits, find_waits, over_ranges
 from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.options.parsers import rate_a_second, seconds_in
-from rlpe_offline.solver import System
+from rlpe_offline.solver import Series, System
 from rlpe_offline.steps.codes import changes, linear_recurrence
 
 Steps: TypeAlias = pl.DataFrame  # waits or sampled steps: anything with a `wait`, a `reward` and a `rate`
@@ -134,10 +134,10 @@ def count_down(successors: Successors, ranges: list[Waits], mix: Floats, timing:
     at_once = successors.discounted_by(np.concatenate(factors))
     pool = pool_shares(empirical, mix, Loops.none(size), ratio(1.0, empirical.n))
     system = System(at_once.between_states(mix), empirical.unseen.astype(float), empirical.by_state(pool))
+    series = Series(system, tolerance=1e-6)
     for moment in reversed(range(moments)):
         known = values[moment, :size] + later @ values[moment + 1 :].ravel()[: later.shape[1]]
-        guess = 2 * values[moment + 1, :size] - values[moment + 2, :size]
-        values[moment, :size] = system.solve(known, tolerance=1e-6, guess=guess).x
+        values[moment, :size] = series.solve(known)
         values[moment, size + 1 :] = np.asarray(after_cuts @ values[moment, :size])
     return countdown
 

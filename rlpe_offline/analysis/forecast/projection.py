@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
-from scipy.sparse import coo_array, csr_array
+from scipy.sparse import coo_array, csr_array, get_index_dtype
 
 from rlpe_offline.analysis.forecast.moves import Moves
 from rlpe_offline.model.empirical import Codes, Floats, Matrix, ratio, totals
 from rlpe_offline.model.timing import SLACK, Timing
 from rlpe_offline.options.parsers import SECONDS
 from rlpe_offline.solver import System
-from rlpe_offline.steps.codes import changes, densify
+from rlpe_offline.steps.codes import changes
 
 _RAREST = 1e-7  # an age that fewer of its state's waits reach is beyond them all
 # Solves take most of a large model's time, and its few slices are far less exact than a rough solve.
@@ -122,36 +122,46 @@ class _Lagged:
     lags: int
     arrivals: coo_array[np.float64]  # from those slices and places, to each place
     at_once: Matrix  # from place to place, within one slice
-    used: Codes  # the slices and places from which anything leaves
-    leaving: Floats  # three rows over those: the chance of leaving, times 1, the rate and the lump
+    leaving: list[
+        Matrix
+    ]  # from those slices and places, the chance of leaving: times 1, the rate and the lump
 
     @classmethod
     def of(cls, moves: Moves, width: float, slices: int) -> _Lagged:
         """A wait that is no whole number of slices is shared between the two nearest."""
-        size, position = moves.size, np.minimum(moves.wait / width, slices + 1)
-        lag = np.floor(position * SLACK).astype(np.intp)
-        share, cell, lags = (position - lag).clip(0), lag * size + moves.source, int(lag.max()) + 2
-        heads = np.flatnonzero(changes(cell) | changes(moves.target))
+        size, share = moves.size, np.minimum(moves.wait / width, slices + 1)
+        lag = (share * SLACK).astype(np.intp)
+        share, cell, lags = (share - lag).clip(0), lag * size + moves.source, int(lag.max()) + 2
+        index = get_index_dtype(maxval=lags * size)
 
-        def shared(amount: Floats) -> Floats:
-            later = np.add.reduceat(amount * share, heads)
-            return np.concatenate([np.add.reduceat(amount, heads) - later, later])
+        def shared(group: Codes, amount: Floats, groups: int) -> tuple[Floats, Floats]:
+            later = totals(group, amount * share, groups)
+            return totals(group, amount, groups) - later, later
 
-        chance, rate = shared(moves.chance), shared(moves.chance * moves.rate)
-        lump = shared(moves.chance * (moves.reward - moves.rate * moves.wait))
-        cell, target = np.concatenate([cell[heads], cell[heads] + size]), np.tile(moves.target[heads], 2)
-        place, example = densify(cell, lags * size)
-        leaving = np.stack([totals(place, own, len(example)) for own in (chance, rate, lump)])
-        now = cell < size
-        at_once = csr_array((chance[now], (cell[now], target[now])), shape=(size, size))
-        arrivals = coo_array((chance[~now], (target[~now], cell[~now])), shape=(size, lags * size))
-        return cls(lags, arrivals, at_once, cell[example], leaving)
+        def leaving(amount: Floats) -> Matrix:
+            if not amount.any():
+                return csr_array((size, lags * size))
+            sums, later = shared(cell, amount, lags * size)
+            sums[size:] += later[:-size]
+            used = np.flatnonzero(sums).astype(index)
+            return csr_array((sums[used], (used % size, used)), shape=(size, lags * size))
+
+        rate = moves.chance * moves.rate
+        amounts = [
+            leaving(own) for own in (moves.chance, rate, moves.chance * moves.reward - rate * moves.wait)
+        ]
+        begins = changes(cell) | changes(moves.target)
+        origin, target = cell[begins].astype(index), moves.target[begins].astype(index)
+        sooner, later = shared(np.cumsum(begins) - 1, moves.chance, len(origin))
+        now = origin < size
+        at_once = csr_array((sooner[now], (origin[now], target[now])), shape=(size, size))
+        cells = np.append(target[~now], target), np.append(origin[~now], origin + size)
+        arrivals = coo_array((np.append(sooner[~now], later), cells), shape=(size, lags * size))
+        return cls(lags, arrivals, at_once, amounts)
 
     def departures(self, entered: Floats) -> list[Floats]:
         """For each place: how many leave it, the rate that they were earning, and the lumps that they get."""
-        size = entered.shape[1]
-        place, amounts = self.used % size, self.leaving * entered.take(self.used)
-        return [totals(place, own, size) for own in amounts]
+        return [np.asarray(own @ entered.ravel()) for own in self.leaving]
 
 
 def project_by_time(
