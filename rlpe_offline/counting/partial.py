@@ -27,7 +27,7 @@ from rlpe_offline.steps.transitions import Steps, check_segments
 Recoding: TypeAlias = tuple[pl.Series, pl.DataFrame]  # the new code of each old one, and the new labels
 
 BLOCK_STEPS = 3_000_000  # grouped at once
-PENDING_GROUPS = 8_000_000
+PENDING_BYTES = 500_000_000  # of groups that wait to be pooled
 _PENDING_BLOCKS = 16
 
 
@@ -111,24 +111,34 @@ def add_up(batches: Iterable[PartialCounts]) -> PartialCounts:
 
 
 def _group_block(batches: list[PartialCounts]) -> PartialCounts:
-    block = merge_counts(batches)
-    batches.clear()
+    block = _take_all(batches)
     groups = count_transitions(block.groups, block.states.height)
     return replace(block, groups=groups, starts=count_starts(block.starts))
 
 
 def merge_stream(parts: Iterable[PartialCounts]) -> PartialCounts:
     """Add up counts in bounded memory. Groups wait, so that none is sorted often."""
+    pooled: list[PartialCounts] = []  # all the parts before those that are pending, as one
     pending: list[PartialCounts] = []
-    room = PENDING_GROUPS
     for part in parts:
-        if len(pending) >= _PENDING_BLOCKS or sum(held.groups.height for held in pending) > room:
-            pending = [merge_counts(pending)]
-            pending = [pending.pop().pool()]
-            room = max(PENDING_GROUPS, 3 * pending[0].groups.height)
+        room = max(PENDING_BYTES, 2 * sum(map(_bytes, pooled)))
+        if len(pending) >= _PENDING_BLOCKS or sum(map(_bytes, pending)) > room:
+            pooled.append(_take_all(pending).pool())  # apart, while single steps have fewer columns
+            pooled = pooled if len(pooled) == 1 else [_take_all(pooled).pool()]
         pending.append(part)
-    total = merge_counts(pending)
+    total = merge_counts([*pooled, _take_all(pending).pool()]) if pooled else merge_counts(pending)
     return replace(total, sample=total.sample.trim())
+
+
+def _take_all(parts: list[PartialCounts]) -> PartialCounts:
+    """Stack the parts, and empty their list so that their memory can go."""
+    stacked = merge_counts(parts)
+    parts.clear()
+    return stacked
+
+
+def _bytes(counts: PartialCounts) -> int:
+    return int(counts.groups.estimated_size())
 
 
 def merge_counts(parts: Sequence[PartialCounts]) -> PartialCounts:

@@ -1,6 +1,7 @@
 """The rules that need the whole log. They turn the sum of its batches into its `Counts`."""
 
 from dataclasses import replace
+from itertools import accumulate, pairwise
 
 import numpy as np
 import polars as pl
@@ -173,8 +174,10 @@ def _add_usual(steps: pl.DataFrame, usual: pl.DataFrame, column: str) -> pl.Data
     at = steps.select(is_cut_short.arg_true()).to_series()
     cut = steps.select("state", "action", column)[at]
     cut = cut.join(usual, on=["state", "action"], how="left", maintain_order="left")
-    settled = steps[column].scatter(at, cut[column] + cut["usual"].fill_null(0.0))
-    return steps.lazy().with_columns(settled).collect()  # eagerly, the other columns would be copied too
+    settled = steps[column].clone().scatter(at, cut[column] + cut["usual"].fill_null(0.0))
+    # In the table's own pieces, or else polars would copy all its columns to match them.
+    bounds = pairwise(accumulate(steps[column].chunk_lengths(), initial=0))
+    return steps.with_columns(pl.concat([settled[start:stop] for start, stop in bounds], rechunk=False))
 
 
 def _with_segments(

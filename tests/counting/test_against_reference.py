@@ -19,7 +19,7 @@ def tiny_batches(monkeypatch):
     monkeypatch.setattr(plan, "BATCH_CELLS", 160)
     monkeypatch.setattr(group_by, "LONG_TABLE", 40)
     monkeypatch.setattr(partial, "BLOCK_STEPS", 30)
-    monkeypatch.setattr(partial, "PENDING_GROUPS", 20)
+    monkeypatch.setattr(partial, "PENDING_BYTES", 700)
 
 
 def check(log, episodes, options, **reading):

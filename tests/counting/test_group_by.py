@@ -16,7 +16,7 @@ def often_pooled(request, monkeypatch):
     monkeypatch.setattr(group_by, "MANY_STATES", request.param)
     monkeypatch.setattr(group_by, "LONG_TABLE", 20_000)
     monkeypatch.setattr(partial, "BLOCK_STEPS", 10_000)
-    monkeypatch.setattr(partial, "PENDING_GROUPS", 1000)
+    monkeypatch.setattr(partial, "PENDING_BYTES", 30_000)
 
 
 def drifting_log():

@@ -28,7 +28,7 @@ def test_batches_and_row_order_change_no_wait_and_no_age(order, monkeypatch, tmp
     expected = rlpe.load(log, **LOANS).counts
     monkeypatch.setattr(plan, "SAMPLE_ROWS", 5)
     monkeypatch.setattr(plan, "BATCH_CELLS", 2400)
-    monkeypatch.setattr(partial, "PENDING_GROUPS", 20)
+    monkeypatch.setattr(partial, "PENDING_BYTES", 700)
     log = {"by case": log, "by time": log.sort("time"), "shuffled": log.sample(fraction=1, shuffle=True)}[
         order
     ]

@@ -19,6 +19,7 @@ from rlpe_offline.steps.codes import changes
 _RAREST = 1e-7  # an age that fewer of its state's waits reach is beyond them all
 # Solves take most of a large model's time, and its few slices are far less exact than a rough solve.
 _FINE, _ROUGH, _MANY_MOVES = 1e-9, 1e-5, 1_000_000
+_ENOUGH_TIMES = 1000
 _MONTH, _MONTHS_DIFFER = SECONDS["months"], 3.1 * SECONDS["days"]
 
 
@@ -211,8 +212,10 @@ def project_by_time(
 
 def _cuts(times: Floats, every: float, most: int) -> tuple[int, bool]:
     """How many slices a period gets, and whether all these times are whole numbers of them."""
-    milliseconds = np.rint(1000 * np.append(times, every)).astype(np.int64)
-    cuts = int(milliseconds[-1] // np.gcd.reduce(milliseconds))
+    for some in (times[:_ENOUGH_TIMES], times):  # the first few mostly show that they are not
+        milliseconds = np.rint(1000 * np.append(some, every)).astype(np.int64)
+        if (cuts := int(milliseconds[-1] // np.gcd.reduce(milliseconds))) > most:
+            break
     return min(cuts, most), cuts <= most
 
 
