@@ -11,7 +11,7 @@ from rlpe_offline.counting import group_by, partial
 ROWS = 60_000
 
 
-@pytest.fixture(autouse=True, params=[3, 3000], ids=["sorted", "hashed"])
+@pytest.fixture(autouse=True, params=[3, 3000], ids=["left single", "grouped"])
 def often_pooled(request, monkeypatch):
     monkeypatch.setattr(group_by, "MANY_STATES", request.param)
     monkeypatch.setattr(group_by, "LONG_TABLE", 20_000)

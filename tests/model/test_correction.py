@@ -189,3 +189,11 @@ def test_an_explanation_agrees_with_the_corrected_value():
     assert why.successors["contribution"].sum() == approx(why.value)
     assert dict(why.endings["state", "probability"].rows()) == approx({"w": 0.8, "l": 0.2}, abs=0.01)
     assert why.steps_left == approx(2, abs=0.01)
+
+
+def test_the_gaps_do_not_depend_on_how_many_steps_are_measured_at_once(monkeypatch):
+    log = frame(visitors(400))
+    whole = rlpe.evaluate(log, gamma=0.9).values
+    assert (whole["value"] != whole["value_model"]).any()
+    monkeypatch.setattr("rlpe_offline.model.gaps._STEPS_AT_ONCE", 50)
+    assert_frame_equal(rlpe.evaluate(log, gamma=0.9).values, whole, rel_tol=1e-9)

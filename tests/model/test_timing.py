@@ -6,6 +6,7 @@ from datetime import timedelta
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 from scipy.linalg import expm
 
 import rlpe_offline as rlpe
@@ -158,3 +159,15 @@ def test_a_far_horizon_gives_the_values_without_one_where_steps_were_cut():
     options = {"time_unit": "days", "duration": "1 + state % 3", "smoothing": "none"}
     within, endless = (rlpe.evaluate(log, **options, horizon=far).values["value"] for far in ("400d", None))
     assert within.to_numpy() == pytest.approx(endless.to_numpy(), rel=1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"discount": "3%/year"}, {"horizon": "5y"}], ids=str)
+def test_ranges_of_states_give_what_all_states_at_once_do(options, monkeypatch):
+    rng = np.random.default_rng(0)
+    visits = [*rng.choice(list("abcdefgh"), (5, 900)), "dead"]
+    log = events(visits, rng.uniform(0, 10, 900) + rng.exponential(1, (6, 900)).cumsum(axis=0), until=13)
+    options = YEARS | {"finished": False, "as_of": 13, "reward_rate": {"a": 1, "f": 2}} | options
+    whole = rlpe.evaluate(log, **options)
+    assert whole.model.counts.has_ages
+    monkeypatch.setattr("rlpe_offline.counting.waits._ROWS_A_RANGE", 100)
+    assert_frame_equal(rlpe.evaluate(log, **options).values, whole.values, rel_tol=1e-6)

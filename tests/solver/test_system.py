@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
 from rlpe_offline import SolverError
-from rlpe_offline.solver import System, blocks, layout, system
+from rlpe_offline.solver import Series, System, blocks, layout, system
 from solver import shapes
 
 SHAPES = {
@@ -265,3 +265,12 @@ def test_a_system_large_enough_for_two_threads_matches_the_dense_solution():
     large, b, A = System(sp.csr_array(P)), rng.normal(size=(900, 6)), np.eye(900) - P
     assert np.allclose(large.solve(b).x, np.linalg.solve(A, b), atol=1e-7)
     assert np.allclose(large.solve_transposed(b[:, 0]).x, np.linalg.solve(A.T, b[:, 0]), atol=1e-6)
+
+
+def test_a_series_keeps_its_tolerance_when_the_right_hand_side_jumps():
+    rng = np.random.default_rng(0)
+    P = shapes.random_graph(3000, rng)
+    exact, series = splu(sp.csc_array(sp.eye_array(3000) - P)).solve, Series(System(P), tolerance=1e-8)
+    steady, fading = rng.normal(size=(2, 3000))
+    for b in [*(steady + 0.8**t * fading for t in range(8)), 0 * steady, 1e-9 * rng.normal(size=3000)]:
+        np.testing.assert_allclose(series.solve(b), exact(b), rtol=0, atol=1e-8 * np.abs(exact(b)).max())

@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from rlpe_offline.steps.codes import Vocabulary, pack, stable_order
+from rlpe_offline.steps.codes import Vocabulary, linear_recurrence, pack, stable_order
 
 
 @pytest.mark.parametrize("bits", [3, 53, 54, 55, 62])
@@ -41,3 +41,14 @@ def test_labels_whose_hashes_share_a_slot_stay_apart():
     for _ in range(2):  # among so many, some hundred pairs do
         coded = vocabulary.apply(labels.select(pl.first().alias("state:0"))).to_series()
         assert coded.to_list() == labels.to_series().to_list()
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+@pytest.mark.parametrize("length", [0, 1, 2**15 + 1, 70_000])
+def test_a_recurrence_of_any_length_is_what_a_loop_gives(length, backwards):
+    amounts, factors = np.random.default_rng(0).random((2, length))
+    expected = amounts.tolist()
+    for at in reversed(range(1, length)) if backwards else range(1, length):
+        own, other = (at - 1, at) if backwards else (at, at - 1)
+        expected[own] += factors[at] * expected[other]
+    np.testing.assert_allclose(linear_recurrence(amounts, factors, backwards=backwards), expected, rtol=1e-12)
