@@ -101,7 +101,7 @@ WORK = [  # title, function, shape, keywords
     ),
     ("Decimal commas", "evaluate", "commas.csv", {}),
     ("--path", "evaluate", "paths.csv", {"path": "path", "step_reward": 1}),
-    ("--wide", "evaluate", "wide.csv", {"wide": "m0:m11", "step_reward": 1}),
+    ("--wide", "evaluate", "wide.csv", {"wide": "m0:m11", "step_reward": 1, "step_limit": 12}),
 ]
 
 

@@ -32,7 +32,7 @@ def main() -> NoReturn:
 def _reuse_freed_memory() -> None:
     """Have glibc keep what numpy frees, in one heap for all threads. Fresh memory is slow to get."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        for setting, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**30)):
+        for setting, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**27)):
             mallopt(setting, value)
 
 
