@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -31,7 +31,6 @@ from rlpe_offline.solver import Series, System
 from rlpe_offline.steps.codes import changes, linear_recurrence
 
 Steps: TypeAlias = pl.DataFrame  # waits or sampled steps: anything with a `wait`, a `reward` and a `rate`
-Priced: TypeAlias = tuple[Waits, Floats, Floats]  # with each wait's reward and factor
 Entries: TypeAlias = tuple[Floats, Codes, Codes]  # of a matrix, with their rows and columns
 
 _FEWEST_MOMENTS, _USUAL_MOMENTS, _MOST_MOMENTS = 48, 512, 2048
@@ -113,10 +112,8 @@ def count_down(successors: Successors, ranges: list[Waits], mix: Floats, timing:
     # Zeros that are never written take no room, and they let each moment look equally far ahead.
     values = np.zeros((2 * moments + 1, size + 1 + after_cuts.shape[0]))
     countdown = Countdown(spacing, moments, place, values)
-    source, taken = (
-        empirical.pair_state[empirical.pair],
-        empirical.per_transition(mix) * empirical.probability,
-    )
+    source = empirical.pair_state[empirical.pair]
+    taken = empirical.per_transition(mix) * empirical.probability
 
     def lay_out(waits: Waits) -> tuple[Floats, Entries]:
         """Note in `values` what the steps earn. Give the factors within a moment, and those across."""
@@ -206,6 +203,14 @@ def _spacing(ranges: list[Waits], states: int, horizon: float) -> float:
     return common / 1000 if common / 1000 >= shortest else horizon / min(most, _USUAL_MOMENTS)
 
 
+class _Priced(NamedTuple):
+    """Some waits, with the reward and the factor of each."""
+
+    waits: Waits
+    reward: Floats
+    factor: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class Pricing:
     """What steps earn, as it is worth when they begin, and the factor on what follows them.
@@ -232,19 +237,19 @@ class Pricing:
         return reward - factor * countdown.ahead[row], factor
 
     @cached_property
-    def _of_waits(self) -> list[Priced]:
-        def price(waits: Waits) -> Priced:
-            return waits, *self.of_steps(waits.table, waits.rows.start + waits.row)
+    def _of_waits(self) -> list[_Priced]:
+        def price(waits: Waits) -> _Priced:
+            return _Priced(waits, *self.of_steps(waits.table, waits.rows.start + waits.row))
 
         return list(map_in_threads(price, self.ranges))
 
     @cached_property
     def reward(self) -> Floats:
-        return over_ranges(lambda own: own[0].mean(own[1]), self._of_waits)
+        return over_ranges(lambda own: own.waits.mean(own.reward), self._of_waits)
 
     @cached_property
     def discount(self) -> Floats:
-        return over_ranges(lambda own: own[0].mean(own[2]), self._of_waits).clip(max=1)
+        return over_ranges(lambda own: own.waits.mean(own.factor), self._of_waits).clip(max=1)
 
     @cached_property
     def sample(self) -> StepArrays:
@@ -255,11 +260,10 @@ class Pricing:
     def m2(self, ahead: Floats) -> Floats:
         """That of each transition's whole return, since a wait's length moves the discount too."""
 
-        def of_range(priced: Priced) -> Floats:
+        def of_range(priced: _Priced) -> Floats:
             waits, reward, factor = priced
-            m2 = (
-                waits.column("reward_m2") * self.timing.at_end(waits.column("wait"), self.timing.horizon) ** 2
-            )
+            paid = self.timing.at_end(waits.column("wait"), self.timing.horizon)
+            m2 = waits.column("reward_m2") * paid**2
             return waits.total(m2) + waits.m2(reward + factor * ahead[waits.rows].take(waits.row))
 
         return over_ranges(of_range, self._of_waits)

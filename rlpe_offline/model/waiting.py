@@ -69,7 +69,9 @@ def index_waits(waits: pl.DataFrame, open_episodes: pl.DataFrame) -> list[Waits]
     """Weigh these tables of `Counts`, and give their waits range by range."""
     ranges, first = [], 0
     for table in weigh_waits(waits, open_episodes):
-        ranges.append(Waits(table, slice(first, first := first + 1 + int(table["row"].to_numpy().max()))))
+        stop = first + 1 + int(table["row"].to_numpy().max())
+        ranges.append(Waits(table, slice(first, stop)))
+        first = stop
     return ranges
 
 
