@@ -200,9 +200,9 @@ class Evidence:
 
         c is what two returns share, which is all that follows the later one.
         """
-        pieces = self.returns.pieces
-        cuts = np.unique(pieces.searchsorted(pieces[:: max(_STEPS_AT_ONCE, len(gap))]))
-        parts = starmap(slice, pairwise([*cuts, len(pieces)]))
+        begins = np.flatnonzero(changes(self.returns.pieces))
+        cuts = begins[changes(begins // max(_STEPS_AT_ONCE, len(gap)))]
+        parts = starmap(slice, pairwise([*cuts, len(group)]))
         sums = map_in_threads(lambda part: self._sums_by_episode(part, group[part], misses[part], gap), parts)
         total, squares, across, clustered = reduce(np.add, sums)
         return ratio(total**2, squares), across, clustered
