@@ -90,7 +90,8 @@ def _gather_batches(reader: pa.RecordBatchReader) -> Iterator[pa.Table]:
     batches, size = [], 0
     for batch in reader:
         batches.append(batch)
-        if (size := size + batch.nbytes) >= _PIECE_BYTES:
+        size += batch.get_total_buffer_size()  # before pyarrow 24, `nbytes` fails on text that polars wrote
+        if size >= _PIECE_BYTES:
             yield pa.Table.from_batches(batches)
             batches, size = [], 0
     if batches:
