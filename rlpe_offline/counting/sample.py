@@ -160,8 +160,9 @@ def _hash_id(ids: pl.Series) -> pl.Series:
 
 
 def _may_be_numbers(ids: pl.Series) -> bool:
-    """Whether some id is short, and begins with a digit or a sign. That is quicker to see than to parse."""
-    return bool(((ids < ":") & (ids.str.len_bytes() <= len(str(-(2**63))))).any())
+    """Whether some id begins with a sign, or is short and begins with a digit. Parsing them is slower."""
+    is_short = ids.str.len_bytes() <= len(str(2**63))
+    return bool(((ids < "0") | ((ids < ":") & is_short)).any())
 
 
 @dataclass(frozen=True)

@@ -109,3 +109,9 @@ def test_the_route_follows_the_first_rows_and_the_options(log):
         assert route(by_time, order="1800000000 + step") is Route.OVERLAPPING
         assert route(log, executor=pool) is Route.EXECUTOR
         assert route(log, episode="", step_limit=5, executor=pool) is Route.ONE_PASS
+
+
+def test_an_id_has_one_rank_whatever_ids_are_beside_it():
+    padded = "+" + "7".zfill(24)
+    alone, beside = (sample.rank_ids(pl.DataFrame({"id": ids}))[0] for ids in ([padded], [padded, "8"]))
+    assert alone == beside
