@@ -29,14 +29,15 @@ def recognises(source: str) -> bool:
 def scan(source: str, *, hints: dict[str, Any] | None = None) -> Any:
     frame = pl.scan_parquet(source, glob=False, hive_partitioning=False)
     is_long = Path(source).stat().st_size > _LONG_BYTES
+    is_doubtful = may_have_odd_offset(source) or pl.Categorical in frame.collect_schema().dtypes()
     # Most files are settled here, which spares them the time to import pyarrow.
-    if not (is_long or may_have_odd_offset(source) or pl.Categorical in frame.collect_schema().dtypes()):
+    if not (is_long or is_doubtful):
         return frame
     import pyarrow as pa
     from pyarrow import parquet
 
     table = parquet.ParquetFile(source)
-    if not polars_can_scan(table.schema_arrow):
+    if is_doubtful and not polars_can_scan(table.schema_arrow):
         return pa.RecordBatchReader.from_batches(table.schema_arrow, table.iter_batches(_BATCH_ROWS))
     heights = [table.metadata.row_group(index).num_rows for index in range(table.num_row_groups)]
     if hints is not None and is_long and 0 < max(heights, default=0) <= _MOST_SLICED:

@@ -110,3 +110,8 @@ def test_other_processes_can_read_such_a_file(tmp_path, kind):
     with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as executor:
         found = rlpe.load(FILES[kind](tmp_path), executor=executor).counts
     assert_frame_equal(found.steps, rlpe.load(steps()).counts.steps)
+
+
+def test_a_long_file_with_an_enum_is_scanned_in_place(tmp_path):
+    steps().cast({"state": pl.Enum(["c", "b", "a"])}).write_parquet(tmp_path / "log.parquet")
+    assert planned(tmp_path / "log.parquet").selections[0].blocks
