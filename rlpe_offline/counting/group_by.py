@@ -73,8 +73,11 @@ def count_transitions(steps: pl.DataFrame, states: int) -> pl.DataFrame:
     bins = steps["bin"].head(_ENOUGH).n_unique() if "bin" in steps else 1
     if states * bins > MANY_STATES:
         return steps
+    actions = 1 + int(steps.select(pl.col("action").max()).item() or 0)
     is_plain = not any(name in steps for name in (*WEIGHTS, *_FURTHER_KEYS))
-    return _group_by_hashing(steps, states) if is_plain else merge_groups(steps)
+    if is_plain and (states + 1) ** 2 * actions * 3 < 2**32:
+        return _group_by_hashing(steps, states, actions)
+    return merge_groups(steps)
 
 
 def merge_groups(table: pl.DataFrame) -> pl.DataFrame:
@@ -94,11 +97,8 @@ def merge_groups(table: pl.DataFrame) -> pl.DataFrame:
     return pl.concat(map_in_threads(lambda within: merge_groups(rows.filter(within).collect()), ranges))
 
 
-def _group_by_hashing(steps: pl.DataFrame, states: int) -> pl.DataFrame:
-    """polars' own group-by, which is the quicker if the key fits 32 bits. Otherwise the steps are sorted."""
-    actions = 1 + int(steps.select(pl.col("action").max()).item() or 0)
-    if (states + 1) ** 2 * actions * 3 >= 2**32:
-        return merge_groups(steps)
+def _group_by_hashing(steps: pl.DataFrame, states: int, actions: int) -> pl.DataFrame:
+    """polars' own group-by, which is the quicker for plain steps whose key fits 32 bits."""
     pair, key = pl.col("state") * actions + pl.col("action"), pl.col("key")
     outcome = pl.col("next_state").fill_null(states) * 3 + pl.col("ends").cast(pl.UInt32).fill_null(2)
     outcomes = 3 * (states + 1)

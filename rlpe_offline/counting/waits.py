@@ -6,7 +6,6 @@ to the finished ones that are longer. The last few of those would get too much: 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -34,7 +33,7 @@ def weigh_waits(waits: pl.DataFrame, open_episodes: pl.DataFrame) -> list[pl.Dat
 
     The arguments are those tables of `Counts`. The result has a table for each range of states, small enough
     for the processor's cache. Each has, in no order:
-        row             the transition's place among those of the range that have any weight
+        row             the transition's place among those that have any weight
         wait            one length of wait
         weight_sum      how many of the state's visits wait so long and then take this transition
         weight_sq_sum   Σ weight² of the steps behind that
@@ -42,6 +41,7 @@ def weigh_waits(waits: pl.DataFrame, open_episodes: pl.DataFrame) -> list[pl.Dat
         rate            how much of the reward is earned in each unit of the wait
     """
     waits = waits if (waits["weight_sum"] > 0).all() else waits.filter(weight > 0)
+    waits = waits.with_columns(row=differs(KEY).cum_sum() - 1)
     waiting, states = open_episodes.filter(age > 0), waits["state"]
     cuts = states.search_sorted(states.gather_every(_ROWS_A_RANGE), "left").unique().sort()
 
@@ -53,15 +53,6 @@ def weigh_waits(waits: pl.DataFrame, open_episodes: pl.DataFrame) -> list[pl.Dat
     heavy, light = (sum(own.tails[kind].height for own in ranges) for kind in (0, 1))
     slices = _MOST_ROWS // max(heavy, 1), _MOST_LIGHT_ROWS // max(light, 1)
     return list(map_in_threads(lambda own: own.joined(slices), ranges))
-
-
-def stack_waits(ranges: Iterable[pl.DataFrame]) -> pl.DataFrame:
-    """The tables of `weigh_waits` as one, in which `row` counts the transitions of all."""
-    tables, first = [], 0
-    for table in ranges:
-        tables.append(table.with_columns(pl.col("row") + first))
-        first += 1 + int(table["row"].to_numpy().max())
-    return pl.concat(tables)
 
 
 @dataclass(frozen=True)
@@ -79,7 +70,6 @@ class _Weighed:
 
 def _weigh(waits: pl.DataFrame, waiting: pl.DataFrame) -> _Weighed:
     """Weigh the waits of some whole states."""
-    waits = waits.with_columns(row=differs(KEY).cum_sum() - 1)
     if waiting.is_empty():
         return _Weighed(waits.select(_COLUMNS))
     sets, waiting = _find_risk_sets(waits, waiting)

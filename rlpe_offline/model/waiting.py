@@ -29,7 +29,12 @@ class Waits:
     """Lengths of wait, each with the transition that ends it. The columns are those of `weigh_waits`."""
 
     table: pl.DataFrame
-    rows: slice  # the transitions, which are those of some whole states
+
+    @cached_property
+    def rows(self) -> slice:
+        """The transitions, which are those of some whole states."""
+        row = self.table["row"].to_numpy()
+        return slice(int(row.min()), int(row.max()) + 1)
 
     @property
     def size(self) -> int:
@@ -41,7 +46,7 @@ class Waits:
     @cached_property
     def row(self) -> Codes:
         """Each wait's transition, counted from the first of `rows`."""
-        return self.table["row"].to_numpy().astype(np.intp)
+        return self.table["row"].to_numpy().astype(np.intp) - int(self.rows.start)
 
     def total(self, of_waits: Floats) -> Floats:
         """Sum over each transition's waits."""
@@ -67,12 +72,7 @@ class Waits:
 
 def index_waits(waits: pl.DataFrame, open_episodes: pl.DataFrame) -> list[Waits]:
     """Weigh these tables of `Counts`, and give their waits range by range."""
-    ranges, first = [], 0
-    for table in weigh_waits(waits, open_episodes):
-        stop = first + 1 + int(table["row"].to_numpy().max())
-        ranges.append(Waits(table, slice(first, stop)))
-        first = stop
-    return ranges
+    return [Waits(table) for table in weigh_waits(waits, open_episodes)]
 
 
 def find_waits(empirical: EmpiricalModel) -> list[Waits]:
@@ -134,7 +134,7 @@ class WaitingModel(EmpiricalModel):
         if sample is None or "age" not in sample.episodes.columns:
             return sample
         waiting = _waiting(sample).sort("state", "age", "episode").with_row_index("lot")
-        drawn = map_in_threads(lambda own: _draw_waits(waiting, own, self.steps[own.rows]), self.waits)
+        drawn = map_in_threads(lambda own: _draw_waits(waiting, own, self.steps), self.waits)
         steps = pl.concat([sample.steps, *drawn], how="diagonal_relaxed").select(sample.steps.columns)
         steps = steps.sort("episode", maintain_order=True)
         size = np.bincount(steps["episode"].to_numpy(), minlength=sample.episodes.height)
@@ -161,8 +161,8 @@ def _waiting(sample: EpisodeSample) -> pl.DataFrame:
 
 
 def _draw_waits(waiting: pl.DataFrame, waits: Waits, steps: pl.DataFrame) -> pl.DataFrame:
-    """Give each episode in these steps' states one of its state's longer waits, if any, without a seed."""
-    states, wait = steps["state"].to_numpy(), waits.column("wait")
+    """Give each episode in these waits' states one of its state's longer waits, if any, without a seed."""
+    states, wait = steps["state"][waits.rows].to_numpy(), waits.column("wait")
     waiting = waiting.filter(pl.col("state").is_between(states[0], states[-1]))
     own, age = waiting["state"].to_numpy(), waiting["age"].to_numpy()
     youngest = np.full(1 + states[-1], np.inf)

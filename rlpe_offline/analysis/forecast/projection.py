@@ -123,16 +123,14 @@ class _Lagged:
     lags: int
     arrivals: coo_array[np.float64]  # from those slices and places, to each place
     at_once: Matrix  # from place to place, within one slice
-    leaving: list[
-        Matrix
-    ]  # from those slices and places, the chance of leaving: times 1, the rate and the lump
+    leaving: list[Matrix]  # from those too, the chance of leaving: times 1, the rate and the lump
 
     @classmethod
     def of(cls, moves: Moves, width: float, slices: int) -> _Lagged:
         """A wait that is no whole number of slices is shared between the two nearest."""
-        size, share = moves.size, np.minimum(moves.wait / width, slices + 1)
-        lag = (share * SLACK).astype(np.intp)
-        share, cell, lags = (share - lag).clip(0), lag * size + moves.source, int(lag.max()) + 2
+        size, position = moves.size, np.minimum(moves.wait / width, slices + 1)
+        lag = (position * SLACK).astype(np.intp)
+        share, cell, lags = (position - lag).clip(0), lag * size + moves.source, int(lag.max()) + 2
         index = get_index_dtype(maxval=lags * size)
 
         def shared(group: Codes, amount: Floats, groups: int) -> tuple[Floats, Floats]:
