@@ -5,6 +5,7 @@ Analyses and reports work on these two records. `api.results` adds saving, chart
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Unpack
@@ -23,6 +24,7 @@ from rlpe_offline.model.fitted_values import FittedValues
 from rlpe_offline.model.intervals import Uncertainty
 from rlpe_offline.model.successors import Successors, find_successors
 from rlpe_offline.model.summary import summarise
+from rlpe_offline.model.support import exposure
 from rlpe_offline.model.timing import estimate_in_time, without_timing
 from rlpe_offline.model.waiting import WaitingModel
 from rlpe_offline.options.groups import ModelOptions
@@ -77,7 +79,14 @@ class Evaluation:
     @cached_property
     def values(self) -> pl.DataFrame:
         """One row per state: value, value_model, value_raw, low, high, n, status, exposure and visits."""
-        return tables.values_table(self.corrected)
+        uncertainty = self.uncertainty
+        # Neither job solves the estimate's own system, which only one thread may do at a time.
+        with ThreadPoolExecutor(1) as beside:
+            corrected, exposed = beside.submit(lambda: self.corrected), beside.submit(exposure, self.estimate)
+            _ = self.estimate.visits
+            if self.estimate.has_intervals:
+                _ = uncertainty.intervals, uncertainty.influence
+        return tables.values_table(corrected.result(), exposed.result())
 
     @cached_property
     def transitions(self) -> pl.DataFrame:

@@ -104,8 +104,8 @@ def _long_tables(result: Evaluation) -> Iterator[tuple[str, pl.DataFrame]]:
 def _other_tables(result: Evaluation) -> Iterator[tuple[str, pl.DataFrame]]:
     """The rest of `FILES`."""
     counts, policy = result.model.counts, result.estimate.policy.table
-    yield "coverage.parquet", result.coverage  # the larger, so that it reaches the disk during the intervals
     yield "values.parquet", result.values
+    yield "coverage.parquet", result.coverage
     yield STATES_FILE, counts.states
     yield ACTIONS_FILE, counts.actions.to_frame("action")
     yield WAITS_FILE, pl.DataFrame() if counts.waits is None else counts.waits

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -14,7 +13,7 @@ from rlpe_offline.counting.ratios import RATIO_MEANS
 from rlpe_offline.model.correction import Corrected
 from rlpe_offline.model.empirical import Flags, Floats, Matrix
 from rlpe_offline.model.estimate import Estimate
-from rlpe_offline.model.support import exposure, starved_states
+from rlpe_offline.model.support import starved_states
 
 STATUSES = ("ok", "starved", "unseen", "terminal", "endless")
 Statuses: TypeAlias = NDArray[np.uint8]  # positions in STATUSES
@@ -45,14 +44,11 @@ def column(name: str, numbers: Floats, unknown: Flags | None = None) -> pl.Serie
     return pl.select(pl.when(pl.Series(~unknown)).then(series)).to_series()
 
 
-def values_table(corrected: Corrected) -> pl.DataFrame:
+def values_table(corrected: Corrected, exposure: Floats) -> pl.DataFrame:
     """Make the table with a row for each state."""
     estimate, intervals = corrected.estimate, corrected.estimate.has_intervals
     empirical, states = estimate.empirical, estimate.empirical.counts.states
-    with ThreadPoolExecutor(1) as beside:  # exposure has a system of its own, and scipy releases the GIL
-        exposed = beside.submit(exposure, estimate)
-        low, high = corrected.intervals if intervals else (estimate.values, estimate.values)
-        visits = estimate.visits
+    low, high = corrected.intervals if intervals else (estimate.values, estimate.values)
     no_interval = empirical.unseen | estimate.loops.endless | (not intervals)
     results = pl.DataFrame(
         [
@@ -63,8 +59,8 @@ def values_table(corrected: Corrected) -> pl.DataFrame:
             column("high", high, no_interval),
             empirical.n_column(empirical.n),
             status_column(state_statuses(estimate)),
-            column("exposure", exposed.result()),
-            column("visits", visits),
+            column("exposure", exposure),
+            column("visits", estimate.visits),
         ]
     ).head(states.height)
     taken = {*results.columns, *states.columns}
