@@ -13,7 +13,7 @@ import polars as pl
 from rlpe_offline.parsing.columns import key_columns
 from rlpe_offline.parsing.plan import Reader, ReadPlan, runs_of
 from rlpe_offline.parsing.rows import Batch, Parser
-from rlpe_offline.steps.codes import Vocabulary, as_whole_numbers
+from rlpe_offline.steps.codes import Vocabulary, as_whole_numbers, with_series
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -35,7 +35,7 @@ def read_batches(plan: ReadPlan) -> Iterator[Batch]:
 
     def parse(read: Reader) -> Batch:
         cells = read()
-        batch = plan.parser.parse(cells.with_columns(as_whole_numbers(cells[ids]) for ids in numbered))
+        batch = plan.parser.parse(with_series(cells, (as_whole_numbers(cells[ids]) for ids in numbered)))
         return replace(batch, rows=vocabulary.apply(batch.rows))
 
     return place_skipped_rows(map_in_threads(parse, plan.readers()), plan.parser)

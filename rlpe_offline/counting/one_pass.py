@@ -92,10 +92,10 @@ def _hold_back_last(chunks: Iterable[Batch], rules: Rules, size: int) -> Iterato
     for chunk in chunks:
         if sum(batch.rows.height for batch in held) >= size and (cut := _last_beginning(held, rules)):
             rows = held[-1].rows
-            yield join_batches([*held[:-1], replace(held[-1], rows=rows[:cut])])
+            yield _in_one_piece([*held[:-1], replace(held[-1], rows=rows[:cut])])
             held = [Batch(rows[cut:])]
         held.append(chunk)
-    yield join_batches(held)
+    yield _in_one_piece(held)
 
 
 def _hold_back_those_under_way(chunks: Iterable[Batch], rules: Rules, size: int) -> Iterator[Batch]:
@@ -103,15 +103,30 @@ def _hold_back_those_under_way(chunks: Iterable[Batch], rules: Rules, size: int)
     held: list[Batch] = []
     for chunk in chunks:
         if sum(batch.rows.height for batch in held) >= size:
-            batch = join_batches(held)
-            ids, coming = batch.rows.select(rules.ids), chunk.rows.head(size // _LOOK_AHEAD).select(rules.ids)
-            goes_on = hash_ids(ids).is_in(hash_ids(coming.cast(ids.schema, strict=False)).implode())
-            if 2 * goes_on.sum() > len(goes_on):
-                raise Interleaved
-            yield replace(batch, rows=batch.rows.filter(~goes_on))
-            held = [Batch(batch.rows.filter(goes_on))]
+            over, going_on = _part_from_those_under_way(held, chunk.rows.head(size // _LOOK_AHEAD), rules)
+            held = [going_on]
+            yield over
         held.append(chunk)
-    yield join_batches(held)
+    yield _in_one_piece(held)
+
+
+def _part_from_those_under_way(held: list[Batch], coming: pl.DataFrame, rules: Rules) -> tuple[Batch, Batch]:
+    """The rows of the episodes that have no row among the coming ones, and the rest."""
+    batch = join_batches(held)
+    ids = batch.rows[rules.ids]
+    goes_on = hash_ids(ids).is_in(hash_ids(coming[rules.ids].cast(ids.schema, strict=False)).implode())
+    if 2 * goes_on.sum() > len(goes_on):
+        raise Interleaved
+    first = goes_on.arg_max() or 0  # as a rule near the end, so that few rows are filtered
+    late, goes_on = batch.rows[first:].rechunk(), goes_on[first:]
+    over = _in_one_piece([replace(batch, rows=batch.rows[:first]), Batch(late.filter(~goes_on))])
+    return over, Batch(late.filter(goes_on))
+
+
+def _in_one_piece(batches: list[Batch]) -> Batch:
+    """Join batches by a copy. The rules would make one anyway, but could not then let the pieces go."""
+    batch = join_batches(batches)
+    return replace(batch, rows=batch.rows.rechunk())
 
 
 def _last_beginning(held: list[Batch], rules: Rules) -> int:

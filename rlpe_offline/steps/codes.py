@@ -28,10 +28,8 @@ class Vocabulary:
 
     def apply(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The rows with the text of its columns as categories."""
-        texts = [
-            (own, rows[name]) for name, own in self._categories.items() if rows.schema[name] == pl.String
-        ]
-        return rows.with_columns([own.apply(text) for own, text in texts])
+        texts = (text for text in rows if text.name in self._categories and text.dtype == pl.String)
+        return with_series(rows, (self._categories[text.name].apply(text) for text in texts))
 
 
 class _Categories:
@@ -71,6 +69,11 @@ class _Categories:
                 slots = 1 << (_SLOTS_A_LABEL * len(self._texts)).bit_length()
                 self._guesses = np.zeros(min(slots, _MOST_SLOTS), np.uint32)
         return codes
+
+
+def with_series(frame: pl.DataFrame, columns: Iterable[pl.Series]) -> pl.DataFrame:
+    """Like `with_columns`, which would copy all the other columns if their pieces differ from these."""
+    return pl.DataFrame(frame.to_dict() | {column.name: column for column in columns})
 
 
 def as_whole_numbers(text: pl.Series) -> pl.Series:
