@@ -22,7 +22,7 @@ from rlpe_offline.model.support import Support
 
 _PROBES = 16
 _EXACT_UP_TO = 256  # states; beyond it the inverse is probed
-_BATCH = 2**21  # numbers solved for at a time
+_BATCH, _FEWEST_TOGETHER = 2**19, 4  # the numbers, and the probes, that are solved for at a time
 _ROUGH = 1e-2  # the tolerance of solves that only set a width
 
 
@@ -411,7 +411,7 @@ def _probes(size: int) -> Iterator[Floats]:
     if size <= _EXACT_UP_TO:
         yield np.eye(size)
         return
-    rng, width = np.random.default_rng(0), max(1, _BATCH // size)
+    rng, width = np.random.default_rng(0), max(_FEWEST_TOGETHER, _BATCH // size)
     for done in range(0, _PROBES, width):
         yield (rng.integers(0, 2, (size, min(width, _PROBES - done)), dtype=np.int8) * 2 - 1) / math.sqrt(
             _PROBES

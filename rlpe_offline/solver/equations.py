@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,13 @@ class Equations:
     @cached_property
     def _transposed(self) -> Equations:
         return Equations(self.P.T, None if self.hub is None else (self.hub[1], self.hub[0]))
+
+    @cached_property
+    def in_single_precision(self) -> Equations:
+        """The same equations for vectors of float32, of which the processor's cache holds twice as many."""
+        single: Any = np.float32
+        P = type(self.P)((self.P.data.astype(single), self.P.indices, self.P.indptr), shape=self.P.shape)
+        return Equations(P, self.hub and (self.hub[0].astype(single), self.hub[1].astype(single)))
 
     def facing(self, transposed: bool) -> Equations:
         return self._transposed if transposed else self

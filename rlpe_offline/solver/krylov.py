@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rlpe_offline.solver.equations import Equations, Floats, Goal, SparseMatrix, Stalled
+
+_WITHIN_SINGLE_PRECISION = 1e-6
+
+
+def _as_it_is(residual: Floats, _transposed: bool) -> Floats:
+    return residual
 
 
 @dataclass(frozen=True)
@@ -15,20 +24,29 @@ class Krylov:
     """Stalls when `patience` iterations, of two products each, fail to cut the residual tenfold.
 
     The columns are iterated as one long vector. That takes about as many steps as the slowest would alone,
-    and every product reads the matrix once for all of them.
+    and every product reads the matrix once for all of them. Without a preconditioner, they go in single
+    precision if that can meet the goal.
     """
 
     equations: Equations
     patience: int
-    precondition: Callable[[Floats, bool], Floats] = lambda residual, transposed: residual
+    precondition: Callable[[Floats, bool], Floats] = _as_it_is
 
     def solve(self, b: Floats, goal: Goal, transposed: bool) -> Floats:
         if not b.any():
             return np.zeros(b.shape)
+        is_rough = max(goal.absolute, goal.relative) >= _WITHIN_SINGLE_PRECISION
+        if is_rough and b.shape[1] > 1 and self.precondition is _as_it_is:
+            with suppress(Stalled):
+                single = replace(self, equations=self.equations.in_single_precision)
+                return single._iterate(b.astype(np.float32), goal, transposed).astype(float)
+        return self._iterate(b, goal, transposed)
+
+    def _iterate(self, b: NDArray[Any], goal: Goal, transposed: bool) -> Floats:
         apply = self.equations.facing(transposed).apply
-        x, r, p, scratch = np.zeros(b.shape), b.copy(), b.copy(), np.empty(b.shape)
+        x, r, p, scratch = np.zeros_like(b), b.copy(), b.copy(), np.empty_like(b)
         # The usual choice of b breaks down at once when b is sparse, as rewards and start states are.
-        shadow = np.random.default_rng(0).random(b.shape)
+        shadow = np.random.default_rng(0).random(b.shape, b.dtype)
         rho, progress = _dot(shadow, r), _Progress(goal, _size(b), self.patience)
 
         def advance(length: float, direction: Floats, image: Floats) -> bool:
@@ -108,7 +126,8 @@ def _spreads_fast(P: SparseMatrix) -> bool:
 
 def _dot(a: Floats, b: Floats) -> np.float64:
     """Not by BLAS, whose threads cost more than the product."""
-    return np.float64(np.einsum("ij,ij->", a, b))
+    product: np.float64 = np.einsum("ij,ij->", a, b)
+    return product
 
 
 def _size(x: Floats) -> float:
