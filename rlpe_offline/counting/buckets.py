@@ -113,8 +113,7 @@ def _sort_by_bucket(batch: Batch, rules: Rules) -> Buckets:
     # By the highest bits, so that the first buckets fill the sample and the others need offer it nothing.
     bucket = (rank_ids(batch.rows.select(rules.ids or ROW)).to_numpy() >> 56).astype(np.uint8)
     rows = pl.DataFrame([_narrow(column) for column in batch.rows]).rechunk()
-    # A text cell points to its letters. Copying those puts them in the new order, where they are read sooner.
-    rows = rows[np.argsort(bucket, kind="stable")].with_columns(pl.col(pl.String) + "")
+    rows = pl.DataFrame([_compact(column) for column in rows[np.argsort(bucket, kind="stable")]])
     piece = Piece(rows, np.bincount(bucket, minlength=BUCKETS))
     return Buckets(batch.rows.clear(), [piece], Account(batch.tally, rejects=batch.rejects))
 
@@ -123,6 +122,13 @@ def _narrow(column: pl.Series) -> pl.Series:
     if isinstance(column.dtype, pl.Categorical):
         return column.to_physical().shrink_dtype()
     return column.shrink_dtype() if column.dtype.is_signed_integer() else column
+
+
+def _compact(column: pl.Series) -> pl.Series:
+    """Copy the letters that text cells point to into the cells' own order, in which they are read sooner."""
+    if column.dtype != pl.String:
+        return column
+    return pl.Series(column.name, column.to_arrow(compat_level=pl.CompatLevel.oldest()))
 
 
 def _widen(like: pl.Series) -> pl.Expr:
