@@ -55,7 +55,9 @@ def find_totals(
 
 def _suspects(table: Table, roles: Roles) -> Iterator[tuple[dict[str, Any], str | None]]:
     """Yields each end row that belongs to no episode, and the column that calls it a total if one does."""
-    text = [name for name in table.columns if table.schema[name] in (pl.String, pl.Categorical, pl.Enum)]
+    text = [
+        name for name in table.columns if isinstance(table.schema[name], pl.String | pl.Categorical | pl.Enum)
+    ]
     ids, sequence = _columns_of(table, roles, "episode"), _columns_of(table, roles, "path", "wide")
     if not text:
         return

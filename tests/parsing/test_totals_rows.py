@@ -1,3 +1,4 @@
+import polars as pl
 import pytest
 
 import rlpe_offline as rlpe
@@ -29,6 +30,12 @@ def test_a_row_that_holds_the_sum_is_no_data(text, options, write):
     result = evaluate(write(text), **options)
     assert (result.start_value, result.summary["episodes"]) == (pytest.approx(20), 3)
     assert "It holds the total of" in str(result.summary["notes"])
+
+
+@pytest.mark.parametrize("dtype", [pl.Categorical, pl.Categorical("paths"), pl.Enum(["a", "b", "Total"])])
+def test_a_total_is_seen_among_categories(dtype):
+    log = pl.DataFrame({"path": ["a", "b", "Total"], "reward": [10, 30, 40]}).cast({"path": dtype})
+    assert evaluate(log, path="path").start_value == pytest.approx(20)
 
 
 def test_each_file_may_have_its_own(write, tmp_path):
