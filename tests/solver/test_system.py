@@ -224,6 +224,17 @@ def test_many_columns_are_solved_in_batches(monkeypatch):
     assert_certified(System(P).solve(b), np.linalg.solve(np.eye(600) - P.toarray(), b), 1e-9)
 
 
+@pytest.mark.parametrize("tolerance", [1e-2, 1e-5, 1e-9])
+def test_single_precision_never_loosens_the_bound(tolerance):
+    rng = np.random.default_rng(0)
+    (P, jump, landing), b = smoothed(shapes.random_graph(900, rng), rng), rng.normal(size=(900, 4))
+    b[:, 0] *= 1e200
+    solution = System(P, jump, landing).solve(b[:, 1:], tolerance)
+    expected = np.linalg.solve(np.eye(900) - P.toarray() - np.outer(jump, landing), b)
+    assert_certified(solution, expected[:, 1:], tolerance)
+    assert_certified(System(P, jump, landing).solve(b, tolerance), expected, tolerance)
+
+
 def test_an_ordering_is_reused_only_for_the_same_pattern(monkeypatch):
     rng = np.random.default_rng(0)
     P = shapes.acyclic(1000, rng, reach=3)
