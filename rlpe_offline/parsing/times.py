@@ -29,7 +29,7 @@ _NEVER_IN_DOUBT = ["%d.%m.%y", "%d.%m.%Y", "%d %B %Y", "%B %d, %Y", "%B %d %Y", 
 _CLOCKS = ["%H:%M:%S", "%H:%M:%S%.f", "%H:%M:%S,%3f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"]
 _ZONES = ["", "%#z", " %#z", " %Z"]
 _WHOLE_PATTERNS = [*_CLOCKS, "%Y-%m", "%d/%b/%Y:%H:%M:%S %z", "%a, %d %b %Y %H:%M:%S %Z", "%b-%y"]
-_SLOW_ISO = r"%Y-%m-%d[T ]%H:%M:%S(%\.f|%#z)+"  # polars takes ten times as long for these as Arrow does
+_ISO = r"%Y-%m-%d[T ]%H:%M:%S(%\.f|%#z)*"  # polars takes two to ten times as long for these as Arrow does
 _MANY_CELLS = 50_000  # fewer do not repay importing Arrow
 _QUARTER = "%Y-Q%q"  # stands for 2024Q1, 2024-Q1, Q1 2024 and the like
 _PERIODS = [_QUARTER, "%b-%Y", "%B-%Y", "%b %Y", "%B %Y", "%m/%Y", "%Y/%m", "%YM%m"]
@@ -75,7 +75,7 @@ class TimeStyle:
 
     def read(self, text: pl.Series) -> pl.Series:
         """Parses a column. Cells that fit no pattern may bring their own, as in files of two programs."""
-        if len(text) >= _MANY_CELLS and not self.fixed and re.fullmatch(_SLOW_ISO, self.patterns[0]):
+        if len(text) >= _MANY_CELLS and not self.fixed and re.fullmatch(_ISO, self.patterns[0]):
             with suppress(ValueError):  # not all cells are ISO 8601
                 return _parse_iso(text, self.unit, has_zone=self.patterns[0].endswith("z"))
         result = pl.select(_parsed(pl.lit(text), self.patterns[0], self.unit)).to_series()
