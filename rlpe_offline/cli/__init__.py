@@ -15,6 +15,7 @@ def main() -> NoReturn:
     """Run `rlpe`. Settings of the whole process belong here, where the library is not anyone's guest."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin while polars works
     gc.set_threshold(1_000_000)  # imports make many objects and no garbage
+    sys.setswitchinterval(0.0005)  # or an import in one thread holds up each call to polars in the others
     _reuse_freed_memory()
     for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):
         if signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:  # nohup's choice stands
