@@ -2,6 +2,7 @@
 
 import re
 from base64 import b64decode
+from collections.abc import Mapping
 from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -47,8 +48,10 @@ def scan(source: str, *, hints: dict[str, Any] | None = None) -> Any:
     return frame
 
 
-def _rows_between(frame: pl.LazyFrame, start: int, stop: int) -> pl.LazyFrame:
-    return frame.slice(start, stop - start)
+def _rows_between(
+    frame: pl.LazyFrame, start: int, stop: int, types: Mapping[str, pl.DataType]
+) -> pl.LazyFrame:
+    return frame.slice(start, stop - start).cast(pl.Schema(types))
 
 
 def polars_can_scan(schema: Any) -> bool:

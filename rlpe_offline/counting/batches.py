@@ -4,22 +4,27 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
 from typing import TypeVar
 
 import polars as pl
 
+from rlpe_offline.errors import DataError
 from rlpe_offline.parsing.columns import key_columns
+from rlpe_offline.parsing.numbers import NUMERIC_ROLES
 from rlpe_offline.parsing.plan import Reader, ReadPlan, runs_of
 from rlpe_offline.parsing.rows import Batch, Parser
-from rlpe_offline.steps.codes import Vocabulary, as_whole_numbers, with_series
+from rlpe_offline.sources.tables import Types
+from rlpe_offline.steps.codes import Vocabulary, as_whole_numbers, new_categories, with_series
 
 A = TypeVar("A")
 B = TypeVar("B")
 
 progress = logging.getLogger("rlpe_offline.progress")
 
+_CELLS_A_LABEL = 3  # among more labels, `Vocabulary` finds the codes sooner than polars does
 _MOST_THREADS = 4  # each holds a batch, and polars has threads of its own beneath them
 
 
@@ -28,17 +33,53 @@ def read_batches(plan: ReadPlan) -> Iterator[Batch]:
 
     Labels become categories, and numbered ids become integers. So a column of ids may be text in one batch
     and integers in the next, which `stack` and `rank_ids` take as the same.
+
+    A format may read cells straight in their likely types. From the first that is at fault, they are read
+    as they are written, so that the parser alone judges them.
     """
     labels = [column for column in plan.columns if column.startswith(("state:", "next_state:", "action"))]
     vocabulary = Vocabulary([] if plan.is_small else labels)
     numbered = () if plan.is_small or plan.parser.missing else plan.parser.numbered_ids
+    numbers, repeated = (
+        (_likely_numbers(plan), _repeated_labels(plan, labels)) if plan.has_blocks else ({}, [])
+    )
+    all_fit = bool(numbers or repeated)
 
-    def parse(read: Reader) -> Batch:
-        cells = read()
+    def parse_as(read: Reader, types: Types) -> Batch:
+        cells = read(types)
         batch = plan.parser.parse(with_series(cells, (as_whole_numbers(cells[ids]) for ids in numbered)))
         return replace(batch, rows=vocabulary.apply(batch.rows))
 
+    def parse(read: Reader) -> Batch:
+        nonlocal all_fit
+        if all_fit:
+            with suppress(DataError):
+                batch = parse_as(read, numbers | {label: new_categories() for label in repeated})
+                if not batch.rejects:
+                    return batch
+            all_fit = False
+        return parse_as(read, {})
+
     return place_skipped_rows(map_in_threads(parse, plan.readers()), plan.parser)
+
+
+def _likely_numbers(plan: ReadPlan) -> dict[str, pl.DataType]:
+    """The type of each column of numbers whose first cells are text that needs no more than a cast."""
+    types: dict[str, pl.DataType] = {}
+    if plan.parser.numbers.points_are_decimal:
+        types |= {role: pl.Float64() for role in NUMERIC_ROLES if role in plan.columns}
+    types |= {column: pl.Int64() for column, style in plan.parser.orders.items() if not style.time}
+    texts = (cells for cells in plan.sample.select(*types) if cells.dtype == pl.String)
+    fitting = (text for text in texts if text.cast(types[text.name], strict=False).count() == text.count())
+    return {text.name: types[text.name] for text in fitting}
+
+
+def _repeated_labels(plan: ReadPlan, labels: list[str]) -> list[str]:
+    """The columns of text whose first cells have few labels, and which the parser passes on as they are."""
+    if plan.parser.missing or plan.parser.numeric_parts:
+        return []
+    texts = (cells for cells in plan.sample.select(labels) if cells.dtype == pl.String)
+    return [text.name for text in texts if _CELLS_A_LABEL * text.n_unique() <= len(text)]
 
 
 def place_skipped_rows(batches: Iterable[Batch], parser: Parser) -> Iterator[Batch]:

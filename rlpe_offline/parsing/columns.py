@@ -50,6 +50,7 @@ class PickedColumns:
     cells: Sequence[pl.Expr]
     names: dict[str, str]  # what the user calls each column
     expressions: tuple[Computed, ...]
+    is_plain: bool  # each cell is the column of that name as it stands, and no column serves twice
 
     def of(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         return reduce(pl.LazyFrame.with_columns, self.stages, rows).select(self.cells)
@@ -99,7 +100,9 @@ def pick_columns(
     places = pl.selectors.by_name(ROW, SOURCE, LINE, START, KEEP, REPEAT, require_all=False)
     values = _named({key: cell.value for key, cell in cells.items()} | about_rows)
     names = {key: cell.name for key, cell in cells.items()}
-    return PickedColumns(picker.stages, [places, *values], names, tuple(picker.expressions))
+    distinct = {cell.name for cell in cells.values() if cell.is_column}
+    is_plain = len(distinct) == len(cells) and not picker.stages
+    return PickedColumns(picker.stages, [places, *values], names, tuple(picker.expressions), is_plain)
 
 
 def _named(columns: Mapping[str, pl.Expr]) -> list[pl.Expr]:
@@ -111,6 +114,10 @@ class _Cell:
     name: str  # as the user knows it
     value: pl.Expr
     dtype: Any
+
+    @property
+    def is_column(self) -> bool:
+        return self.value.meta.eq(pl.selectors.by_name(self.name).as_expr())
 
 
 @dataclass

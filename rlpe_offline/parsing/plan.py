@@ -20,10 +20,10 @@ from rlpe_offline.parsing.selection import blaming, select
 from rlpe_offline.parsing.times import OrderStyle, order_style
 from rlpe_offline.parsing.totals import find_totals
 from rlpe_offline.sources.roles import Roles, describe_guess, folded, guessed_roles
-from rlpe_offline.sources.tables import LINE, Blocks, Table
+from rlpe_offline.sources.tables import LINE, Blocks, Table, Types
 
 T = TypeVar("T")
-Reader: TypeAlias = Callable[[], pl.DataFrame]
+Reader: TypeAlias = Callable[[Types], pl.DataFrame]  # it may heed the types: see `Blocks`
 
 BATCH_CELLS = 4_000_000
 _CHUNKS_A_BATCH = 2
@@ -74,6 +74,12 @@ class ReadPlan:
         return self.sample.height < SAMPLE_ROWS
 
     @property
+    def has_blocks(self) -> bool:
+        """Whether the log is long, and is read in blocks."""
+        blocks = () if self.is_small else self.selections[0].blocks  # with any, it is the only selection
+        return bool(blocks) and all(np.diff(own.cuts).max() <= self.batch_rows for own in blocks)
+
+    @property
     def has_clock(self) -> bool:
         """Whether the rows are ordered by a time."""
         return "order:0" in self.parser.orders and self.parser.orders["order:0"].ticks is not None
@@ -91,18 +97,21 @@ class ReadPlan:
 
     def raw_batches(self) -> Iterator[pl.DataFrame]:
         """Yields all rows in chunks, unparsed."""
-        return (read() for read in self.readers())
+        return (read({}) for read in self.readers())
 
     def readers(self) -> Iterator[Reader]:
         """Yields a function for each of those chunks, for any thread to call."""
         if self.is_small:
-            return (chunk.clone for chunk in self.sample.iter_slices(self.chunk_rows))
-        blocks = self.selections[0].blocks  # if there are any, it is the only selection
-        if blocks and all(np.diff(own.cuts).max() <= self.batch_rows for own in blocks):
+            return (partial(_joined, [chunk]) for chunk in self.sample.iter_slices(self.chunk_rows))
+        if self.has_blocks:
             return _block_readers(self.selections[0], self.chunk_rows)
         chunks = (chunk for selection in self.selections for chunk in batches_of(selection, self.chunk_rows))
         runs = runs_of(chunks, len, self.chunk_rows // 2)  # the ends of files, and small files
-        return (partial(pl.concat, run, rechunk=len(run) > 1) for run in runs)
+        return (partial(_joined, run) for run in runs)
+
+
+def _joined(chunks: list[pl.DataFrame], _types: Types) -> pl.DataFrame:
+    return pl.concat(chunks, rechunk=len(chunks) > 1)
 
 
 def runs_of(items: Iterable[T], height: Callable[[T], int], size: int) -> Iterator[list[T]]:
@@ -133,9 +142,9 @@ def batches_of(selection: Selection, size: int) -> Iterator[pl.DataFrame]:
 def _block_readers(selection: Selection, size: int) -> Iterator[Reader]:
     """Yields a function for each run of blocks that has about `size` rows."""
 
-    def read(table: Table, blocks: Blocks, start: int, stop: int) -> pl.DataFrame:
-        with blaming([table]):
-            rows = blocks.scan(start, stop).collect(engine="in-memory")
+    def read(table: Table, blocks: Blocks, start: int, stop: int, types: Types) -> pl.DataFrame:
+        with blaming([table]):  # only this engine makes categories straight from a Parquet dictionary
+            rows = blocks.scan(start, stop, types).collect(engine="streaming")
         if rows.height != stop - start:
             raise DataError(f"{table.name}: It changed while it was read. Read a copy of it.")
         return rows
@@ -190,7 +199,7 @@ def _agreed_hints(tables: Sequence[Table], options: LogOptions) -> dict[str, Any
 
 def _first_rows(selections: list[Selection]) -> pl.DataFrame:
     if selections[0].blocks:
-        blocks = (read() for read in _block_readers(selections[0], SAMPLE_ROWS))
+        blocks = (read({}) for read in _block_readers(selections[0], SAMPLE_ROWS))
         return pl.concat(next(runs_of(blocks, len, SAMPLE_ROWS))).head(SAMPLE_ROWS).rechunk()
     pieces: list[pl.DataFrame] = []
     for selection in selections:

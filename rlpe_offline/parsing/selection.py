@@ -27,7 +27,16 @@ from rlpe_offline.parsing.labels import BOOLEANS, common_type
 from rlpe_offline.parsing.numbers import NUMERIC_ROLES, NumberStyle, hinted_style, missing, proven_style
 from rlpe_offline.sources.episode_rows import check_reward
 from rlpe_offline.sources.roles import Roles, column_named, find_roles, folded
-from rlpe_offline.sources.tables import FAULT, POLARS_FAILURES, RESERVED, START, Blocks, Table, unreadable
+from rlpe_offline.sources.tables import (
+    FAULT,
+    POLARS_FAILURES,
+    RESERVED,
+    START,
+    Blocks,
+    Table,
+    Types,
+    unreadable,
+)
 
 SAMPLE_ROWS = 10_000
 _TABLES_AT_ONCE = 24  # the time of polars' streaming union grows with the square of this
@@ -128,9 +137,10 @@ def _select_from(
 
 
 def _pick_from_block(
-    blocks: Blocks, picked: PickedColumns, index: int, tables: int, start: int, stop: int
+    blocks: Blocks, picked: PickedColumns, index: int, tables: int, start: int, stop: int, types: Types
 ) -> pl.LazyFrame:
-    rows = blocks.scan(start, stop).with_row_index(ROW, offset=1 + start)
+    own = {picked.names[cell]: dtype for cell, dtype in types.items()} if picked.is_plain else {}
+    rows = blocks.scan(start, stop, own).with_row_index(ROW, offset=1 + start)
     return picked.of(_with_source(rows, index, tables))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
-from typing import Any
+from typing import Any, TypeAlias
 
 import polars as pl
 
@@ -19,6 +19,8 @@ from rlpe_offline.sources.episode_rows import expand_episodes
 from rlpe_offline.sources.frames import lazy_frame
 from rlpe_offline.sources.roles import folded, wanted_by
 from rlpe_offline.sources.secrets import scheme_of
+
+Types: TypeAlias = Mapping[str, pl.DataType]  # that columns of text are likely to hold
 
 SAMPLE_PREFIX = "sample:"
 LINE, FAULT, START, UNORDERED = "__line__", "__fault__", "__start__", "__unordered__"
@@ -48,7 +50,8 @@ class Blocks:
 
     frame: pl.LazyFrame
     cuts: Sequence[int]  # the row at which each begins, from 0, and then the number of rows
-    scan: Callable[[int, int], pl.LazyFrame]  # the rows from one cut up to a later one
+    scan: Callable[[int, int, Types], pl.LazyFrame]
+    """The rows from one cut up to a later one. It may read columns in those types, and fail on a misfit."""
 
 
 @dataclass(frozen=True)

@@ -27,9 +27,15 @@ class Vocabulary:
         self._categories = {column: own[column.removeprefix("next_")] for column in own}  # sides share them
 
     def apply(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """The rows with the text of its columns as categories."""
-        texts = (text for text in rows if text.name in self._categories and text.dtype == pl.String)
+        """The rows with the text of its columns, or any other categories, as its own categories."""
+        columns = (cells for cells in rows if cells.name in self._categories)
+        texts = (cells for cells in columns if isinstance(cells.dtype, pl.String | pl.Categorical))
         return with_series(rows, (self._categories[text.name].apply(text) for text in texts))
+
+
+def new_categories() -> pl.Categorical:
+    """A type with categories of its own. The default ones belong to the whole process."""
+    return pl.Categorical(pl.Categories.random())
 
 
 class _Categories:
@@ -40,13 +46,16 @@ class _Categories:
     """
 
     def __init__(self) -> None:
-        self._dtype = pl.Categorical(pl.Categories.random())  # the default ones belong to the whole process
+        self._dtype = new_categories()
         self._user = pl.Series([], dtype=self._dtype)  # polars forgets categories that no column uses
         self._lock = Lock()
         self._guesses = np.zeros(_FEWEST_SLOTS, np.uint32)
         self._texts = pl.Series([], dtype=pl.String)  # of each code
 
     def apply(self, text: pl.Series) -> pl.Series:
+        if isinstance(text.dtype, pl.Categorical):
+            codes, labels = _encode_column(text)
+            return self.apply(labels).gather(codes)
         hashes, guesses = text.hash().to_numpy().view(np.int64), self._guesses
         codes = pl.Series(text.name, guesses.take(hashes & (len(guesses) - 1)))
         is_right = self._texts.gather(codes, null_on_oob=True) == text
@@ -104,7 +113,7 @@ def encode(parts: pl.DataFrame) -> tuple[pl.Series, pl.DataFrame]:
 
 def _encode_column(column: pl.Series) -> tuple[pl.Series, pl.Series]:
     if column.dtype == pl.String:
-        column = column.cast(pl.Categorical(pl.Categories.random()))
+        column = column.cast(new_categories())
     values: Any = column if column.dtype.is_numeric() else column.to_physical()
     low, high = values.min(), values.max()
     if values.dtype.is_integer() and low is not None and high - low < 2 * len(column) and abs(low) < 2**62:

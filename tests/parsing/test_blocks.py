@@ -98,6 +98,75 @@ def test_a_bad_cell_is_named_by_its_own_row_and_line(tmp_path):
         rlpe.evaluate(written(tmp_path, "Export of May\n" + rows.write_csv()), memory="8MB")
 
 
+ODD_NUMBERS = [
+    "",
+    " ",
+    " 7",
+    "7 ",
+    "+7",
+    "007",
+    "7.0",
+    "7.",
+    ".5",
+    "7e1",
+    "7x",
+    "7 8",
+    "0x7",
+    "1_0",
+    "7%",
+    "$7",
+]
+ODD_NUMBERS += ["1,234", "-", "NA", "nan", "inf", "1e400", "true", str(2**63), "７"]
+
+
+def outcome(source, **options):
+    try:
+        counts = rlpe.load(source, memory="8MB", **options).counts
+    except rlpe.DataError as error:
+        return str(error).partition(", column")[2] or pytest.fail(str(error))
+    return counts.states.rows(), counts.steps.with_columns(pl.selectors.float().round(6)).rows()
+
+
+@pytest.mark.parametrize("column", ["reward", "step"])
+@pytest.mark.parametrize("cell", ODD_NUMBERS)
+def test_a_late_odd_number_means_what_it_does_as_text(tmp_path, column, cell):
+    rows = steps().with_row_index("step").cast(pl.String)
+    rows[20_000, column] = cell
+    assert outcome(written(tmp_path, rows.write_csv())) == outcome(rows)
+
+
+def test_a_skipped_number_is_quoted_as_it_was_written(tmp_path):
+    rows = steps().with_columns(weight=pl.lit("1"))
+    rows[20_000, "weight"] = "-1e0"
+    path = written(tmp_path, rows.write_csv())
+    rlpe.evaluate(path, weight="weight", memory="8MB", on_error="skip", bad_rows=tmp_path / "bad.csv")
+    assert "-1.0" not in (told := (tmp_path / "bad.csv").read_text())
+    assert "-1e0" in told
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"state": "reward"},
+        {"state": "reward AS paid"},
+        {"action": "reward"},
+        {"where": "reward > 2"},
+    ],
+    ids=str,
+)
+def test_a_column_of_numbers_that_serves_twice_keeps_its_text(tmp_path, options):
+    rows, options = steps().with_columns(pl.format("0{}", "reward")), {"reward": "reward", **options}
+    assert outcome(written(tmp_path, rows.write_csv()), **options) == outcome(rows, **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"missing": "x"}, {"bins": 2, "state": "level"}], ids=str)
+def test_labels_from_a_dictionary_mean_what_they_do_as_text(tmp_path, options):
+    rows = steps(["b", " b", "", None, "x", "é", "e\u0301"]).with_columns(level=pl.format("{}.5", "reward"))
+    rows[20_000, "state"] = "late"
+    rows.write_parquet(tmp_path / "log.parquet", row_group_size=1900)
+    assert outcome(tmp_path / "log.parquet", **options) == outcome(rows, **options)
+
+
 def test_a_file_that_shrinks_while_it_is_read_is_refused(tmp_path):
     plan = planned(path := FILES["plain"](tmp_path))
     path.write_bytes(path.read_bytes()[:100_000])

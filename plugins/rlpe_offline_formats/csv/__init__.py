@@ -6,7 +6,7 @@ Options: separator, encoding, comment (a line prefix), quote, and header=a,b,c f
 
 import csv
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -60,10 +60,10 @@ def scan(
     hints = {} if hints is None else hints
     _add_hints(hints, original, layout, survey)
     spare = [f"__spare_{index}__" for index in range(len(layout.names), layout.width)]
-    as_text = partial(
+    texts = dict.fromkeys([*layout.names, *spare], pl.String())
+    scan_text = partial(
         pl.scan_csv,
         has_header=False,
-        schema=dict.fromkeys([*layout.names, *spare], pl.String),
         separator=shape.separator,
         quote_char=quote if survey.quoted else None,
         null_values="NA" if layout.quotes_labels and path == original else None,
@@ -74,8 +74,8 @@ def scan(
         glob=False,
         row_index_name="__line__",
     )
-    rows = as_written = as_text(
-        path, skip_lines=layout.skipped_lines, row_index_offset=layout.skipped_lines + 1
+    rows = as_written = scan_text(
+        path, schema=texts, skip_lines=layout.skipped_lines, row_index_offset=layout.skipped_lines + 1
     )
     if survey.too_long or survey.too_short or survey.cut or spare:
         row = pl.col("__line__") - layout.skipped_lines
@@ -87,12 +87,22 @@ def scan(
         rows = _drop_later_headers(rows, layout)
     if rows is as_written and len(survey.boundaries) > _FEWEST_BLOCKS:
         offsets = {boundary.rows: boundary.byte for boundary in survey.boundaries}
-        hints["blocks"] = list(offsets), partial(_scan_block, as_text, path, layout.skipped_lines, offsets)
+        hints["blocks"] = (
+            list(offsets),
+            partial(_scan_block, scan_text, path, texts, layout.skipped_lines, offsets),
+        )
     return rows
 
 
 def _scan_block(
-    scan: Callable[..., pl.LazyFrame], path: str, skipped: int, offsets: dict[int, int], start: int, stop: int
+    scan: Callable[..., pl.LazyFrame],
+    path: str,
+    texts: dict[str, pl.String],
+    skipped: int,
+    offsets: dict[int, int],
+    start: int,
+    stop: int,
+    types: Mapping[str, pl.DataType],
 ) -> pl.LazyFrame:
     """Scan the rows from `start` up to `stop`. `offsets` has the byte at which each of them begins."""
     # With the line end before it, since polars takes a file's first bytes for a mark or for compression.
@@ -100,7 +110,10 @@ def _scan_block(
     with Path(path).open("rb") as file:
         file.seek(offsets[start] - before)
         text = file.read(offsets[stop] - offsets[start] + before)
-    return scan(text, skip_lines=before, row_index_offset=skipped + 1 + start)
+    schema = texts | {
+        name: dtype for name, dtype in types.items() if dtype.is_numeric()
+    }  # labels gain nothing
+    return scan(text, schema=schema, skip_lines=before, row_index_offset=skipped + 1 + start)
 
 
 def _row_shape(layout: Layout, quote: str) -> RowShape:
