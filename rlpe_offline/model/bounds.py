@@ -84,12 +84,15 @@ def _allowed_rewards(counts: Counts) -> Floats:
 def _logged_rewards(counts: Counts) -> Floats:
     """The largest loss and gain that each kind of step has shown, or inf where the log shows too little."""
     terminal, reward = counts.states["terminal"], pl.col("reward")
-    in_terminal = look_up(terminal, pl.col("state"))
-    ends = pl.col("ends") | look_up(terminal, pl.col("next_state")).fill_null(False)
+    ends, in_terminal = pl.col("ends"), pl.col("in_terminal")
     kinds = (~ends & ~in_terminal, ends & ~in_terminal, in_terminal)
 
     def for_each_kind(steps: pl.DataFrame, *figures: pl.Expr) -> Floats:
-        rows = pl.collect_all(steps.lazy().filter(kind).select(figures) for kind in kinds)
+        steps = steps.with_columns(
+            ends | look_up(terminal, pl.col("next_state")).fill_null(False),
+            in_terminal=look_up(terminal, pl.col("state")),
+        )
+        rows = [steps.lazy().filter(kind).select(figures).collect(engine="in-memory") for kind in kinds]
         return pl.concat(rows).fill_null(0).to_numpy().astype(float)
 
     extremes = (-reward.min().alias("loss"), reward.max())

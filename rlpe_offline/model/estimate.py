@@ -8,7 +8,7 @@ Composite states may then get a prior from their parts.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -142,10 +142,11 @@ def _solve(
     loops = find_loops(discounted, policy, matrix, options)
     prior = pooled_prior(successors, discounted, policy, loops, beta=0.0)
     solve = partial(solve_chain, policy=policy, matrix=matrix, loops=loops, horizon=options.step_horizon)
-    chain = plain = solve(prior)
+    solve_plain = cache(partial(solve, prior))
     if options.smoothing != "none":
-        prior = choose_prior(options.smoothing, prior, policy, loops, plain.next_values)
-        chain = solve(prior, like=plain)
+        prior = choose_prior(options.smoothing, prior, policy, loops, lambda: solve_plain().next_values)
+    plain = solve_plain()
+    chain = plain if options.smoothing == "none" else solve(prior, like=plain)
     if options.smoothing == "auto":
         chain = borrow_from_parts(chain, policy, matrix, loops, plain.values, partial(solve, like=chain))
     unsmoothed = Solution(plain.values, plain.error_bound)

@@ -5,6 +5,7 @@ Analyses and reports work on these two records. `api.results` adds saving, chart
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,7 +19,7 @@ from rlpe_offline.findings import Finding
 from rlpe_offline.model import tables
 from rlpe_offline.model.correction import Corrected, find_correction, find_obstacle
 from rlpe_offline.model.coverage import coverage_table
-from rlpe_offline.model.empirical import EmpiricalModel
+from rlpe_offline.model.empirical import EmpiricalModel, Floats
 from rlpe_offline.model.estimate import Estimate, estimate
 from rlpe_offline.model.fitted_values import FittedValues
 from rlpe_offline.model.intervals import Uncertainty
@@ -79,14 +80,26 @@ class Evaluation:
     @cached_property
     def values(self) -> pl.DataFrame:
         """One row per state: value, value_model, value_raw, low, high, n, status, exposure and visits."""
-        uncertainty = self.uncertainty
-        # Neither job solves the estimate's own system, which only one thread may do at a time.
+        self.prepare()
+        return tables.values_table(self.corrected, self._exposure)
+
+    def prepare(self, job: Callable[[], object] = lambda: None) -> None:
+        """Work out what the tables rest on, in two threads. `job` runs beside the states' intervals.
+
+        Only this thread solves the estimate's own system, so the job may use anything but those intervals.
+        """
+        estimate, uncertainty = self.estimate, self.uncertainty
         with ThreadPoolExecutor(1) as beside:
-            corrected, exposed = beside.submit(lambda: self.corrected), beside.submit(exposure, self.estimate)
-            _ = self.estimate.visits
-            if self.estimate.has_intervals:
-                _ = uncertainty.intervals, uncertainty.influence
-        return tables.values_table(corrected.result(), exposed.result())
+            first = beside.submit(lambda: (self.corrected, self._exposure))
+            _ = uncertainty.influence if estimate.has_intervals else estimate.visits
+            second = beside.submit(job)
+            _ = estimate.has_intervals and uncertainty.intervals
+        first.result()
+        second.result()
+
+    @cached_property
+    def _exposure(self) -> Floats:
+        return exposure(self.estimate)
 
     @cached_property
     def transitions(self) -> pl.DataFrame:

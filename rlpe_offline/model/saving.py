@@ -59,23 +59,24 @@ def save_result(result: Evaluation, folder: Path) -> Path:
 
 
 def _save_tables(result: Evaluation, write: Callable[[str, bytes], None]) -> dict[str, int]:
-    """Write each table, and give their checksums. Another thread does what it can beside the intervals."""
+    """Write each table, and give their checksums. Other threads do what they can beside the intervals."""
+    checksums = {}
 
-    def save(tables: Iterable[tuple[str, pl.DataFrame]]) -> dict[str, int]:
-        checksums = {}
+    def save(tables: Iterable[tuple[str, pl.DataFrame]]) -> None:
         for name, frame in tables:
             buffer = io.BytesIO()
             frame.write_parquet(buffer, compression="snappy", statistics=False)
             write(name, buffer.getvalue())
             checksums[name] = zlib.crc32(buffer.getvalue())
-        return checksums
 
     _ = result.estimate
     with ThreadPoolExecutor(1) as beside:
         long = beside.submit(save, _long_tables(result))
-        checksums = save(_other_tables(result))
+        result.prepare(lambda: save([("coverage.parquet", result.coverage)]))
+        save(_other_tables(result))
         _ = result.summary
-    return long.result() | checksums
+    long.result()
+    return dict(sorted(checksums.items()))
 
 
 def _summary(result: Evaluation, checksums: dict[str, int]) -> bytes:
@@ -102,10 +103,9 @@ def _long_tables(result: Evaluation) -> Iterator[tuple[str, pl.DataFrame]]:
 
 
 def _other_tables(result: Evaluation) -> Iterator[tuple[str, pl.DataFrame]]:
-    """The rest of `FILES`."""
+    """The rest of `FILES`, but for the coverage."""
     counts, policy = result.model.counts, result.estimate.policy.table
     yield "values.parquet", result.values
-    yield "coverage.parquet", result.coverage
     yield STATES_FILE, counts.states
     yield ACTIONS_FILE, counts.actions.to_frame("action")
     yield WAITS_FILE, pl.DataFrame() if counts.waits is None else counts.waits

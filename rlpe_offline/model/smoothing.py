@@ -7,6 +7,8 @@ goes into `Prior.shift`, so the smoothed model is always a sparse Markov chain w
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -127,8 +129,10 @@ class LaplacePrior(Prior):
         return self.outcome_chances, self.outcome_rewards
 
 
-def choose_prior(smoothing: str, plain: Prior, policy: Policy, loops: Loops, values: Floats) -> Prior:
-    """Make the prior that --smoothing names. `plain` is the prior of β = 0, and `values` are its values."""
+def choose_prior(
+    smoothing: str, plain: Prior, policy: Policy, loops: Loops, values: Callable[[], Floats]
+) -> Prior:
+    """Make the prior that --smoothing names. `plain` is the prior of β = 0, and `values` solves for it."""
     method, _, alpha = smoothing.partition(":")
     if method == "laplace":
         return _laplace_prior(plain, loops, float(alpha or 1))
@@ -194,7 +198,7 @@ def _laplace_prior(plain: Prior, loops: Loops, alpha: float) -> Prior:
     )
 
 
-def _choose_beta(plain: Prior, chance: Floats, values: Floats) -> float:
+def _choose_beta(plain: Prior, chance: Floats, values: Callable[[], Floats]) -> float:
     """Take the smaller of the βs that the values and the transitions ask for, but never quite 0.
 
     `chance` is the policy's, for each pair that takes part in smoothing.
@@ -203,8 +207,10 @@ def _choose_beta(plain: Prior, chance: Floats, values: Floats) -> float:
     least = 0.01 * _episodes(empirical) / empirical.n.sum()
     # From weights to the steps that the policy would have taken; 1 for the logged policy without weights.
     scale = chance * empirical.n[empirical.pair_state] / empirical.pair_weight
-    most = min(_beta_by_variance(plain.discounted, scale, values), _MOST_BETA)
-    return float(least if most <= least else _beta_by_likelihood(plain.successors, scale, least, most))
+    with ThreadPoolExecutor(1) as beside:
+        rising = beside.submit(_likelihood_rises, plain.successors, scale)
+        most = min(_beta_by_variance(plain.discounted, scale, values()), _MOST_BETA)
+    return float(least if most <= least else _peak(rising.result(), least, most))
 
 
 def _episodes(empirical: EmpiricalModel) -> float:
@@ -236,10 +242,10 @@ def _beta_by_variance(discounted: Successors, scale: Floats, values: Floats) -> 
     return float(within / between) if between > 0 else math.inf
 
 
-def _beta_by_likelihood(successors: Successors, scale: Floats, low: float, high: float) -> float:
-    """Find the β from `low` to `high` that best predicts each step's outcome from all the other steps.
+def _likelihood_rises(successors: Successors, scale: Floats) -> Callable[[float], bool]:
+    """Make the test of whether a larger β would better predict each step's outcome from all the other steps.
 
-    It maximises the leave-one-out likelihood, Σ over steps of log((own + β) / (others + β)), where
+    That goes by the leave-one-out likelihood, Σ over steps of log((own + β) / (others + β)), where
 
         others = n_s − 1
         own    = others × the outcome's share of the pair's other steps / its share of the log's other steps
@@ -252,7 +258,7 @@ def _beta_by_likelihood(successors: Successors, scale: Floats, low: float, high:
     count *= transitions.weight_sum
     count *= (outcome_steps > 1.5)[empirical.outcome]
     if not count.any():
-        return high
+        return lambda _: True
     others, others_count = _binned(empirical.n - 1, empirical.by_state(empirical.by_pair(count)))
     # Most transitions of a sparse log hold a single step, for which `own` is 0.
     repeated = (empirical.steps["n"] > 1).to_numpy()
@@ -267,6 +273,11 @@ def _beta_by_likelihood(successors: Successors, scale: Floats, low: float, high:
     def rising(beta: float) -> bool:
         return bool(own_count @ (1 / (own + beta)) >= others_count @ (1 / (others + beta)) * (1 - 1e-12))
 
+    return rising
+
+
+def _peak(rising: Callable[[float], bool], low: float, high: float) -> float:
+    """Find where from `low` to `high` a function stops rising, to within 1%."""
     if rising(high):
         return high
     while high > 1.01 * low:
