@@ -33,7 +33,7 @@ MEASURES = (*WEIGHTS, "reward", "reward_m2", *MEANS)
 
 n, reward = pl.col("n"), pl.col("reward")
 
-MANY_STATES = 100_000  # among so many, steps seldom repeat
+SELDOM_REPEATED = 0.95  # the share of distinct states in `_ENOUGH` steps, as among 100,000 equally likely ones
 LONG_TABLE = 500_000  # rows, whose sorting the processor's cache can still hold
 _ENOUGH = 10_000  # rows, to see how they are spread
 _MOST_RANGES = 8  # each takes a pass over the table
@@ -66,12 +66,11 @@ def select_starts(episodes: pl.DataFrame) -> pl.DataFrame:
 
 
 def count_transitions(steps: pl.DataFrame, states: int) -> pl.DataFrame:
-    """Group single steps, in no fixed order. Among very many states they stay as they are.
+    """Group single steps, in no fixed order. Where they seldom repeat, they stay as they are.
 
     A state counts once for each bin of the waits.
     """
-    bins = steps["bin"].head(_ENOUGH).n_unique() if "bin" in steps else 1
-    if states * bins > MANY_STATES:
+    if steps.head(_ENOUGH).select(_present("state", "bin")).n_unique() > SELDOM_REPEATED * _ENOUGH:
         return steps
     actions = 1 + int(steps.select(pl.col("action").max()).item() or 0)
     is_plain = not any(name in steps for name in (*WEIGHTS, *_FURTHER_KEYS))

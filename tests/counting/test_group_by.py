@@ -11,9 +11,9 @@ from rlpe_offline.counting import group_by, partial
 ROWS = 60_000
 
 
-@pytest.fixture(autouse=True, params=[3, 3000], ids=["left single", "grouped"])
+@pytest.fixture(autouse=True, params=[0, 1], ids=["left single", "grouped"])
 def often_pooled(request, monkeypatch):
-    monkeypatch.setattr(group_by, "MANY_STATES", request.param)
+    monkeypatch.setattr(group_by, "SELDOM_REPEATED", request.param)
     monkeypatch.setattr(group_by, "LONG_TABLE", 20_000)
     monkeypatch.setattr(partial, "BLOCK_STEPS", 10_000)
     monkeypatch.setattr(partial, "PENDING_BYTES", 30_000)
@@ -87,7 +87,8 @@ def test_runs_repeat_to_twelve_digits_with_rows_in_the_same_order(reward):
         assert_frame_equal(other, first, rel_tol=1e-12, abs_tol=0)
 
 
-def test_a_key_too_wide_for_64_bits_is_grouped_all_the_same():
+def test_a_key_too_wide_for_64_bits_is_grouped_all_the_same(monkeypatch):
+    monkeypatch.setattr(group_by, "SELDOM_REPEATED", 1)
     most = 2**30
     steps = pl.DataFrame(
         {"state": [most, 0, most], "action": [most, 0, most], "next_state": [most, None, most]},
