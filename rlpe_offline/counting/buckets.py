@@ -111,7 +111,7 @@ def load_steps(parts: list[pl.DataFrame | Path], empty: pl.DataFrame, rules: Rul
 
 def _sort_by_bucket(batch: Batch, rules: Rules) -> Buckets:
     # By the highest bits, so that the first buckets fill the sample and the others need offer it nothing.
-    bucket = (rank_ids(batch.rows.select(rules.ids or ROW)).to_numpy() >> 56).astype(np.uint8)
+    bucket = (rank_ids(batch.rows[rules.ids or [ROW]]).to_numpy() >> 56).astype(np.uint8)
     rows = pl.DataFrame([_narrow(column) for column in batch.rows]).rechunk()
     rows = pl.DataFrame([_compact(column) for column in rows[np.argsort(bucket, kind="stable")]])
     piece = Piece(rows, np.bincount(bucket, minlength=BUCKETS))
@@ -120,8 +120,11 @@ def _sort_by_bucket(batch: Batch, rules: Rules) -> Buckets:
 
 def _narrow(column: pl.Series) -> pl.Series:
     if isinstance(column.dtype, pl.Categorical):
-        return column.to_physical().shrink_dtype()
-    return column.shrink_dtype() if column.dtype.is_signed_integer() else column
+        column = column.to_physical()
+    elif not column.dtype.is_signed_integer():
+        return column
+    extremes = pl.Series([column.min(), column.max()], dtype=column.dtype)
+    return column.cast(extremes.shrink_dtype().dtype, wrap_numerical=True)  # all fit, so no check is needed
 
 
 def _compact(column: pl.Series) -> pl.Series:

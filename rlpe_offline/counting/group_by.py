@@ -33,7 +33,9 @@ MEASURES = (*WEIGHTS, "reward", "reward_m2", *MEANS)
 
 n, reward = pl.col("n"), pl.col("reward")
 
-SELDOM_REPEATED = 0.95  # the share of distinct states in `_ENOUGH` steps, as among 100,000 equally likely ones
+SELDOM_REPEATED = (
+    0.95  # the share of distinct states in `_ENOUGH` steps, as among 100,000 equally likely ones
+)
 LONG_TABLE = 500_000  # rows, whose sorting the processor's cache can still hold
 _ENOUGH = 10_000  # rows, to see how they are spread
 _MOST_RANGES = 8  # each takes a pass over the table
@@ -72,7 +74,7 @@ def count_transitions(steps: pl.DataFrame, states: int) -> pl.DataFrame:
     """
     if steps.head(_ENOUGH).select(_present("state", "bin")).n_unique() > SELDOM_REPEATED * _ENOUGH:
         return steps
-    actions = 1 + int(steps.select(pl.col("action").max()).item() or 0)
+    actions = 1 + int(steps[["action"]].max().item() or 0)
     is_plain = not any(name in steps for name in (*WEIGHTS, *_FURTHER_KEYS))
     if is_plain and (states + 1) ** 2 * actions * 3 < 2**32:
         return _group_by_hashing(steps, states, actions)

@@ -78,7 +78,8 @@ class Parser:
             unread = [part for part in self.numeric_parts if not rows.schema[part].is_float()]
             rows, more = audit.settle(rows.with_columns(map(audit.number, unread)))
             rejects += more
-        return Batch(rows.drop(LINE, strict=False), tally, rejects)
+        # `drop` would copy the other columns, if their pieces differ.
+        return Batch(rows[[column for column in rows.columns if column != LINE]], tally, rejects)
 
     def describe_guesses(self, *roles: str) -> str:
         """Makes the sentences that end a refusal which these roles caused, for those that were guessed."""
