@@ -32,7 +32,8 @@ _LOOSEST = 1e-3
 _REFINEMENTS = 12
 # Columns are solved together, up to this many numbers at a time, which the processor's cache can hold.
 _BATCH = 2**19
-_FEWEST_TOGETHER = 4  # even so, since each product reads the whole matrix
+# scipy multiplies fewer columns sooner one by one. More than the cache holds pay only in single precision.
+_FEWEST_TOGETHER, _ROUGH = 4, 1e-3
 _REMEDY = "Discount with --gamma, such as --gamma 0.99, or count a fixed number of steps with --horizon."
 
 
@@ -84,7 +85,8 @@ class System:
             return Solution(np.zeros(b.shape), 0.0)
         columns = np.asarray(b, dtype=float).reshape(self._n, -1)
         x, bounds = np.empty(columns.shape), np.empty(columns.shape[1])
-        width = max(_FEWEST_TOGETHER, _BATCH // self._n)
+        if (width := _BATCH // self._n) < _FEWEST_TOGETHER:
+            width = _FEWEST_TOGETHER if tolerance >= _ROUGH else 1
         with np.errstate(all="ignore"):  # whatever overflows fails its check
             sizes = largest(columns)
             _require_finite(2 * sizes)
