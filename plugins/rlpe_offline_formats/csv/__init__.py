@@ -1,4 +1,4 @@
-"""Delimited text. Every cell is read as text, so that `007` and `7` stay apart.
+"""Delimited text. Cells are read as text, so that `007` and `7` stay apart.
 
 The header is the line that names the most columns in use, and its separator is the file's.
 Options: separator, encoding, comment (a line prefix), quote, and header=a,b,c for a file without one.
