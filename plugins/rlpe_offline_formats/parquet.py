@@ -51,7 +51,8 @@ def scan(source: str, *, hints: dict[str, Any] | None = None) -> Any:
 def _rows_between(
     frame: pl.LazyFrame, start: int, stop: int, types: Mapping[str, pl.DataType]
 ) -> pl.LazyFrame:
-    return frame.slice(start, stop - start).cast(pl.Schema(types))
+    casts = [pl.selectors.by_name(name).cast(dtype) for name, dtype in types.items()]
+    return frame.slice(start, stop - start).with_columns(casts)
 
 
 def polars_can_scan(schema: Any) -> bool:

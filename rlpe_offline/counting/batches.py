@@ -11,9 +11,9 @@ from typing import TypeVar
 
 import polars as pl
 
+from rlpe_offline.counting.likely_types import likely_numbers, repeated_labels
 from rlpe_offline.errors import DataError
 from rlpe_offline.parsing.columns import key_columns
-from rlpe_offline.parsing.numbers import NUMERIC_ROLES
 from rlpe_offline.parsing.plan import Reader, ReadPlan, runs_of
 from rlpe_offline.parsing.rows import Batch, Parser
 from rlpe_offline.sources.tables import Types
@@ -24,7 +24,6 @@ B = TypeVar("B")
 
 progress = logging.getLogger("rlpe_offline.progress")
 
-_CELLS_A_LABEL = 3  # among more labels, `Vocabulary` finds the codes sooner than polars does
 _MOST_THREADS = 4  # each holds a batch, and polars has threads of its own beneath them
 
 
@@ -40,9 +39,7 @@ def read_batches(plan: ReadPlan) -> Iterator[Batch]:
     labels = [column for column in plan.columns if column.startswith(("state:", "next_state:", "action"))]
     vocabulary = Vocabulary([] if plan.is_small else labels)
     numbered = () if plan.is_small or plan.parser.missing else plan.parser.numbered_ids
-    numbers, repeated = (
-        (_likely_numbers(plan), _repeated_labels(plan, labels)) if plan.has_blocks else ({}, [])
-    )
+    numbers, repeated = (likely_numbers(plan), repeated_labels(plan, labels)) if plan.has_blocks else ({}, [])
     all_fit = bool(numbers or repeated)
 
     def parse_as(read: Reader, types: Types) -> Batch:
@@ -61,25 +58,6 @@ def read_batches(plan: ReadPlan) -> Iterator[Batch]:
         return parse_as(read, {})
 
     return place_skipped_rows(map_in_threads(parse, plan.readers()), plan.parser)
-
-
-def _likely_numbers(plan: ReadPlan) -> dict[str, pl.DataType]:
-    """The type of each column of numbers whose first cells are text that needs no more than a cast."""
-    types: dict[str, pl.DataType] = {}
-    if plan.parser.numbers.points_are_decimal:
-        types |= {role: pl.Float64() for role in NUMERIC_ROLES if role in plan.columns}
-    types |= {column: pl.Int64() for column, style in plan.parser.orders.items() if not style.time}
-    texts = (cells for cells in plan.sample.select(*types) if cells.dtype == pl.String)
-    fitting = (text for text in texts if text.cast(types[text.name], strict=False).count() == text.count())
-    return {text.name: types[text.name] for text in fitting}
-
-
-def _repeated_labels(plan: ReadPlan, labels: list[str]) -> list[str]:
-    """The columns of text whose first cells have few labels, and which the parser passes on as they are."""
-    if plan.parser.missing or plan.parser.numeric_parts:
-        return []
-    texts = (cells for cells in plan.sample.select(labels) if cells.dtype == pl.String)
-    return [text.name for text in texts if _CELLS_A_LABEL * text.n_unique() <= len(text)]
 
 
 def place_skipped_rows(batches: Iterable[Batch], parser: Parser) -> Iterator[Batch]:

@@ -33,9 +33,7 @@ MEASURES = (*WEIGHTS, "reward", "reward_m2", *MEANS)
 
 n, reward = pl.col("n"), pl.col("reward")
 
-SELDOM_REPEATED = (
-    0.95  # the share of distinct states in `_ENOUGH` steps, as among 100,000 equally likely ones
-)
+SELDOM_REPEATED = 0.95  # of `_ENOUGH` steps have distinct states, among 100,000 equally likely ones
 LONG_TABLE = 500_000  # rows, whose sorting the processor's cache can still hold
 _ENOUGH = 10_000  # rows, to see how they are spread
 _MOST_RANGES = 8  # each takes a pass over the table

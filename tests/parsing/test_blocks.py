@@ -167,6 +167,14 @@ def test_labels_from_a_dictionary_mean_what_they_do_as_text(tmp_path, options):
     assert outcome(tmp_path / "log.parquet", **options) == outcome(rows, **options)
 
 
+@pytest.mark.parametrize("name", ["state", "*", "^.*$"])
+def test_a_long_stretch_without_labels_is_a_gap_under_any_name(tmp_path, name):
+    is_logged = ~pl.int_range(ROWS).is_between(12_000, 18_000)
+    rows = steps().with_columns(pl.when(is_logged).then("state"))
+    pl.DataFrame([rows["state"].alias(name), *rows[:, 1:]]).write_parquet(tmp_path / "log.parquet")
+    assert outcome(tmp_path / "log.parquet", state=name) == outcome(rows)
+
+
 def test_a_file_that_shrinks_while_it_is_read_is_refused(tmp_path):
     plan = planned(path := FILES["plain"](tmp_path))
     path.write_bytes(path.read_bytes()[:100_000])

@@ -87,10 +87,8 @@ def scan(
         rows = _drop_later_headers(rows, layout)
     if rows is as_written and len(survey.boundaries) > _FEWEST_BLOCKS:
         offsets = {boundary.rows: boundary.byte for boundary in survey.boundaries}
-        hints["blocks"] = (
-            list(offsets),
-            partial(_scan_block, scan_text, path, texts, layout.skipped_lines, offsets),
-        )
+        scan_block = partial(_scan_block, scan_text, path, texts, layout.skipped_lines, offsets)
+        hints["blocks"] = list(offsets), scan_block
     return rows
 
 
@@ -110,10 +108,8 @@ def _scan_block(
     with Path(path).open("rb") as file:
         file.seek(offsets[start] - before)
         text = file.read(offsets[stop] - offsets[start] + before)
-    schema = texts | {
-        name: dtype for name, dtype in types.items() if dtype.is_numeric()
-    }  # labels gain nothing
-    return scan(text, schema=schema, skip_lines=before, row_index_offset=skipped + 1 + start)
+    numbers = {name: dtype for name, dtype in types.items() if dtype.is_numeric()}  # labels gain nothing
+    return scan(text, schema=texts | numbers, skip_lines=before, row_index_offset=skipped + 1 + start)
 
 
 def _row_shape(layout: Layout, quote: str) -> RowShape:
