@@ -124,7 +124,7 @@ def outcome(source, **options):
         counts = rlpe.load(source, memory="8MB", **options).counts
     except rlpe.DataError as error:
         return str(error).partition(", column")[2] or pytest.fail(str(error))
-    return counts.states.rows(), counts.steps.with_columns(pl.selectors.float().round(6)).rows()
+    return counts.states.rows(), counts.steps.with_columns(pl.selectors.float().round_sig_figs(9)).rows()
 
 
 @pytest.mark.parametrize("column", ["reward", "step"])
