@@ -89,6 +89,8 @@ class Evaluation:
         Only this thread solves the estimate's own system, so the job may use anything but those intervals.
         """
         estimate, uncertainty = self.estimate, self.uncertainty
+        if estimate.policy.fitted_rows is not None:
+            _ = self.corrected  # a long fit with threads of its own, which Ctrl-C must be able to stop
         with ThreadPoolExecutor(1) as beside:
             first = beside.submit(lambda: (self.corrected, self._exposure))
             _ = uncertainty.influence if estimate.has_intervals else estimate.visits
