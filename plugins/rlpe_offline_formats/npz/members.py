@@ -1,7 +1,8 @@
 """An npz file's arrays, a slice at a time. numpy's own reader takes a header's word for the size."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from math import prod
 from typing import IO
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
@@ -14,11 +15,13 @@ from rlpe_offline_formats.shared.arrays import Values, check_whole
 
 MAX_ARRAYS = 2048
 _DEFLATE_LIMIT = 1032
+_SKIPPED_AT_ONCE = 2**24
 
 
 class Member:
-    def __init__(self, stream: IO[bytes], entry: ZipInfo) -> None:
-        self.name, self._stream = entry.filename.removesuffix(".npy"), stream
+    def __init__(self, open_stream: Callable[[], IO[bytes]], entry: ZipInfo) -> None:
+        self.name, self._open = entry.filename.removesuffix(".npy"), open_stream
+        self._stream = stream = open_stream()
         read_header = (
             npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
         )
@@ -59,9 +62,15 @@ class Member:
                 "Save it as an array of numbers or text."
             )
         check_whole(self.name, size)
-        if self._stream.tell() != self._start + offset:
-            self._stream.seek(self._start + offset)
+        self._go_to(self._start + offset)
         return np.frombuffer(self._stream.read(size), self.dtype)
+
+    def _go_to(self, place: int) -> None:
+        """Read up to a byte. After a `seek`, newer versions of zipfile no longer compare the checksum."""
+        if self._stream.tell() > place:
+            self._stream = self._open()
+        for at in range(self._stream.tell(), place, _SKIPPED_AT_ONCE):
+            self._stream.read(min(_SKIPPED_AT_ONCE, place - at))
 
 
 @contextmanager
@@ -75,5 +84,9 @@ def open_arrays(source: str) -> Iterator[dict[str, Member]]:
             raise DataError(
                 f"It must hold at most {MAX_ARRAYS:,} arrays, saved by numpy.savez or savez_compressed."
             )
-        members = (Member(stack.enter_context(archive.open(entry)), entry) for entry in entries)
+
+        def open_stream(entry: ZipInfo) -> IO[bytes]:
+            return stack.enter_context(archive.open(entry))
+
+        members = (Member(partial(open_stream, entry), entry) for entry in entries)
         yield {member.name: member for member in members}
