@@ -15,11 +15,11 @@ from rlpe_offline.counting.group_by import (
     with_implied,
     with_weights,
 )
-from rlpe_offline.counting.labels import sort_labels
 from rlpe_offline.counting.open_episodes import NONE_OPEN, count_open
 from rlpe_offline.counting.partial import PartialCounts, merge_counts
 from rlpe_offline.counting.provenance import Provenance
 from rlpe_offline.counting.ratios import RATIO_MEANS, with_ratios
+from rlpe_offline.counting.recoding import sort_labels
 from rlpe_offline.counting.sample import EpisodeSample, SampledRows
 from rlpe_offline.errors import DataError
 from rlpe_offline.parsing.labels import find_labels

@@ -5,17 +5,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from difflib import SequenceMatcher
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from rlpe_offline.counting.group_by import with_implied
-from rlpe_offline.counting.partial import PartialCounts, Recoding
+from rlpe_offline.counting.partial import PartialCounts
+from rlpe_offline.counting.recoding import sort_labels
 from rlpe_offline.errors import DataError, did_you_mean, nearest
 from rlpe_offline.findings import Finding
 from rlpe_offline.options.groups import Shaping
 from rlpe_offline.parsing.labels import as_typed, cleaned, common_type, label_text
 from rlpe_offline.sources.tables import is_path, read_lines
-from rlpe_offline.steps.codes import differs, matching, named_part
+from rlpe_offline.steps.codes import matching, named_part
 from rlpe_offline.steps.rules import Rules
 from rlpe_offline.steps.states import MOST_LEVELS, StateEncoder, fractions, present
 
@@ -54,21 +54,6 @@ def _clean_part(part: pl.Series, places: pl.Series, groups: pl.DataFrame, rules:
         if not part.gather(other).str.ends_with(".0").any():
             return part.clone().scatter(side, cleaned(part.gather(side)))
     return part
-
-
-def sort_labels(labels: pl.DataFrame) -> Recoding:
-    """Each label's rank, and the distinct ones in order. Numbers that are written as text sort as numbers."""
-    keys = []
-    for part in labels:
-        as_number = part.cast(pl.Float64, strict=False) if part.dtype == pl.String else None
-        keys += [as_number] if as_number is not None and as_number.count() else []
-        keys.append(part)
-    frame = pl.DataFrame({str(index): key for index, key in enumerate(keys)})
-    order = frame.select(pl.arg_sort_by(frame.columns, nulls_last=True)).to_series().to_numpy()
-    ordered, rank = labels[order], np.empty(labels.height, np.uint32)
-    first = ordered.select(differs(ordered.columns)).to_series()
-    rank[order] = first.cum_sum() - 1
-    return pl.Series(rank), ordered.filter(first)
 
 
 def declared_states(given: Any, like: pl.DataFrame) -> pl.DataFrame:

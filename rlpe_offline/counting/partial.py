@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -17,14 +17,13 @@ from rlpe_offline.counting.group_by import (
     stack_groups,
 )
 from rlpe_offline.counting.open_episodes import OpenEpisodes, count_open, merge_open
+from rlpe_offline.counting.recoding import Recoding, recode, unite_labels
 from rlpe_offline.counting.sample import SampledRows, Sampler, merge_samples, rank_episodes, sample_steps
 from rlpe_offline.parsing.plan import runs_of
 from rlpe_offline.steps.account import Account
-from rlpe_offline.steps.codes import Mask, encode, look_up
+from rlpe_offline.steps.codes import Mask
 from rlpe_offline.steps.rules import Rules
 from rlpe_offline.steps.transitions import Steps, check_segments
-
-Recoding: TypeAlias = tuple[pl.Series, pl.DataFrame]  # the new code of each old one, and the new labels
 
 BLOCK_STEPS = 3_000_000  # grouped at once
 PENDING_BYTES = 500_000_000  # of groups that wait to be pooled
@@ -52,15 +51,7 @@ class PartialCounts:
 
     def recode(self, states: Recoding, actions: Recoding) -> "PartialCounts":
         """Give the states and the actions other codes."""
-        new = {"state": states[0], "next_state": states[0], "action": actions[0]}
-        new = {
-            name: codes for name, codes in new.items() if not codes.equals(pl.arange(len(codes), eager=True))
-        }
-
-        def move(table: pl.DataFrame) -> pl.DataFrame:
-            own = {name: look_up(codes, pl.col(name)) for name, codes in new.items() if name in table}
-            return table.with_columns(**own) if own else table
-
+        move = partial(recode, states=states, actions=actions)
         sample = replace(self.sample, rows=move(self.sample.rows), episodes=move(self.sample.episodes))
         groups, starts, breaks = map(move, (self.groups, self.starts, self.breaks))
         still_open = replace(self.open, groups=move(self.open.groups))
@@ -145,7 +136,8 @@ def merge_counts(parts: Sequence[PartialCounts]) -> PartialCounts:
     """Put the counts of several parts under common codes, and stack them."""
     if len(parts) == 1:
         return parts[0]
-    states, actions = _unite([part.states for part in parts]), _unite([part.actions for part in parts])
+    states = unite_labels([part.states for part in parts])
+    actions = unite_labels([part.actions for part in parts])
     parts = [part.recode(*codes) for part, *codes in zip(parts, states, actions, strict=True)]
     account = Account()
     for part in parts:
@@ -163,18 +155,3 @@ def merge_counts(parts: Sequence[PartialCounts]) -> PartialCounts:
         account,
         merge_open([part.open for part in parts]),
     )
-
-
-def _unite(label_sets: list[pl.DataFrame]) -> list[Recoding]:
-    """Code all the labels together. Most sets are a beginning of the longest, and need no look-up."""
-    longest = max(label_sets, key=len)
-    fits = [own.schema == longest.schema and own.equals(longest[: len(own)]) for own in label_sets]
-    if all(fits):
-        return [(pl.int_range(len(own), dtype=pl.UInt32, eager=True), longest) for own in label_sets]
-    others = [own for own, fit in zip(label_sets, fits, strict=True) if not fit]
-    codes, labels = encode(pl.concat([longest, *others], how="vertical_relaxed"))
-    recodings, offset = [], len(longest)
-    for own, fit in zip(label_sets, fits, strict=True):
-        recodings.append((codes.slice(0 if fit else offset, len(own)), labels))
-        offset += 0 if fit else len(own)
-    return recodings
