@@ -10,8 +10,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rlpe_offline.counting.batches import map_in_threads, progress, read_batches, report_progress
-from rlpe_offline.counting.partial import PartialCounts, add_up, prepare_steps
-from rlpe_offline.counting.sample import Sampler, rank_ids
+from rlpe_offline.counting.counter import StepCounter
+from rlpe_offline.counting.partial import PartialCounts
+from rlpe_offline.counting.sample import rank_ids
 from rlpe_offline.errors import DataError
 from rlpe_offline.parsing.columns import ROW
 from rlpe_offline.parsing.plan import ReadPlan
@@ -71,8 +72,12 @@ class Buckets:
 def count_by_buckets(plan: ReadPlan, rules: Rules, scratch: Callable[[], Path]) -> PartialCounts:
     """Count a log whose rows may be in any order."""
     buckets = scatter(read_batches(plan), rules, plan.options.resources.memory, scratch)
-    count = partial(prepare_load, empty=buckets.empty, rules=rules, sampler=Sampler())
-    return buckets.with_account(add_up(map_in_threads(count, buckets.loads(plan.batch_rows))))
+    counter = StepCounter(rules)
+
+    def prepare(parts: list[pl.DataFrame | Path]) -> PartialCounts:
+        return counter.prepare(load_steps(parts, buckets.empty, rules))
+
+    return buckets.with_account(counter.add_up(map_in_threads(prepare, buckets.loads(plan.batch_rows))))
 
 
 def scatter(
@@ -94,13 +99,6 @@ def scatter(
             held, size, room = [], 0, 0
     buckets.pieces += [_write(held, scratch())] if held and on_disk else held
     return buckets
-
-
-def prepare_load(
-    parts: list[pl.DataFrame | Path], empty: pl.DataFrame, rules: Rules, sampler: Sampler | None = None
-) -> PartialCounts:
-    """Keep what is counted of some whole buckets, for `add_up`."""
-    return prepare_steps(load_steps(parts, empty, rules), rules, sampler or Sampler())
 
 
 def load_steps(parts: list[pl.DataFrame | Path], empty: pl.DataFrame, rules: Rules) -> Steps:

@@ -15,8 +15,9 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.counting.batches import place_skipped_rows
-from rlpe_offline.counting.buckets import Buckets, prepare_load, scatter
-from rlpe_offline.counting.partial import PartialCounts, add_up, merge_stream
+from rlpe_offline.counting.buckets import Buckets, load_steps, scatter
+from rlpe_offline.counting.counter import count_steps
+from rlpe_offline.counting.partial import PartialCounts, merge_stream
 from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.options.groups import Resources
 from rlpe_offline.parsing.columns import Selection
@@ -110,4 +111,4 @@ def _scatter_share(
 
 
 def _count_load(parts: list[pl.DataFrame | Path], empty: pl.DataFrame, rules: Rules) -> PartialCounts:
-    return add_up([prepare_load(parts, empty, rules)])
+    return count_steps(load_steps(parts, empty, rules), rules)

@@ -9,9 +9,8 @@ import polars as pl
 
 from rlpe_offline.counting.group_by import (
     KEY,
-    WAIT_MEANS,
     count_starts,
-    merge_groups,
+    pool_steps,
     with_implied,
     with_weights,
 )
@@ -21,6 +20,7 @@ from rlpe_offline.counting.provenance import Provenance
 from rlpe_offline.counting.ratios import RATIO_MEANS, with_ratios
 from rlpe_offline.counting.recoding import sort_labels
 from rlpe_offline.counting.sample import EpisodeSample, SampledRows
+from rlpe_offline.counting.sums import WAIT_MEANS
 from rlpe_offline.errors import DataError
 from rlpe_offline.parsing.labels import find_labels
 from rlpe_offline.steps.account import Account
@@ -79,19 +79,23 @@ class Counts:
         cls, states: pl.DataFrame, actions: pl.Series, groups: pl.DataFrame, starts: pl.DataFrame | None
     ) -> Self:
         """Pool groups of steps, and of episodes by their start. Loose steps have no `starts`."""
-        return cls.from_pooled(states, actions, merge_groups(groups), starts)
+        return cls.from_pooled(states, actions, *pool_steps(groups), starts)
 
     @classmethod
     def from_pooled(
-        cls, states: pl.DataFrame, actions: pl.Series, groups: pl.DataFrame, starts: pl.DataFrame | None
+        cls,
+        states: pl.DataFrame,
+        actions: pl.Series,
+        steps: pl.DataFrame,
+        waits: pl.DataFrame | None,
+        starts: pl.DataFrame | None,
     ) -> Self:
-        """The same for groups of steps that have been through `merge_groups`."""
+        """The same for the two tables that `pool_steps` gives."""
         ratios = pl.selectors.by_name(RATIO_MEANS, require_all=False)
-        columns, waits = (*KEY, *WEIGHTS, "reward", "reward_m2", ratios), None
-        if "bin" in groups.columns:
-            waits = with_weights(with_implied(groups)).select(*columns, "bin", *WAIT_MEANS)
-            groups = merge_groups(groups.drop("bin", *WAIT_MEANS, strict=False))
-        steps = with_weights(groups).select(columns)
+        columns = (*KEY, *WEIGHTS, "reward", "reward_m2", ratios)
+        steps = with_weights(steps).select(columns)
+        if waits is not None:
+            waits = with_weights(with_implied(waits)).select(*columns, "bin", *WAIT_MEANS)
         if starts is None:
             return cls(states.with_columns(starts=0.0), actions, steps, None, None, waits=waits)
         starts = with_weights(starts)

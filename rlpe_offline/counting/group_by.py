@@ -12,24 +12,21 @@ A long table may leave out the columns that it implies: see `with_implied`.
 """
 
 import math
+import typing
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from rlpe_offline.counting.batches import map_in_threads, stack
-from rlpe_offline.counting.ratios import RATIO_MEANS, with_ratios
+from rlpe_offline.counting.ratios import with_ratios
+from rlpe_offline.counting.sums import MEASURES, GroupSums, measures_of
 from rlpe_offline.steps.codes import Codes, densify, encode, pack
 from rlpe_offline.steps.transitions import WEIGHTS, has_weight
 
 KEY = ("state", "action", "next_state", "ends")
 SEGMENTS = ("segment", "own_segment")  # further keys, where segments are compared
 _FURTHER_KEYS = (*SEGMENTS, "bin")
-WAIT_MEANS = ("wait", "wait_sq", "rate")
-MEANS = ("arrival", *RATIO_MEANS, *WAIT_MEANS)
-MEASURES = (*WEIGHTS, "reward", "reward_m2", *MEANS)
 
 n, reward = pl.col("n"), pl.col("reward")
 
@@ -41,8 +38,8 @@ _MOST_RANGES = 8  # each takes a pass over the table
 
 def select_steps(rows: pl.DataFrame, *, has_rates: bool) -> pl.DataFrame:
     """The rows of `Steps` that are steps, with only the columns that are grouped and not implied."""
-    implied = ["wait_sq"] if has_rates else ["wait_sq", "rate"]
-    steps = with_ratios(rows).select(_present(*KEY, *_FURTHER_KEYS, *MEASURES)).drop(implied, strict=False)
+    steps = with_ratios(rows).select(_present(*KEY, *_FURTHER_KEYS, *MEASURES))
+    steps = steps if has_rates else steps.drop("rate", strict=False)
     return steps if rows["is_step"].all() else steps.filter(rows["is_step"])
 
 
@@ -56,6 +53,7 @@ def with_implied(table: pl.DataFrame) -> pl.DataFrame:
 
 def stack_groups(tables: list[pl.DataFrame]) -> pl.DataFrame:
     """Stack tables of groups or of single steps."""
+    tables = [table for table in tables if table.height] or tables
     alike = all(table.columns == tables[0].columns for table in tables)
     return stack(tables if alike else [with_implied(table) for table in tables])
 
@@ -65,18 +63,28 @@ def select_starts(episodes: pl.DataFrame) -> pl.DataFrame:
     return episodes.select(_present("state", "segment", *WEIGHTS)).filter(has_weight(episodes.columns))
 
 
-def count_transitions(steps: pl.DataFrame, states: int) -> pl.DataFrame:
-    """Group single steps, in no fixed order. Where they seldom repeat, they stay as they are.
+def seldom_repeat(steps: pl.DataFrame, *columns: str) -> bool:
+    """Whether nearly all of the first steps differ in those of these columns that they have."""
+    return steps.head(_ENOUGH).select(_present(*columns)).n_unique() > SELDOM_REPEATED * _ENOUGH
 
-    A state counts once for each bin of the waits.
-    """
-    if steps.head(_ENOUGH).select(_present("state", "bin")).n_unique() > SELDOM_REPEATED * _ENOUGH:
+
+def count_transitions(steps: pl.DataFrame, states: int) -> pl.DataFrame:
+    """Group single steps, in no fixed order. Where they seldom repeat, they stay as they are."""
+    if seldom_repeat(steps, "state", "bin"):
         return steps
     actions = 1 + int(steps[["action"]].max().item() or 0)
     is_plain = not any(name in steps for name in (*WEIGHTS, *_FURTHER_KEYS))
     if is_plain and (states + 1) ** 2 * actions * 3 < 2**32:
         return _group_by_hashing(steps, states, actions)
     return merge_groups(steps)
+
+
+def pool_steps(groups: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame | None]:
+    """Pool groups by transition and, if they have waits, by transition and bin."""
+    groups = merge_groups(groups)
+    if "bin" not in groups:
+        return groups, None
+    return merge_groups(groups.drop("bin", "wait_sq", "rate", strict=False)), groups
 
 
 def merge_groups(table: pl.DataFrame) -> pl.DataFrame:
@@ -91,9 +99,21 @@ def merge_groups(table: pl.DataFrame) -> pl.DataFrame:
     cuts = np.unique(np.quantile(states, np.arange(1, count) / count, method="lower"))
     if not len(cuts := cuts[cuts > states.min()]):
         return _pool(table)
+    if table["state"].is_sorted():
+        bounds = pairwise([0, *table["state"].search_sorted(pl.Series(cuts), "left"), table.height])
+        slices = [table[start:stop] for start, stop in bounds]
+        if "reward_m2" in table and all(map_in_threads(_keys_rise, slices)):
+            return table
+        return pl.concat(map_in_threads(merge_groups, slices))
     ranges = (pl.col("state").is_between(*ends, closed="left") for ends in pairwise([0, *cuts, 2**32 - 1]))
     rows = table.lazy()  # an eager filter would first copy the whole table, if its columns' pieces differ
     return pl.concat(map_in_threads(lambda within: merge_groups(rows.filter(within).collect()), ranges))
+
+
+def _keys_rise(table: pl.DataFrame) -> bool:
+    """Whether each row's key comes after that of the row above."""
+    key = pack_keys(keys_of(table))[0]
+    return bool((key[1:] > key[:-1]).all())
 
 
 def _group_by_hashing(steps: pl.DataFrame, states: int, actions: int) -> pl.DataFrame:
@@ -119,40 +139,23 @@ def _group_by_hashing(steps: pl.DataFrame, states: int, actions: int) -> pl.Data
 
 
 def _pool(table: pl.DataFrame) -> pl.DataFrame:
-    """Add up the rows of each key, in its order. A group whose steps were all taken back is dropped.
+    """Add up the rows of each key, in its order. A group whose steps were all taken back is dropped."""
+    keys, rows, sums = keys_of(table).rechunk(), measures_of(table), GroupSums()
+    group, example = densify(*pack_keys(keys))
+    sums.open(rows["reward"].take(example))
+    sums.add(group, rows)
+    groups = keys[example.astype(np.uint32)].hstack(sums.finish())
+    return groups.filter(n != 0) if (groups["n"] == 0).any() else groups
 
-    Rewards are summed as offsets d from one of their group's, so that those near 1e9 keep their variance:
 
-        mean = that one + Σ w d / Σ w        m2 = Σ (m2 + w d²) − (Σ w d)² / Σ w
-    """
-    keys = table.select(_present(*KEY, *_FURTHER_KEYS)).rechunk()
-    group, example = densify(*pack(map(_digit, keys)))
-    rows = {own.name: own.to_numpy() for own in table.select(_present(*MEASURES))}
-    if "wait" in rows and "wait_sq" not in rows:
-        rows["wait_sq"] = np.square(rows["wait"])
-    weight, group = rows.get("weight_sum", rows.get("n")), group.astype(np.intp)
+def keys_of(table: pl.DataFrame) -> pl.DataFrame:
+    """The columns that tell a table's groups apart."""
+    return table[[name for name in (*KEY, *_FURTHER_KEYS) if name in table]]
 
-    def total(of_rows: NDArray[Any]) -> NDArray[Any]:
-        sums = np.zeros(len(example), of_rows.dtype)
-        np.add.at(sums, group, of_rows)
-        return sums
 
-    def weighted(of_rows: NDArray[Any]) -> NDArray[Any]:
-        return of_rows if weight is None else weight * of_rows
-
-    sums = {name: total(rows[name]) for name in WEIGHTS if name in rows}
-    sums = sums if "n" in sums else {"n": np.bincount(group), **sums}
-    origin = rows["reward"].take(example)
-    offset = origin.take(group)
-    np.subtract(rows["reward"], offset, out=offset)
-    shift, m2 = total(weighted(offset)), total(weighted(np.square(offset, out=offset)))
-    m2 += total(rows["reward_m2"]) if "reward_m2" in rows else 0.0
-    with np.errstate(divide="ignore", invalid="ignore"):  # in the groups that are dropped
-        whole = sums.get("weight_sum", sums["n"])
-        sums |= {"reward": origin + shift / whole, "reward_m2": (m2 - shift * shift / whole).clip(0)}
-        sums |= {name: total(weighted(rows[name])) / whole for name in MEANS if name in rows}
-    groups = keys[example.astype(np.uint32)].hstack(pl.DataFrame(sums))
-    return groups if sums["n"].all() else groups.filter(n != 0)
+def pack_keys(keys: pl.DataFrame) -> tuple[Codes, int]:
+    """Each row's keys as one number that sorts as groups do, and the bound of those numbers."""
+    return pack(map(_digit, keys))
 
 
 def _digit(key: pl.Series) -> tuple[Codes, int]:
@@ -161,7 +164,10 @@ def _digit(key: pl.Series) -> tuple[Codes, int]:
         key = (key + 1).fill_null(0)
     elif key.name == "ends":
         key = key.cast(pl.UInt8).fill_null(2)
-    elif key.name in _FURTHER_KEYS:
+    elif key.name == "bin":
+        low, high = (typing.cast(int, own or 0) for own in (key.min(), key.max()))
+        key = key.fill_null(high + 1) - low
+    elif key.name in SEGMENTS:
         key = encode(key.to_frame())[0]
     codes: Codes = key.to_numpy()
     return codes, 1 + int(codes.max(initial=0))

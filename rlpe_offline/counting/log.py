@@ -6,14 +6,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from rlpe_offline.counting.counter import count_steps
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.evidence import find_doubt
 from rlpe_offline.counting.labels import check_discrete
 from rlpe_offline.counting.learning import learn_states
-from rlpe_offline.counting.partial import PartialCounts, add_up, prepare_steps
+from rlpe_offline.counting.partial import PartialCounts
 from rlpe_offline.counting.rejects import check_rejects_file, write_rejects
 from rlpe_offline.counting.routes import count_log
-from rlpe_offline.counting.sample import Sampler
 from rlpe_offline.counting.whole_log import finish_counts
 from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.findings import Finding
@@ -92,9 +92,7 @@ class Log:
             check_rejects_file(Path(self.options.reading.bad_rows))
         if not plan.is_small:
             first_steps = make_steps(plan.parser.parse(plan.sample), rules)
-            check_discrete(
-                add_up([prepare_steps(first_steps, rules, Sampler())]), rules, plan.options.shaping
-            )
+            check_discrete(count_steps(first_steps, rules), rules, plan.options.shaping)
         return plan, rules
 
     def _count_rows(self, plan: ReadPlan, rules: Rules) -> PartialCounts:

@@ -9,8 +9,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rlpe_offline.counting.batches import join_batches, map_in_threads, read_batches, rebatch, report_progress
-from rlpe_offline.counting.partial import PartialCounts, add_up, prepare_steps
-from rlpe_offline.counting.sample import Sampler, rank_episodes
+from rlpe_offline.counting.counter import StepCounter
+from rlpe_offline.counting.partial import PartialCounts
+from rlpe_offline.counting.sample import rank_episodes
 from rlpe_offline.errors import DataError
 from rlpe_offline.parsing.layouts import FIRST
 from rlpe_offline.parsing.plan import ReadPlan
@@ -46,12 +47,8 @@ def count_in_one_pass(plan: ReadPlan, rules: Rules, *, overlapping: bool) -> Par
 
 
 def _count(batches: Iterable[Batch], plan: ReadPlan, rules: Rules, overlapping: bool) -> PartialCounts:
-    sampler = Sampler()
-
-    def count(steps: Steps, ranks: pl.Series) -> PartialCounts:
-        return prepare_steps(steps, rules, sampler, ranks)
-
-    return add_up(map_steps(count, batches, plan, rules, overlapping=overlapping))
+    counter = StepCounter(rules)
+    return counter.add_up(map_steps(counter.prepare, batches, plan, rules, overlapping=overlapping))
 
 
 def map_steps(

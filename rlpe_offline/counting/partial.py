@@ -7,25 +7,19 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from rlpe_offline.counting.batches import map_in_threads, stack
+from rlpe_offline.counting.batches import stack
 from rlpe_offline.counting.group_by import (
     count_starts,
-    count_transitions,
     merge_groups,
-    select_starts,
-    select_steps,
     stack_groups,
 )
-from rlpe_offline.counting.open_episodes import OpenEpisodes, count_open, merge_open
+from rlpe_offline.counting.open_episodes import OpenEpisodes, merge_open
 from rlpe_offline.counting.recoding import Recoding, recode, unite_labels
-from rlpe_offline.counting.sample import SampledRows, Sampler, merge_samples, rank_episodes, sample_steps
-from rlpe_offline.parsing.plan import runs_of
+from rlpe_offline.counting.sample import SampledRows, merge_samples
 from rlpe_offline.steps.account import Account
 from rlpe_offline.steps.codes import Mask
-from rlpe_offline.steps.rules import Rules
-from rlpe_offline.steps.transitions import Steps, check_segments
+from rlpe_offline.steps.transitions import check_segments
 
-BLOCK_STEPS = 3_000_000  # grouped at once
 PENDING_BYTES = 500_000_000  # of groups that wait to be pooled
 _PENDING_BLOCKS = 16
 
@@ -36,7 +30,7 @@ class PartialCounts:
 
     states: pl.DataFrame  # the label of each code
     actions: pl.DataFrame
-    groups: pl.DataFrame  # see `group_by`; a batch's are its single steps until `add_up`
+    groups: pl.DataFrame  # see `group_by`; a batch's are its single steps until they are added up
     starts: pl.DataFrame  # episodes by their start `state`, which is null if unknown
     breaks: pl.DataFrame  # see `Steps`
     sample: SampledRows
@@ -81,32 +75,6 @@ def _used(labels: pl.DataFrame, *references: pl.Series) -> Recoding:
     return pl.Series(np.cumsum(keep) - 1).set(pl.Series(~keep), None).cast(pl.UInt32), labels.filter(keep)
 
 
-def prepare_steps(
-    steps: Steps, rules: Rules, sampler: Sampler, ranks: pl.Series | None = None
-) -> PartialCounts:
-    """Keep what is counted of one batch's steps, and draw its part of the sample. It is for `add_up`."""
-    rows, episodes = steps.rows, steps.episodes
-    groups = select_steps(rows, has_rates=rules.pays_for_time)
-    starts = select_starts(episodes)
-    sample = sample_steps(steps, rank_episodes(episodes, rules) if ranks is None else ranks, rules, sampler)
-    still_open = count_open(steps.open_rows, steps.latest)
-    return PartialCounts(
-        steps.states, steps.actions, groups, starts, steps.breaks, sample, steps.account, still_open
-    )
-
-
-def add_up(batches: Iterable[PartialCounts]) -> PartialCounts:
-    """Group the single steps of a stream of batches, a block at a time, and add up the blocks."""
-    blocks = runs_of(batches, lambda batch: batch.groups.height + batch.states.height, BLOCK_STEPS)
-    return merge_stream(map_in_threads(_group_block, blocks))
-
-
-def _group_block(batches: list[PartialCounts]) -> PartialCounts:
-    block = _take_all(batches)
-    groups = count_transitions(block.groups, block.states.height)
-    return replace(block, groups=groups, starts=count_starts(block.starts))
-
-
 def merge_stream(parts: Iterable[PartialCounts]) -> PartialCounts:
     """Add up counts in bounded memory. Groups wait, so that none is sorted often."""
     pooled: list[PartialCounts] = []  # all the parts before those that are pending, as one
@@ -114,14 +82,14 @@ def merge_stream(parts: Iterable[PartialCounts]) -> PartialCounts:
     for part in parts:
         room = max(PENDING_BYTES, 2 * sum(map(_bytes, pooled)))
         if len(pending) >= _PENDING_BLOCKS or sum(map(_bytes, pending)) > room:
-            pooled.append(_take_all(pending).pool())  # apart, while single steps have fewer columns
-            pooled = pooled if len(pooled) == 1 else [_take_all(pooled).pool()]
+            pooled.append(take_all(pending).pool())  # apart, while single steps have fewer columns
+            pooled = pooled if len(pooled) == 1 else [take_all(pooled).pool()]
         pending.append(part)
-    total = merge_counts([*pooled, _take_all(pending).pool()]) if pooled else merge_counts(pending)
+    total = merge_counts([*pooled, take_all(pending).pool()]) if pooled else merge_counts(pending)
     return replace(total, sample=total.sample.trim())
 
 
-def _take_all(parts: list[PartialCounts]) -> PartialCounts:
+def take_all(parts: list[PartialCounts]) -> PartialCounts:
     """Stack the parts, and empty their list so that their memory can go."""
     stacked = merge_counts(parts)
     parts.clear()

@@ -49,3 +49,9 @@ def sort_labels(labels: pl.DataFrame) -> Recoding:
     first = ordered.select(differs(ordered.columns)).to_series()
     rank[order] = first.cum_sum() - 1
     return pl.Series(rank), ordered.filter(first)
+
+
+def sort_together(first: pl.DataFrame, second: pl.DataFrame) -> tuple[Recoding, Recoding]:
+    """Code two sets of labels by their ranks among all."""
+    ranks, labels = sort_labels(pl.concat([first, second], how="vertical_relaxed"))
+    return (ranks[: first.height], labels), (ranks[first.height :], labels)

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.counting.batches import stack
-from rlpe_offline.counting.group_by import WAIT_MEANS, with_weights
+from rlpe_offline.counting.group_by import with_weights
 from rlpe_offline.parsing.columns import ROW, SOURCE, key_columns
 from rlpe_offline.parsing.labels import label_text
 from rlpe_offline.parsing.layouts import FIRST
@@ -33,7 +33,7 @@ _SEED = 1
 _ROW_COLUMNS = ("is_step", "open", "state", "action", "next_state", "ends", "reward", "arrival", "propensity")
 OBSERVATIONS = ("observation", "next_observation")
 _POLICY_COLUMNS = ("target_probability", *OBSERVATIONS)
-_TIME_COLUMNS = (*WAIT_MEANS, "bin", "since")
+_TIME_COLUMNS = ("wait", "bin", "rate", "since")
 
 
 @dataclass(frozen=True)
@@ -180,7 +180,7 @@ class EpisodeSample:
         time         sorts steps by when they happened: by the clock if `timed`, else by the files
         propensity   if the log has one; NaN where it is empty. Likewise `target_probability`
         observation, next_observation   as in `Steps`, if the states are binned or learned
-        wait, wait_sq, bin, rate   as in `Counts.waits`, if those are kept
+        wait, bin, rate   as in `Counts.waits`, if those are kept
 
     `episodes` has a row for each episode, also for one without a step:
         state        where it starts; null if that is unknown

@@ -1,5 +1,6 @@
 """The rules that need the whole log. They turn the sum of its batches into its `Counts`."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
@@ -9,7 +10,7 @@ import polars as pl
 from rlpe_offline.counting.as_of import check_unwatched, settle_as_of
 from rlpe_offline.counting.chances import check_chances
 from rlpe_offline.counting.counts import Counts
-from rlpe_offline.counting.group_by import SEGMENTS, merge_groups
+from rlpe_offline.counting.group_by import SEGMENTS, pool_steps
 from rlpe_offline.counting.labels import (
     check_discrete,
     check_twins,
@@ -45,21 +46,18 @@ def finish_counts(counts: PartialCounts, plan: ReadPlan, rules: Rules) -> Counts
     _raise_problems(counts, rules, loose)
 
     groups, rows = (_settle_endings(table, is_left) for table in (counts.groups, counts.sample.rows))
-    groups = merge_groups(groups)
-    if "arrival" in groups.columns:  # a step that was cut short did arrive somewhere, and 0 would be a bias
-        usual = _usual(groups, terminal, "arrival")
-        groups, rows = (_add_usual(table, usual, "reward").drop("arrival") for table in (groups, rows))
-    if "wait" in groups.columns and not rules.has("duration"):
-        usual = _usual(groups, terminal, "wait")
-        groups, rows = (_add_usual(table, usual, "wait") for table in (groups, rows))
+    steps, waits = pool_steps(groups)
+    complete = _completion(steps, terminal, rules)
+    steps, rows, waits = complete(steps), complete(rows), None if waits is None else complete(waits)
+    groups = steps if waits is None else waits
     as_of = settle_as_of(counts, plan, rules)
     sample = finish_sample(replace(counts.sample, rows=rows), timed=rules.timed, as_of=as_of)
     still_open = NONE_OPEN.to_frame() if loose else counts.open.aged(as_of)
     states = rules.encoder.name_states(counts.states).with_columns(terminal=terminal)
     actions, starts = counts.actions.to_series(), None if loose else counts.starts
-    unparted = merge_groups(groups.drop(SEGMENTS, strict=False)) if "segment" in groups.columns else groups
+    pooled = pool_steps(groups.drop(SEGMENTS, strict=False)) if "segment" in groups else (steps, waits)
     whole = replace(
-        Counts.from_pooled(states, actions, unparted, starts),
+        Counts.from_pooled(states, actions, *pooled, starts),
         provenance=describe_reading(counts, plan, rules, notes, loose=loose, as_of=as_of),
         encoder=rules.encoder.having_seen(sample.steps),
         sample=sample,
@@ -144,6 +142,23 @@ def _settle_endings(steps: pl.DataFrame, is_left: pl.Series) -> pl.DataFrame:
     if not steps["ends"].has_nulls():
         return steps
     return steps.with_columns(ends.fill_null(~look_up(is_left, next_state).fill_null(False)))
+
+
+def _completion(steps: pl.DataFrame, terminal: pl.Series, rules: Rules) -> Callable[..., pl.DataFrame]:
+    """A function that gives the steps that were cut short their usual reward on arrival and wait.
+
+    Such a step did take time and arrive somewhere, so 0 would be a bias.
+    """
+    usual = {"reward": _usual(steps, terminal, "arrival")} if "arrival" in steps else {}
+    if "wait" in steps and not rules.has("duration"):
+        usual["wait"] = _usual(steps, terminal, "wait")
+
+    def complete(table: pl.DataFrame) -> pl.DataFrame:
+        for column, amounts in usual.items():
+            table = _add_usual(table, amounts, column)
+        return table.drop("arrival") if "arrival" in table else table
+
+    return complete
 
 
 def _usual(groups: pl.DataFrame, terminal: pl.Series, column: str) -> pl.DataFrame:

@@ -17,7 +17,7 @@ from rlpe_offline.counting.sample import EpisodeSample
 from rlpe_offline.counting.waits import weigh_waits
 from rlpe_offline.model.empirical import Codes, EmpiricalModel, Floats, Transitions, totals
 from rlpe_offline.steps.codes import stable_order
-from rlpe_offline.steps.waits import wait_columns
+from rlpe_offline.steps.waits import bin_waits
 
 T = TypeVar("T")
 
@@ -176,7 +176,7 @@ def _draw_waits(waiting: pl.DataFrame, waits: Waits, steps: pl.DataFrame) -> pl.
     lot = before[stop] - (0.5 + _GOLDEN * waiting["lot"].to_numpy()) % 1 * (before[stop] - before[first])
     drawn = waits.table[at[(np.searchsorted(before, lot) - 1).clip(first, stop - 1)]]
     taken = steps.select(KEY[1:])[drawn["row"]]
-    return waiting.hstack(taken).hstack(drawn.select("wait", "reward", "rate", **wait_columns()))
+    return waiting.hstack(taken).hstack(drawn.select("wait", "reward", "rate", bin_waits(drawn["wait"])))
 
 
 def _by_time(state: Codes, time: Floats) -> Codes:

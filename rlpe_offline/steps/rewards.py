@@ -9,7 +9,7 @@ from rlpe_offline.steps.codes import look_up, matching
 from rlpe_offline.steps.endings import has_no_successor, is_open, next_state
 from rlpe_offline.steps.episodes import state
 from rlpe_offline.steps.rules import Rules
-from rlpe_offline.steps.waits import ticks_waited
+from rlpe_offline.steps.waits import waited
 
 reward = pl.col("reward")
 
@@ -30,9 +30,9 @@ def pay_rewards(rows: pl.DataFrame, labels: pl.DataFrame, rules: Rules) -> pl.Da
     if rules.clock and rules.clock.keeps_waits:
         rows = rows.with_columns(rate=_earned_in(pl.lit(rules.clock.ticks), labels, rules))
     if rules.pays_until_next_row:
-        arriving.append(_earned_in(ticks_waited(rules), labels, rules))
+        arriving.append(_earned_in(waited, labels, rules))
     elif rules.pays_for_time:
-        leaving += pl.when(is_open).then(0.0).otherwise(_earned_in(ticks_waited(rules), labels, rules))
+        leaving += pl.when(is_open).then(0.0).otherwise(_earned_in(waited, labels, rules))
     if not arriving:
         return rows.with_columns(reward=leaving)
     arrival = pl.when(has_no_successor).then(0.0).otherwise(pl.sum_horizontal(arriving))

@@ -49,7 +49,7 @@ class Steps:
         arrival      the part of the reward that depends on the next state
         n            how many times the step happened
         weight_sum, weight_sq_sum   the sum of the survey weights of those times, and of their squares
-        wait, wait_sq, bin, rate, since   see `time_rows` and `pay_rewards`
+        waited, wait, bin, since, rate   see `time_rows` and `pay_rewards`
         observation, next_observation   the cells behind a binned or learned state, as a struct
         segment      that of its episode; `own_segment` is the row's own, for steps that may turn out loose
 
@@ -87,7 +87,7 @@ def make_steps(batch: Batch, rules: Rules, *, interleaved: bool = False) -> Step
         account.count(rows, first_rewards=(reward * weight).filter(is_first))
     if rules.rewards.reward_on == "leave" and rules.has("reward") and rules.may_be_open:
         account.count(rows, open_reward=reward.abs().filter(is_open), all_reward=reward.abs())
-    rows = time_rows(pay_rewards(rows, states, rules), rules, account)
+    rows = pay_rewards(time_rows(rows, rules, account), states, rules)
     if (length := rules.encoder.history) > 1:
         terminal = matching(states, rules.endings.terminal, rules.encoder.names)
         rows, states = with_history(rows, states, terminal, length, is_first)

@@ -1,5 +1,6 @@
 """How long each row stayed in its state, and where the open episodes are now. See docs/time.md."""
 
+import numpy as np
 import polars as pl
 
 from rlpe_offline.steps.account import Account
@@ -11,28 +12,32 @@ from rlpe_offline.steps.rules import Rules
 BINS_A_DOUBLING = 16  # so the waits in one bin lie within 4.4% of each other
 _SHORTEST = 2.0**-100  # waits of 0 have the bin of this one
 
-wait, order, duration = pl.col("wait"), pl.col("order:0"), pl.col("duration")
+order, duration = pl.col("order:0"), pl.col("duration")
+waited = pl.col("waited")  # the time in the row's state, as the log's column counts it
 
 
-def ticks_waited(rules: Rules) -> pl.Expr:
-    """The time in each row's state, as the log's column counts it. An episode's end takes no time."""
-    if rules.has("duration"):
-        return pl.when(at_terminal).then(0.0).otherwise(duration.fill_null(0.0))
-    return pl.when(is_last | has_no_successor).then(0).otherwise(order.diff().shift(-1))
-
-
-def wait_columns(is_known: pl.Expr | bool = True) -> dict[str, pl.Expr]:
-    """What a step needs beside its `wait` to be counted."""
-    level = (wait.clip(_SHORTEST).log(2) * BINS_A_DOUBLING).floor().cast(pl.Int32)
-    return {"wait_sq": wait * wait, "bin": pl.when(is_known).then(level)}
+def bin_waits(waits: pl.Series) -> pl.Series:
+    """The `bin` of each wait, on a log scale."""
+    level = np.maximum(waits.fill_null(0.0).to_numpy(), _SHORTEST)
+    np.log2(level, out=level)
+    level *= BINS_A_DOUBLING
+    return pl.Series("bin", np.floor(level, out=level).astype(np.int32))
 
 
 def time_rows(rows: pl.DataFrame, rules: Rules, account: Account) -> pl.DataFrame:
-    """Add each step's `wait`, its square and its `bin`, which is null if the wait was not logged.
+    """Add how long each row `waited`, if the log has a clock. An episode's end takes no time.
 
+    Where waits are kept, add each step's `wait` and its `bin`, which is null if the wait was not logged.
     Where open rows have ages, add `since`: when each began to wait. Under --duration, 0 is now.
     """
-    if not (rules.clock and rules.clock.keeps_waits):
+    if not rules.clock:
+        return rows
+    if rules.has("duration"):
+        ticks = pl.when(at_terminal).then(0.0).otherwise(duration.fill_null(0.0))
+    else:
+        ticks = pl.when(is_last | has_no_successor).then(0).otherwise(order.shift(-1) - order)
+    rows = rows.with_columns(waited=ticks.cast(pl.Float64))
+    if not rules.clock.keeps_waits:
         return rows
     is_known = ends.fill_null(True) | ~(is_last | has_no_successor)
     if rules.has("duration"):
@@ -43,8 +48,8 @@ def time_rows(rows: pl.DataFrame, rules: Rules, account: Account) -> pl.DataFram
                 f"{rules.place(rows, index)}: {rules.clock.name!r} is empty on a row that moves on to "
                 "another state. Fill it in, or give --duration an expression such as coalesce(COLUMN, 0)."
             )
-    rows = rows.with_columns(wait=ticks_waited(rules) / rules.clock.ticks)
-    rows = rows.with_columns(**wait_columns(is_known))
+    rows = rows.with_columns(wait=waited / rules.clock.ticks)
+    rows = rows.with_columns(bin=pl.when(is_known).then(bin_waits(rows["wait"])))
     if not rules.clock.has_ages:
         return rows
     since = -duration.fill_null(0.0) if rules.has("duration") else order

@@ -8,10 +8,11 @@ from itertools import accumulate, pairwise
 
 import polars as pl
 
-from rlpe_offline.counting.group_by import MEASURES, with_implied
+from rlpe_offline.counting.group_by import with_implied
 from rlpe_offline.counting.open_episodes import SUMS, OpenEpisodes
 from rlpe_offline.counting.partial import PartialCounts, merge_counts
 from rlpe_offline.counting.sample import SampledRows
+from rlpe_offline.counting.sums import MEASURES
 from rlpe_offline.steps.account import Account
 from rlpe_offline.steps.transitions import WEIGHTS
 from rlpe_offline.store.cache import Cache

@@ -8,7 +8,7 @@ import pytest
 
 import rlpe_offline as rlpe
 from reference import assert_same, frame_of, labelled, naive_counts, random_case
-from rlpe_offline.counting import buckets, group_by, partial
+from rlpe_offline.counting import buckets, counter, group_by, partial
 from rlpe_offline.parsing import plan
 from rlpe_offline.steps.account import FATES
 
@@ -18,7 +18,7 @@ def tiny_batches(monkeypatch):
     monkeypatch.setattr(plan, "SAMPLE_ROWS", 5)
     monkeypatch.setattr(plan, "BATCH_CELLS", 160)
     monkeypatch.setattr(group_by, "LONG_TABLE", 40)
-    monkeypatch.setattr(partial, "BLOCK_STEPS", 30)
+    monkeypatch.setattr(counter, "BLOCK_STEPS", 30)
     monkeypatch.setattr(partial, "PENDING_BYTES", 700)
 
 

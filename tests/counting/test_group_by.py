@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import rlpe_offline as rlpe
-from rlpe_offline.counting import group_by, partial
+from rlpe_offline.counting import counter, group_by, partial
 
 ROWS = 60_000
 
@@ -15,7 +15,7 @@ ROWS = 60_000
 def often_pooled(request, monkeypatch):
     monkeypatch.setattr(group_by, "SELDOM_REPEATED", request.param)
     monkeypatch.setattr(group_by, "LONG_TABLE", 20_000)
-    monkeypatch.setattr(partial, "BLOCK_STEPS", 10_000)
+    monkeypatch.setattr(counter, "BLOCK_STEPS", 10_000)
     monkeypatch.setattr(partial, "PENDING_BYTES", 30_000)
 
 
