@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from rlpe_offline.solver.equations import ROUNDOFF, Equations, Floats, dots, fold, largest
+from rlpe_offline.solver.equations import ROUNDOFF, Equations, Floats, dots, fold, largest, norms
 
 # Covers second-order terms, and the rounding of the bound's own arithmetic.
 _MARGIN = 1.001
@@ -44,7 +44,7 @@ class Checker:
     def check(self, b: Floats, x: Floats, transposed: bool = False) -> Check:
         residual = _residual(self._equations.facing(transposed), b, x)
         if transposed:
-            misfit, size, given = (np.abs(v).sum(axis=0) for v in (residual, x, b))
+            misfit, size, given = (norms(v, transposed) for v in (residual, x, b))
             return Check(
                 residual, misfit, dots(self._noise_of_visits, np.abs(x)) + 2 * ROUNDOFF * given, size
             )

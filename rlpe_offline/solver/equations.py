@@ -86,7 +86,7 @@ class Equations:
 
 @dataclass(frozen=True)
 class Goal:
-    """An iteration may stop once max|residual| ≤ absolute + relative × max|x|."""
+    """An iteration may stop once |residual| ≤ absolute + relative × |x|, by the sizes of `norms`."""
 
     absolute: float = 0.0
     relative: float = 0.0
@@ -147,3 +147,9 @@ def largest(x: Floats) -> Floats:
     sizes = np.abs(x)
     # numpy is slow to reduce the columns of a tall, narrow array.
     return fold(np.maximum, sizes) if x.shape[1] > 1 and len(x) > 500 else sizes.max(axis=0)
+
+
+def norms(x: Floats, transposed: bool) -> Floats:
+    """Each column's size, as errors are measured: its largest entry's or, for visits, the sum of all."""
+    sizes: Floats = np.abs(x).sum(axis=0) if transposed else largest(x)
+    return sizes

@@ -47,12 +47,16 @@ class Krylov:
         x, r, p, scratch = np.zeros_like(b), b.copy(), b.copy(), np.empty_like(b)
         # The usual choice of b breaks down at once when b is sparse, as rewards and start states are.
         shadow = np.random.default_rng(0).random(b.shape, b.dtype)
-        rho, progress = _dot(shadow, r), _Progress(goal, _size(b), self.patience)
+
+        def size(v: Floats) -> float:
+            return float(np.abs(v, out=scratch).sum() if transposed else max(v.max(), -v.min()))
+
+        rho, progress = _dot(shadow, r), _Progress(goal, size(b), self.patience)
 
         def advance(length: float, direction: Floats, image: Floats) -> bool:
             np.add(x, np.multiply(direction, length, out=scratch), out=x)
             np.subtract(r, np.multiply(image, length, out=scratch), out=r)
-            return progress.done(r, x)
+            return progress.done(size(r), size(x))
 
         while True:
             direction = self.precondition(p, transposed)
@@ -79,9 +83,8 @@ class _Progress:
         # The slowest mode shows only after the others have faded, so the first gain may take twice as long.
         self._left = 2 * self._allowed
 
-    def done(self, r: Floats, x: Floats) -> bool:
-        residual = _size(r)
-        if self._goal.met(residual, _size(x)):
+    def done(self, residual: float, size: float) -> bool:
+        if self._goal.met(residual, size):
             return True
         self._left -= 1
         if residual <= self._mark / 10:
@@ -128,7 +131,3 @@ def _dot(a: Floats, b: Floats) -> np.float64:
     """Not by BLAS, whose threads cost more than the product."""
     product: np.float64 = np.einsum("ij,ij->", a, b)
     return product
-
-
-def _size(x: Floats) -> float:
-    return float(max(x.max(), -x.min()))

@@ -21,6 +21,7 @@ from rlpe_offline.solver.equations import (
     SparseMatrix,
     Stalled,
     largest,
+    norms,
 )
 from rlpe_offline.solver.krylov import patience_for, unaided
 
@@ -76,9 +77,9 @@ class System:
         """Solve for b of shape (n,) or (n, k). `tolerance` is relative to each column's largest |x|."""
         return self._solve(b, tolerance, guess, transposed=False)
 
-    def solve_transposed(self, b: Floats, tolerance: float = 1e-9) -> Solution:
+    def solve_transposed(self, b: Floats, tolerance: float = 1e-9, guess: Floats | None = None) -> Solution:
         """Solve x = b + Tᵀ x. `tolerance` is relative to Σ|x|, and the bound holds for Σ|error| too."""
-        return self._solve(b, tolerance, None, transposed=True)
+        return self._solve(b, tolerance, guess, transposed=True)
 
     def _solve(self, b: Floats, tolerance: float, guess: Floats | None, transposed: bool) -> Solution:
         if not b.any():
@@ -107,7 +108,7 @@ class System:
         """Correct x by its residual until the bound is met, or rounding leaves nothing to gain."""
         allowed = tolerance / self._longest  # residual, for each unit of x
         # A guess that is larger than any solution can be would only slow things down.
-        if x is None or not (largest(x) <= self._longest * largest(b)).all():
+        if x is None or not (norms(x, transposed) <= self._longest * norms(b, transposed)).all():
             x = self._approximate(b, Goal(relative=allowed / 2), transposed)
         before = np.full(b.shape[1], np.inf)
         for rounds_left in reversed(range(_REFINEMENTS)):
@@ -118,7 +119,7 @@ class System:
                 break
             before = np.where(unmet, check.misfit, 0)
             residual = check.residual[:, unmet]
-            scale = largest(residual)
+            scale = check.misfit[unmet]
             goal = Goal(absolute=float((wanted / check.misfit)[unmet].min()) / 2)
             x[:, unmet] += scale * self._approximate(np.divide(residual, scale, order="C"), goal, transposed)
         bounds = check.slack * self._longest

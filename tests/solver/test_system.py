@@ -278,10 +278,12 @@ def test_a_system_large_enough_for_two_threads_matches_the_dense_solution():
     assert np.allclose(large.solve_transposed(b[:, 0]).x, np.linalg.solve(A.T, b[:, 0]), atol=1e-6)
 
 
-def test_a_series_keeps_its_tolerance_when_the_right_hand_side_jumps():
+@pytest.mark.parametrize(("transposed", "size"), [(False, np.max), (True, np.sum)])
+def test_a_series_keeps_its_tolerance_when_the_right_hand_side_jumps(transposed, size):
     rng = np.random.default_rng(0)
     P = shapes.random_graph(3000, rng)
-    exact, series = splu(sp.csc_array(sp.eye_array(3000) - P)).solve, Series(System(P), tolerance=1e-8)
+    exact = splu(sp.csc_array(sp.eye_array(3000) - (P.T if transposed else P))).solve
+    series = Series(System(P), tolerance=1e-8, transposed=transposed)
     steady, fading = rng.normal(size=(2, 3000))
     for b in [*(steady + 0.8**t * fading for t in range(8)), 0 * steady, 1e-9 * rng.normal(size=3000)]:
-        np.testing.assert_allclose(series.solve(b), exact(b), rtol=0, atol=1e-8 * np.abs(exact(b)).max())
+        assert size(np.abs(series.solve(b) - exact(b))) <= 1e-8 * size(np.abs(exact(b)))
