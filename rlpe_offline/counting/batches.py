@@ -114,14 +114,14 @@ def report_progress(batches: Iterable[Batch], doing: str) -> Iterator[Batch]:
         yield batch
 
 
-def map_in_threads(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
+def map_in_threads(function: Callable[[A], B], items: Iterable[A], most: int = _MOST_THREADS) -> Iterator[B]:
     """Like `map`, on a few threads. It takes an item only when a thread is free, so memory stays bounded."""
     items = iter(items)
     head = list(islice(items, 2))
     if len(head) < 2:
         yield from map(function, head)
         return
-    threads = min(pl.thread_pool_size() + 1, _MOST_THREADS)  # as a rule one of them is waiting
+    threads = min(pl.thread_pool_size() + 1, most)  # as a rule one of them is waiting
     pending: deque[Future[B]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in chain((head.pop(0) for _ in range(2)), items):

@@ -3,9 +3,12 @@ from datetime import date
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 from scipy.linalg import expm
 
 import rlpe_offline as rlpe
+from rlpe_offline.analysis.forecast import lags, outlook
+from rlpe_offline.counting import waits
 
 NAMES = np.array(["a", "b", "end"])
 CHANCES = np.array([[0.6, 0.3, 0.1], [0.4, 0.3, 0.3]])
@@ -163,7 +166,19 @@ def test_monthly_rows_take_one_step_a_month_however_long_it_is():
     assert by_time.high - by_time.low == pytest.approx(by_steps.high - by_steps.low, rel=0.25)
 
 
-def test_the_interval_of_a_share_is_the_binomial_one():
+def test_working_through_the_moves_in_parts_changes_no_figure(monkeypatch):
+    log, _ = cases(exponential, 400)
+    whole = rlpe.forecast(log, 3, "10d", **TIMED)
+    monkeypatch.setattr(lags, "_CACHED", 333)
+    monkeypatch.setattr(waits, "_ROWS_A_RANGE", 2000)
+    parted = rlpe.forecast(log, 3, "10d", **TIMED)
+    assert_frame_equal(parted.states, whole.states, rel_tol=1e-6)
+    assert_frame_equal(parted.rewards, whole.rewards, rel_tol=1e-6)
+
+
+@pytest.mark.parametrize("at_a_time", [1, 10**6])
+def test_the_interval_of_a_share_is_the_binomial_one(at_a_time, monkeypatch):
+    monkeypatch.setattr(outlook, "_BATCH", at_a_time)
     log = pl.DataFrame({"state": "a", "next_state": ["b"] * 300 + ["end"] * 700})
     found = rlpe.forecast(log.with_row_index("episode"), 1, reward_for={"b": 1})
     assert (found.high - found.low) / 2 == pytest.approx(1.96 * (0.3 * 0.7 / 1000) ** 0.5, rel=0.15)

@@ -6,11 +6,14 @@ that have come to rest in each terminal. An episode stays for ever in a place th
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from rlpe_offline.counting.group_by import merge_groups
 from rlpe_offline.model.empirical import Codes, EmpiricalModel, Flags, Floats, ratio, totals
@@ -41,10 +44,16 @@ class Moves:
 
     def leaving(self, places: Flags) -> Moves:
         """The moves that leave these places."""
-        if (kept := places[self.source]).all():
-            return self
-        figures = (own[kept] if len(own) else own for own in (self.chance, self.reward, self.wait, self.rate))
-        return Moves(self.copies, self.places, self.source[kept], self.target[kept], *figures)
+        return self if (kept := places[self.source]).all() else self._only(kept)
+
+    def in_parts(self, size: int) -> Iterator[Moves]:
+        """The moves, so many at a time."""
+        for start in range(0, len(self.source), size):
+            yield self._only(slice(start, start + size))
+
+    def _only(self, at: slice | Flags) -> Moves:
+        figures = (own[at] if len(own) else own for own in (self.chance, self.reward, self.wait, self.rate))
+        return Moves(self.copies, self.places, self.source[at], self.target[at], *figures)
 
     def by_source(self, of_moves: Floats) -> Floats:
         return totals(self.source, of_moves, self.size)
@@ -88,6 +97,16 @@ class MoveModel:
         states[..., self.terminals] += at_rest
         return states
 
+    @property
+    def move_count(self) -> int:
+        if self.waiting is None:
+            return self.empirical.steps.height
+        return sum(own.table.height for own in self._waits)
+
+    @cached_property
+    def _waits(self) -> list[Waits]:
+        return find_waits(self.empirical.plain)
+
     @cached_property
     def logged(self) -> Moves:
         """The moves as the log shows them."""
@@ -98,48 +117,47 @@ class MoveModel:
         return self._moves(copies, random)
 
     def _moves(self, copies: int, random: np.random.Generator | None) -> Moves:
-        """Arrays over transitions are repeated for each copy, and `row` says where in them each move is."""
-        empirical, places, own = self.empirical, self.places, self.empirical.transitions
-        row: Codes | slice = slice(None)
         if self.waiting is None:
+            own, untimed = self.empirical.transitions, np.zeros(0)
             weight, reward = np.tile(own.weight_sum, copies), np.tile(own.reward, copies)
-            wait = rate = np.zeros(0)
             if random:
                 weight, reward = _draw(random, weight, reward, *np.tile(self._evidence, copies))
-        else:
-            waits = self._drawn_waits(self.waiting, copies, random) if random else find_waits(empirical.plain)
-            row = np.concatenate([own.rows.start + own.row for own in waits])
-            weight, reward, wait, rate = (
-                np.concatenate([own.column(name) for own in waits]) for name in _OF_WAITS
-            )
+            placed = self._place(np.arange(len(weight)), weight, reward)
+            return Moves(copies, self.places, *placed, untimed, untimed)
 
-        def of_moves(codes: Codes, size: int) -> Codes:
-            return (codes + size * np.arange(copies)[:, None]).ravel()[row]
+        def of_range(waits: Waits) -> tuple[NDArray[Any], ...]:
+            weight, reward, wait, rate = map(waits.column, ("weight_sum", "reward", "wait", "rate"))
+            return *self._place(waits.column("row").astype(np.intp), weight, reward), wait, rate
 
-        # A given policy fixes each pair's share. Under the logged one, that is part of the lot.
-        chance = weight * np.tile(self._chance / own.weight_sum, copies)[row]
-        group, shares = self._groups
-        group = of_moves(group, len(shares))
-        chance *= ratio(np.tile(shares, copies), totals(group, chance, copies * len(shares)))[group]
+        ranges = map(of_range, self._drawn_waits(self.waiting, copies, random) if random else self._waits)
+        return Moves(copies, self.places, *map(np.concatenate, zip(*ranges, strict=True)))
+
+    def _place(self, row: Codes, weight: Floats, reward: Floats) -> tuple[Codes, Codes, Floats, Floats]:
+        """The source, target, chance and reward of all the moves from some states.
+
+        `row` is each move's transition, counted on from one copy to the next.
+        """
+        copy = row // len(self._source)
+        row = row - copy * len(self._source)
+        source, target = self._source.take(row), self._target.take(row)
         if self.successors.cuts:
-            reward = reward + np.tile(self._owed[self._source], copies)[row]
-        source, target = of_moves(self._source, places), of_moves(self._target, places)
-        return Moves(copies, places, source, target, chance, reward, wait, rate)
+            reward = reward + self._owed.take(source)
+        # A given policy fixes each pair's share. Under the logged one, that is part of the lot.
+        groups, shares = self._groups
+        chance, group = weight * self._chance_a_weight.take(row), groups.take(row)
+        own_group = group + copy * len(shares)
+        own_group -= own_group.min()
+        chance *= ratio(shares.take(group), totals(own_group, chance, 0).take(own_group))
+        return source + copy * self.places, target + copy * self.places, chance, reward
 
     def _drawn_waits(self, waiting: pl.DataFrame, copies: int, random: np.random.Generator) -> list[Waits]:
         """The waits of all copies at once, as if each had states of its own."""
-        empirical, state = self.empirical, pl.col("state")
-        finished, waiting = (
-            _draw_table(
-                random,
-                pl.concat(
-                    (table.with_columns(state + copy * empirical.size) for copy in range(copies)),
-                    rechunk=True,
-                ),
-            )
-            for table in (self._finished, waiting)
-        )
-        return index_waits(finished, waiting)
+
+        def draw(table: pl.DataFrame) -> pl.DataFrame:
+            own = (table.with_columns(pl.col("state") + copy * self.empirical.size) for copy in range(copies))
+            return _draw_table(random, pl.concat(own, rechunk=True))
+
+        return index_waits(draw(self._finished), draw(waiting))
 
     @cached_property
     def _finished(self) -> pl.DataFrame:
@@ -182,6 +200,10 @@ class MoveModel:
         return chance
 
     @cached_property
+    def _chance_a_weight(self) -> Floats:
+        return self._chance / self.empirical.transitions.weight_sum
+
+    @cached_property
     def _owed(self) -> Floats:
         """For each state, what its cut steps paid beyond those that stand in for them."""
         empirical = self.empirical
@@ -204,9 +226,6 @@ class MoveModel:
         own, kept = self.empirical.transitions, 1 - ratio(2.0, self.n)
         n = own.n * kept.clip(0.25)[self._source]
         return np.stack([n, np.sqrt(own.reward_variance / n)])
-
-
-_OF_WAITS = ("weight_sum", "reward", "wait", "rate")
 
 
 def _draw(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from operator import call
 
 import numpy as np
 import polars as pl
@@ -19,6 +21,7 @@ from rlpe_offline.analysis.forecast.projection import (
     whole_months,
 )
 from rlpe_offline.analysis.records import Forecast
+from rlpe_offline.counting.batches import map_in_threads
 from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.findings import Finding
 from rlpe_offline.model.empirical import Floats, ratio, too_few
@@ -35,6 +38,7 @@ _SLICES, _DRAWN_SLICES = 360, 36  # in all the periods together
 _FEWEST_DRAWS, _MOST_DRAWS = 4, 200
 _DRAW_COST = 10  # in periods
 _BATCH = 2_000_000  # moves, or periods × places, drawn at a time
+_AT_ONCE = 2  # projections, each with about the memory of a model
 _ROUNDING = 1e-9
 _BLIND = 0.05  # uses, for each episode, of what the log cannot tell
 
@@ -108,7 +112,7 @@ class _Outlook:
         return 1.0 if self.is_new else float(self.cohort.weight.sum())
 
     def check_size(self) -> None:
-        places, moves = self.model.places, len(self.model.logged.source)
+        places, moves = self.model.places, self.model.move_count
         most = min(_MOST_ROWS // places, (_MOST_WORK_BY_TIME if self.every else _MOST_WORK) // moves)
         if self.steps > most:
             raise DataError(
@@ -132,7 +136,7 @@ class _Outlook:
 
     def _cuts(self, slices: int) -> int:
         """How many slices each period gets, for about so many in all if the model is small enough."""
-        return max(1, min(slices, _WORK_BY_TIME // len(self.model.logged.source)) // self.steps)
+        return max(1, min(slices, _WORK_BY_TIME // self.model.move_count) // self.steps)
 
     def _project(self, moves: Moves, cohort: Cohort, slices: int) -> Projection:
         options = self.result.options
@@ -148,25 +152,33 @@ class _Outlook:
         earned = projection.earned
         return self.model.by_state(projection.present), np.stack([earned, earned.cumsum(axis=0)], axis=-1)
 
-    def _margins(self, expected: tuple[Floats, Floats]) -> list[Floats]:
-        """Student's t times the standard deviation of each figure over drawn copies of the model."""
-        model, random = self.model, np.random.default_rng(0)
-        size = max(len(model.logged.source), model.places)
+    def _batches(self) -> list[Callable[[], Projection]]:
+        """Jobs that each draw some copies of the model, and project them."""
+        model = self.model
+        size = max(model.move_count, model.places)
         rounds = self.steps * (self._cuts(_DRAWN_SLICES) if self.every else 1)
         work = _WORK if model.waiting is None else _WORK_BY_TIME
         draws = int(np.clip(work // (size * (rounds + _DRAW_COST)), _FEWEST_DRAWS, _MOST_DRAWS))
         batch = max(1, _BATCH // max(size, rounds * model.places))
+
+        def project(done: int) -> Projection:
+            copies, random = min(batch, draws - done), np.random.default_rng(done)
+            moves = model.drawn(copies, random)
+            return self._project(moves, self._drawn_cohort(copies, random), _DRAWN_SLICES)
+
+        return [partial(project, done) for done in range(0, draws, batch)]
+
+    def _margins(self, expected: tuple[Floats, Floats], drawn: Iterable[Projection]) -> list[Floats]:
+        """Student's t times the standard deviation of each figure over drawn copies of the model."""
         sums, squares = ([np.zeros(own.shape) for own in expected] for _ in range(2))
-        for done in range(0, draws, batch):
-            copies = min(batch, draws - done)
-            drawn = self._project(
-                model.drawn(copies, random), self._drawn_cohort(copies, random), _DRAWN_SLICES
-            )
-            for at, figures in enumerate(self._figures(drawn)):
+        draws = 0
+        for projection in drawn:
+            draws += projection.earned.shape[1]
+            for at, figures in enumerate(self._figures(projection)):
                 figures -= expected[at][:, None]
                 sums[at] += figures.sum(axis=1)
                 squares[at] += np.square(figures, out=figures).sum(axis=1)
-        t = critical_value(self.result.options.confidence, min(draws - 1, max(1, model.n.sum() - 1)))
+        t = critical_value(self.result.options.confidence, min(draws - 1, max(1, self.model.n.sum() - 1)))
         margins = (
             t * np.sqrt((square - total**2 / draws).clip(0) / (draws - 1))
             for total, square in zip(sums, squares, strict=True)
@@ -182,7 +194,10 @@ class _Outlook:
         return replace(self.cohort, weight=weight / weight.sum(axis=1, keepdims=True))
 
     def tables(self) -> tuple[pl.DataFrame, pl.DataFrame]:
-        present, earned = (figures[:, 0] for figures in self._figures(self.expected))
+        has_intervals = self.result.estimate.has_intervals
+        jobs = [lambda: self.expected, *(self._batches() if has_intervals else ())]
+        projections = map_in_threads(call, jobs, _AT_ONCE)
+        present, earned = (figures[:, 0] for figures in self._figures(next(projections)))
         step, code = np.nonzero(present)
         empirical, expected = self.model.empirical, present[step, code]
         states = pl.DataFrame(
@@ -197,12 +212,12 @@ class _Outlook:
             {"step": np.arange(self.steps + 1), "reward": earned[:, 0], "total": earned[:, 1]}
         )
         ends = ("reward_low", "reward_high", "total_low", "total_high")
-        if not self.result.estimate.has_intervals or self._blind > _BLIND:
+        if not has_intervals or self._blind > _BLIND:
             blank = pl.lit(None, pl.Float64)
             return states.with_columns(low=blank, high=blank), rewards.with_columns(
                 **dict.fromkeys(ends, blank)
             )
-        of_states, of_rewards = self._margins((present, earned))
+        of_states, of_rewards = self._margins((present, earned), projections)
         low, high = _count_intervals(expected, of_states[step, code], self.episodes)
         sides = np.stack([earned - of_rewards, earned + of_rewards], axis=-1).reshape(-1, len(ends))
         limits = sides.clip(*self._reward_range).T

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
-from scipy.sparse import coo_array, csr_array, get_index_dtype
+from scipy.sparse import coo_array
 
+from rlpe_offline.analysis.forecast.lags import Lagged
 from rlpe_offline.analysis.forecast.moves import Moves
-from rlpe_offline.model.empirical import Codes, Floats, Matrix, ratio, totals
+from rlpe_offline.model.empirical import Codes, Floats, ratio, totals
 from rlpe_offline.model.timing import SLACK, Timing
 from rlpe_offline.options.parsers import SECONDS
-from rlpe_offline.solver import System
-from rlpe_offline.steps.codes import changes
+from rlpe_offline.solver import Series, System
 
 _RAREST = 1e-7  # an age that fewer of its state's waits reach is beyond them all
 # Solves take most of a large model's time, and its few slices are far less exact than a rough solve.
@@ -116,53 +116,6 @@ def project_by_steps(moves: Moves, cohort: Cohort, periods: int, gamma: float) -
     return Projection(present.reshape(periods + 1, moves.copies, -1), earned, departures)
 
 
-@dataclass(frozen=True, eq=False)
-class _Lagged:
-    """What follows from those who entered each place in each of the last `lags` slices, this one first."""
-
-    lags: int
-    arrivals: coo_array[np.float64]  # from those slices and places, to each place
-    at_once: Matrix  # from place to place, within one slice
-    leaving: list[Matrix]  # from those too, the chance of leaving: times 1, the rate and the lump
-
-    @classmethod
-    def of(cls, moves: Moves, width: float, slices: int) -> _Lagged:
-        """A wait that is no whole number of slices is shared between the two nearest."""
-        size, position = moves.size, np.minimum(moves.wait / width, slices + 1)
-        lag = (position * SLACK).astype(np.intp)
-        share, cell, lags = (position - lag).clip(0), lag * size + moves.source, int(lag.max()) + 2
-        index = get_index_dtype(maxval=lags * size)
-
-        def shared(group: Codes, amount: Floats, groups: int) -> tuple[Floats, Floats]:
-            later = totals(group, amount * share, groups)
-            return totals(group, amount, groups) - later, later
-
-        def leaving(amount: Floats) -> Matrix:
-            if not amount.any():
-                return csr_array((size, lags * size))
-            sums, later = shared(cell, amount, lags * size)
-            sums[size:] += later[:-size]
-            used = np.flatnonzero(sums).astype(index)
-            return csr_array((sums[used], (used % size, used)), shape=(size, lags * size))
-
-        rate = moves.chance * moves.rate
-        amounts = [
-            leaving(own) for own in (moves.chance, rate, moves.chance * moves.reward - rate * moves.wait)
-        ]
-        begins = changes(cell) | changes(moves.target)
-        origin, target = cell[begins].astype(index), moves.target[begins].astype(index)
-        sooner, later = shared(np.cumsum(begins) - 1, moves.chance, len(origin))
-        now = origin < size
-        at_once = csr_array((sooner[now], (origin[now], target[now])), shape=(size, size))
-        cells = np.append(target[~now], target), np.append(origin[~now], origin + size)
-        arrivals = coo_array((np.append(sooner[~now], later), cells), shape=(size, lags * size))
-        return cls(lags, arrivals, at_once, amounts)
-
-    def departures(self, entered: Floats) -> list[Floats]:
-        """For each place: how many leave it, the rate that they were earning, and the lumps that they get."""
-        return [np.asarray(own @ entered.ravel()) for own in self.leaving]
-
-
 def project_by_time(
     moves: Moves, cohort: Cohort, periods: int, every: float, timing: Timing, most_cuts: int
 ) -> Projection:
@@ -172,13 +125,14 @@ def project_by_time(
     """
     cuts, exact = _cuts(np.append(moves.wait, cohort.age), every, most_cuts)
     width, slices, size = every / cuts, periods * cuts, moves.size
-    residuals, lagged = Residuals(moves, cohort), _Lagged.of(moves, width, slices)
-    first, within = residuals.moves, System(lagged.at_once)
+    residuals, lagged = Residuals(moves, cohort), Lagged.of(moves, width, slices)
+    first = residuals.moves
     first_lump, entry_rate = (
         first.reward - first.rate * first.wait,
         moves.by_source(moves.chance * moves.rate),
     )
     tolerance = _ROUGH if lagged.at_once.nnz > _MANY_MOVES else _FINE
+    within = Series(System(lagged.at_once), tolerance, transposed=True)
     here, departures = residuals.present.copy(), np.zeros(size)
     rate = moves.by_copy(first.by_source(residuals.taking * first.rate))
     present, earned = np.empty((periods + 1, size)), np.zeros((periods + 1, moves.copies))
@@ -188,7 +142,7 @@ def project_by_time(
     for now, (at, flow) in zip(range(slices + 1), residuals.by_slice(width), strict=False):
         past, source = entered[slices - now :][: lagged.lags], first.source[at]
         coming = totals(first.target[at], flow, size) + lagged.arrivals @ past.ravel()
-        past[0] = arrived = within.solve_transposed(coming, tolerance).x
+        past[0] = arrived = within.solve(coming)
         leaving, stopped, lumps = lagged.departures(past)
         leaving += totals(source, flow, size)
         stopped += totals(source, flow * first.rate[at], size)
