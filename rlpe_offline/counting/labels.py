@@ -19,6 +19,7 @@ from rlpe_offline.steps.codes import matching, named_part
 from rlpe_offline.steps.rules import Rules
 from rlpe_offline.steps.states import MOST_LEVELS, StateEncoder, fractions, present
 
+_LOOKS = "case, letter forms or invisible characters"
 _SUGGEST_AMONG = 20_000
 _MAY_HAVE_TWIN = r"[^!-@\[-~]"  # a capital, a space or anything beyond ASCII
 
@@ -163,7 +164,7 @@ def _check_label(
 def check_twins(
     labels: pl.DataFrame, noun: str, named: Mapping[str, Sequence[Any]], parts: Sequence[str] = ()
 ) -> list[Finding]:
-    """Point out labels that differ only in case or invisible characters, or refuse if an option parts them.
+    """Point out labels that read the same, as `Paid` and `paid` do, or refuse if an option parts them.
 
     `named` has the labels that each option names, and `parts` the names of the columns.
     """
@@ -175,7 +176,8 @@ def check_twins(
     text = label_text(labels.columns)
     if not labels.select(text.str.contains(_MAY_HAVE_TWIN).any()).item():
         return []
-    look = text.str.to_lowercase().str.replace_all(r"[\p{Cf}\p{Cc}\x{FE0F}]", "").str.replace_all(r"\s+", " ")
+    look = text.str.normalize("NFKC").str.to_lowercase()
+    look = look.str.replace_all(r"[\p{Cf}\p{Cc}\x{FE0F}]", "").str.replace_all(r"\s+", " ")
     twins = labels.unique(maintain_order=True).with_columns(look=look.str.strip_chars())
     twins = twins.filter(pl.col("look").is_duplicated()).with_columns(text=text)
     if twins.is_empty():
@@ -185,12 +187,12 @@ def check_twins(
         parted = twins.filter(is_named).join(twins.filter(~is_named), on="look", maintain_order="left_right")
         for one, other in parted.select("text", "text_right").head(1).rows():
             raise DataError(
-                f"{flag} names {one!r}, and the log also has {other!r}, which differs only in case or "
-                f"invisible characters. Name both with {flag}, or spell them alike, as with "
+                f"{flag} names {one!r}, and the log also has {other!r}, which differs only in {_LOOKS}. "
+                f"Name both with {flag}, or spell them alike, as with "
                 '--state "lower(COLUMN)". If they are two states, list them in --states.'
             )
     example = " and ".join(map(repr, twins.filter(pl.col("look") == pl.col("look").first())["text"][:2]))
-    said = f"{twins.height:,} {noun} differ from another only in case or invisible characters"
+    said = f"{twins.height:,} {noun} differ from another only in {_LOOKS}"
     return [Finding("reading", f"{said}, as {example} do. They are kept apart.")]
 
 
