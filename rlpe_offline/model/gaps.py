@@ -148,7 +148,7 @@ class Evidence:
             return None
         counts = self.estimate.empirical.counts
         ranks = (counts.states[part].rank("dense").fill_null(0) for part in counts.parts[:_MOST_PARTS])
-        levels = (np.append(rank.to_numpy(), 0).astype(np.intp) for rank in ranks)
+        levels = (np.append(rank.to_numpy().astype(np.intp), 0) for rank in ranks)
         found = ((level, self.gaps(level[self._state], level.max() + 1, self.misses)) for level in levels)
         return max(found, key=lambda part: part[1].scatter)
 
