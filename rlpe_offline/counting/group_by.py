@@ -91,6 +91,7 @@ def merge_groups(table: pl.DataFrame) -> pl.DataFrame:
     """Pool the groups, or single steps, that share a key, and sort by it.
 
     A long table is split into ranges of states, as often as it takes, and those are pooled side by side.
+    If it is sorted, the ranges are slices, and those that are pooled already take no copy.
     """
     count = min(_MOST_RANGES, math.ceil(table.height / LONG_TABLE))
     if count < 2:
@@ -103,7 +104,7 @@ def merge_groups(table: pl.DataFrame) -> pl.DataFrame:
         bounds = pairwise([0, *table["state"].search_sorted(pl.Series(cuts), "left"), table.height])
         slices = [table[start:stop] for start, stop in bounds]
         if "reward_m2" in table and all(map_in_threads(_keys_rise, slices)):
-            return table
+            return table[[name for name in (*KEY, *_FURTHER_KEYS, *MEASURES) if name in table]]
         return pl.concat(map_in_threads(merge_groups, slices))
     ranges = (pl.col("state").is_between(*ends, closed="left") for ends in pairwise([0, *cuts, 2**32 - 1]))
     rows = table.lazy()  # an eager filter would first copy the whole table, if its columns' pieces differ

@@ -1,7 +1,8 @@
 """A running histogram of each transition's waits, for the logs in which transitions repeat.
 
 A transition whose waits vary fills about a hundred bins, so grouping one block of steps hardly shrinks it.
-Here each step goes straight into the sums of its bin. The bins come in pages, and only the pages are sorted.
+Here each step goes straight into the sums of its bin. A transition's bins come in pages, which are opened
+as steps need them. A batch is sorted by page, and its pages are then found among those that are known.
 """
 
 from concurrent.futures import ThreadPoolExecutor

@@ -29,7 +29,7 @@ def extend(array: NDArray[Any], start: int, stop: int, values: ArrayLike) -> NDA
     """Write the rows that follow those in use, in a longer copy if need be, with room for more."""
     if stop > len(array):
         spare = _SPARE_BYTES // array.strides[0] if start else 0
-        longer = np.empty_like(array, shape=(stop + spare, *array.shape[1:]))
+        longer = np.empty((stop + spare, *array.shape[1:]), array.dtype)
         longer[:start] = array[:start]
         array = longer
     array[start:stop] = values
@@ -59,16 +59,15 @@ class GroupSums:
         group, origin = group.astype(np.intp, copy=False), self._sums["origin"]
         for name, terms in _terms(rows, origin.take(group)):
             if name not in self._sums:
-                self._sums[name] = np.zeros(len(origin), np.int64 if name == "n" else float)
+                self._sums[name] = np.zeros(len(origin), np.result_type(terms, np.int64))
             np.add.at(self._sums[name], group, terms)
 
     def finish(self, order: Codes | None = None) -> pl.DataFrame:
         """The groups' measures, by their numbers or in the order given. This uses the sums up."""
         sums = {name: own[: self.count] for name, own in self._sums.items()}
         if order is not None:
-            spare = np.empty(self.count)
-            for own in sums.values():  # in place, since fresh memory costs more than a copy
-                own[:] = own.take(order, out=spare.view(own.dtype), mode="clip")
+            for own in sums.values():
+                own[:] = own.take(order)  # in place, since fresh memory costs more than a copy
         whole, shift, m2 = sums.get("weight_sum", sums["n"]), sums["shift"], sums["reward_m2"]
         with np.errstate(divide="ignore", invalid="ignore"):  # in a group whose steps were all taken back
             offset = shift / whole

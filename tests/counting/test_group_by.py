@@ -97,3 +97,13 @@ def test_a_key_too_wide_for_64_bits_is_grouped_all_the_same(monkeypatch):
     expected = [(0, 0, None, False, 1, 5.0, 0.0), (most, most, most, False, 2, 2.0, 2.0)]
     assert group_by.merge_groups(steps).rows() == expected
     assert group_by.count_transitions(steps, states=2).sort("state").rows() == expected
+
+
+def test_a_sorted_table_is_pooled_where_only_some_of_its_keys_repeat(monkeypatch):
+    monkeypatch.setattr(group_by, "LONG_TABLE", 10)
+    state = pl.Series(np.append(np.arange(400), 399), dtype=pl.UInt32)
+    table = pl.DataFrame({"reward": np.arange(401.0), "reward_m2": 0.0, "n": np.full(401, 0.5)})
+    table = table.with_columns(state=state, action=state * 0, next_state=state, ends=False)
+    pooled = group_by.merge_groups(table)
+    assert pooled.select("n", "reward", "reward_m2").rows()[-2:] == [(0.5, 398, 0), (1, 399.5, 0.25)]
+    assert_frame_equal(group_by.merge_groups(pooled), pooled)
