@@ -43,8 +43,8 @@ class Moves:
         return self.copies * self.places
 
     def leaving(self, places: Flags) -> Moves:
-        """The moves that leave these places."""
-        return self if (kept := places[self.source]).all() else self._only(kept)
+        """The moves that leave these places, or all if leaving out the others would not repay the copy."""
+        return self if (kept := places[self.source]).mean() > 0.5 else self._only(kept)
 
     def in_parts(self, size: int) -> Iterator[Moves]:
         """The moves, so many at a time."""

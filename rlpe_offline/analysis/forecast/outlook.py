@@ -39,6 +39,7 @@ _FEWEST_DRAWS, _MOST_DRAWS = 4, 200
 _DRAW_COST = 10  # in periods
 _BATCH = 2_000_000  # moves, or periods × places, drawn at a time
 _AT_ONCE = 2  # projections, each with about the memory of a model
+_WAITS_AT_ONCE = 100_000
 _ROUNDING = 1e-9
 _BLIND = 0.05  # uses, for each episode, of what the log cannot tell
 
@@ -131,8 +132,9 @@ class _Outlook:
         assert self.every
         assert waits is not None
         months = seconds_in(self.every) / seconds_in("1mo")
-        logged = waits["wait"].filter(waits["bin"].is_not_null()).to_numpy()
-        return abs(months - round(months)) < 1e-9 * months and not np.isnan(whole_months(logged)).any()
+        logged = (own["wait"].filter(own["bin"].is_not_null()) for own in waits.iter_slices(_WAITS_AT_ONCE))
+        some_differ = any(np.isnan(whole_months(own.to_numpy())).any() for own in logged)
+        return abs(months - round(months)) < 1e-9 * months and not some_differ
 
     def _cuts(self, slices: int) -> int:
         """How many slices each period gets, for about so many in all if the model is small enough."""
@@ -227,8 +229,9 @@ class _Outlook:
     def _reward_range(self) -> tuple[float, float]:
         """No interval crosses 0 unless some move pays, on average, on that side of it."""
         moves = self.model.logged
-        paid = np.concatenate([moves.reward, moves.rate])
-        return -np.inf if paid.min() < 0 else 0.0, np.inf if paid.max() > 0 else 0.0
+        loses = (moves.reward < 0).any() or (moves.rate < 0).any()
+        gains = (moves.reward > 0).any() or (moves.rate > 0).any()
+        return -np.inf if loses else 0.0, np.inf if gains else 0.0
 
     @cached_property
     def _departures(self) -> Floats:

@@ -46,7 +46,7 @@ class Residuals:
 
     p_j [wait_j > a] / Σ p [wait > a], summed over the moves of its state.
 
-    One without an age, or older than every wait, begins its wait now. `moves` are those that leave the
+    One without an age, or older than every wait, begins its wait now. `moves` has those that leave the
     cohort's states, and `taking` is how many episodes end their wait by each.
     """
 
