@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import TypeVar
 
+import numpy as np
 import polars as pl
 
 from rlpe_offline.counting.likely_types import likely_numbers, repeated_labels
@@ -25,6 +26,9 @@ B = TypeVar("B")
 progress = logging.getLogger("rlpe_offline.progress")
 
 _MOST_THREADS = 4  # each holds a batch, and polars has threads of its own beneath them
+
+# polars looks numpy up when it first needs it, and fails if two threads do so at once.
+pl.Series(np.zeros(1))
 
 
 def read_batches(plan: ReadPlan) -> Iterator[Batch]:
