@@ -19,9 +19,9 @@ from rlpe_offline.steps.codes import matching, named_part
 from rlpe_offline.steps.rules import Rules
 from rlpe_offline.steps.states import MOST_LEVELS, StateEncoder, fractions, present
 
-_LOOKS = "case, letter forms or invisible characters"
+_LOOKS = "case, letter forms, a final period or invisible characters"
 _SUGGEST_AMONG = 20_000
-_MAY_HAVE_TWIN = r"[^!-@\[-~]"  # a capital, a space or anything beyond ASCII
+_MAY_HAVE_TWIN = r"[^!-@\[-~]|\.(\||$)"  # a capital, a space, anything beyond ASCII or a final period
 
 
 def with_final_labels(
@@ -178,7 +178,8 @@ def check_twins(
         return []
     look = text.str.normalize("NFKC").str.to_lowercase()
     look = look.str.replace_all(r"[\p{Cf}\p{Cc}\x{FE0F}]", "").str.replace_all(r"\s+", " ")
-    twins = labels.unique(maintain_order=True).with_columns(look=look.str.strip_chars())
+    look = look.str.strip_chars().str.replace_all(r"(\w)\.(\||$)", "${1}${2}")
+    twins = labels.unique(maintain_order=True).with_columns(look=look)
     twins = twins.filter(pl.col("look").is_duplicated()).with_columns(text=text)
     if twins.is_empty():
         return []

@@ -372,9 +372,20 @@ def test_unicode_forms_are_one_label():
     assert result.annotate(log)["value"].to_list() == pytest.approx([1, 0, 1, 0])
 
 
-@pytest.mark.parametrize("twin", ["Buy now", "buy now\u200b", "buy\u00a0now", "\uff42\uff55\uff59 now"])
+@pytest.mark.parametrize(
+    "twin", ["Buy now", "buy now\u200b", "buy\u00a0now", "\uff42\uff55\uff59 now", "buy now."]
+)
 def test_twins(twin):
     log = pl.DataFrame({"episode": [1, 1, 2, 2], "state": ["a", "buy now", "a", twin]})
-    asks(log, "case, letter forms or invisible", reward_for={"buy now": 1})
+    asks(log, "only in case", reward_for={"buy now": 1})
     assert values_of(log, reward_for={"buy now": 1, twin: 1})["a"] == 1
-    assert "case, letter forms or invisible" in rlpe.load(log, step_reward=1).counts.provenance.notes[0]
+    assert "only in case" in rlpe.load(log, step_reward=1).counts.provenance.notes[0]
+
+
+def test_a_final_period_makes_a_twin_of_a_word_but_not_of_a_symbol():
+    def notes(one, other):
+        log = pl.DataFrame({"episode": [1, 1, 2, 2], "state": [one, "end", other, "end"]})
+        return [note for note in rlpe.load(log, step_reward=1).counts.provenance.notes if "period" in note]
+
+    assert len(notes("home", "home.")) == 1
+    assert not notes(".", "..")
