@@ -7,13 +7,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from rlpe_offline.counting.group_by import (
-    KEY,
-    count_starts,
-    pool_steps,
-    with_implied,
-    with_weights,
-)
+from rlpe_offline.counting.group_by import KEY, count_starts, pool_steps, with_implied, with_weights
 from rlpe_offline.counting.open_episodes import NONE_OPEN, count_open
 from rlpe_offline.counting.partial import PartialCounts, merge_counts
 from rlpe_offline.counting.provenance import Provenance

@@ -14,7 +14,7 @@ import polars as pl
 
 from rlpe_offline.counting.batches import stack
 from rlpe_offline.counting.group_by import KEY, keys_of, pack_keys, seldom_repeat
-from rlpe_offline.counting.recoding import Recoding, recode, unite_labels
+from rlpe_offline.counting.recoding import Recoding, recoder, unite_labels
 from rlpe_offline.counting.sums import GroupSums, extend, measures_of
 from rlpe_offline.steps.codes import Codes, changes, densify, stable_order
 
@@ -68,8 +68,8 @@ class WaitHistograms:
         known_states, own_states = unite_labels([self.states, states])
         known_actions, own_actions = unite_labels([self.actions, actions])
         self.states, self.actions = known_states[1], known_actions[1]
-        known = recode(self._pages, known_states, known_actions)
-        pages = recode(pages, own_states, own_actions)
+        known = recoder(known_states, known_actions)(self._pages)
+        pages = recoder(own_states, own_actions)(pages)
 
         rank, examples = densify(*pack_keys(stack([known, pages])))
         numbers = np.full(len(examples), _UNUSED)
@@ -109,7 +109,7 @@ class WaitHistograms:
         """The table of groups under other codes, sorted by its key. This uses the histograms up."""
         for stripe in filter(None, self._stripes):
             self._add(stripe)
-        pages = recode(self._pages, states, actions)
+        pages = recoder(states, actions)(self._pages)
         order = stable_order(*pack_keys(pages))[0]
         groups = self._groups.take(order, axis=0).ravel()
         used = np.flatnonzero(groups != _UNUSED).astype(np.uint32)

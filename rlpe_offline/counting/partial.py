@@ -2,19 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import polars as pl
 
 from rlpe_offline.counting.batches import stack
-from rlpe_offline.counting.group_by import (
-    count_starts,
-    merge_groups,
-    stack_groups,
-)
+from rlpe_offline.counting.group_by import count_starts, merge_groups, stack_groups
 from rlpe_offline.counting.open_episodes import OpenEpisodes, merge_open
-from rlpe_offline.counting.recoding import Recoding, recode, unite_labels
+from rlpe_offline.counting.recoding import Recoding, recoder, unite_labels
 from rlpe_offline.counting.sample import SampledRows, merge_samples
 from rlpe_offline.steps.account import Account
 from rlpe_offline.steps.codes import Mask
@@ -45,7 +40,7 @@ class PartialCounts:
 
     def recode(self, states: Recoding, actions: Recoding) -> "PartialCounts":
         """Give the states and the actions other codes."""
-        move = partial(recode, states=states, actions=actions)
+        move = recoder(states, actions)
         sample = replace(self.sample, rows=move(self.sample.rows), episodes=move(self.sample.episodes))
         groups, starts, breaks = map(move, (self.groups, self.starts, self.breaks))
         still_open = replace(self.open, groups=move(self.open.groups))

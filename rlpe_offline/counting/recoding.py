@@ -1,5 +1,6 @@
 """Other codes for the states and actions of a table, as when its labels join others or are sorted."""
 
+from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
@@ -10,15 +11,16 @@ from rlpe_offline.steps.codes import differs, encode, look_up
 Recoding: TypeAlias = tuple[pl.Series, pl.DataFrame]  # the new code of each old one, and the new labels
 
 
-def recode(table: pl.DataFrame, states: Recoding, actions: Recoding) -> pl.DataFrame:
-    """The table with the new codes for whichever of `state`, `action` and `next_state` it has."""
+def recoder(states: Recoding, actions: Recoding) -> Callable[[pl.DataFrame], pl.DataFrame]:
+    """A function that gives a table the new codes of any `state`, `action` and `next_state` that it has."""
     new = {"state": states[0], "next_state": states[0], "action": actions[0]}
-    moved = {
-        name: look_up(codes, pl.col(name))
-        for name, codes in new.items()
-        if name in table and not codes.equals(pl.arange(len(codes), eager=True))
-    }
-    return table.with_columns(**moved) if moved else table
+    new = {name: codes for name, codes in new.items() if not codes.equals(pl.arange(len(codes), eager=True))}
+
+    def recode(table: pl.DataFrame) -> pl.DataFrame:
+        own = {name: look_up(codes, pl.col(name)) for name, codes in new.items() if name in table}
+        return table.with_columns(**own) if own else table
+
+    return recode
 
 
 def unite_labels(label_sets: list[pl.DataFrame]) -> list[Recoding]:

@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from rlpe_offline.solver.equations import ROUNDOFF, Equations, Floats, dots, fold, largest, norms
+from rlpe_offline.solver.equations import ROUNDOFF, Equations, Floats, dots, fold, norms
 
 # Covers second-order terms, and the rounding of the bound's own arithmetic.
 _MARGIN = 1.001
@@ -43,15 +43,12 @@ class Checker:
 
     def check(self, b: Floats, x: Floats, transposed: bool = False) -> Check:
         residual = _residual(self._equations.facing(transposed), b, x)
+        size = norms(x, transposed)
         if transposed:
-            misfit, size, given = (norms(v, transposed) for v in (residual, x, b))
-            return Check(
-                residual, misfit, dots(self._noise_of_visits, np.abs(x)) + 2 * ROUNDOFF * given, size
-            )
-        size = largest(x)
-        return Check(
-            residual, largest(residual), self._noise_of_values * size + 2 * ROUNDOFF * (size > 0), size
-        )
+            noise = dots(self._noise_of_visits, np.abs(x)) + 2 * ROUNDOFF * norms(b, transposed)
+        else:
+            noise = self._noise_of_values * size + 2 * ROUNDOFF * (size > 0)
+        return Check(residual, norms(residual, transposed), noise, size)
 
     def longest(self, lengths: Floats, check: Check) -> float:
         """A proven bound on the expected lengths, from the check of rough ones. Infinite if none follows."""

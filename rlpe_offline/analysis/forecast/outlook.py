@@ -133,8 +133,8 @@ class _Outlook:
         assert waits is not None
         months = seconds_in(self.every) / seconds_in("1mo")
         logged = (own["wait"].filter(own["bin"].is_not_null()) for own in waits.iter_slices(_WAITS_AT_ONCE))
-        some_differ = any(np.isnan(whole_months(own.to_numpy())).any() for own in logged)
-        return abs(months - round(months)) < 1e-9 * months and not some_differ
+        differ = (np.isnan(whole_months(own.to_numpy())).any() for own in logged)
+        return abs(months - round(months)) < 1e-9 * months and not any(differ)
 
     def _cuts(self, slices: int) -> int:
         """How many slices each period gets, for about so many in all if the model is small enough."""
