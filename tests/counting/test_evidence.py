@@ -377,9 +377,10 @@ def test_unicode_forms_are_one_label():
 )
 def test_twins(twin):
     log = pl.DataFrame({"episode": [1, 1, 2, 2], "state": ["a", "buy now", "a", twin]})
-    asks(log, "only in case", reward_for={"buy now": 1})
+    only_in = "case, letter forms, a final period or invisible"
+    asks(log, only_in, reward_for={"buy now": 1})
     assert values_of(log, reward_for={"buy now": 1, twin: 1})["a"] == 1
-    assert "only in case" in rlpe.load(log, step_reward=1).counts.provenance.notes[0]
+    assert only_in in rlpe.load(log, step_reward=1).counts.provenance.notes[0]
 
 
 def test_a_final_period_makes_a_twin_of_a_word_but_not_of_a_symbol():

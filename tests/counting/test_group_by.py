@@ -6,9 +6,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import rlpe_offline as rlpe
+from drifting_log import ROWS, drifting_log
 from rlpe_offline.counting import counter, group_by, partial
-
-ROWS = 60_000
 
 
 @pytest.fixture(autouse=True, params=[0, 1], ids=["left single", "grouped"])
@@ -17,22 +16,6 @@ def often_pooled(request, monkeypatch):
     monkeypatch.setattr(group_by, "LONG_TABLE", 20_000)
     monkeypatch.setattr(counter, "BLOCK_STEPS", 10_000)
     monkeypatch.setattr(partial, "PENDING_BYTES", 30_000)
-
-
-def drifting_log():
-    """Later rows bring states and actions that the first rows lack, on both sides of theirs."""
-    random, row = np.random.default_rng(0), np.arange(ROWS)
-    reach = 3 + row // 15_000
-    return pl.DataFrame(
-        {
-            "episode": row // 10,
-            "state": random.integers(-reach, reach),
-            "action": random.integers(reach - 1),
-            "reward": random.normal(size=ROWS),
-            "times": random.integers(1, 4, ROWS // 10).repeat(10),
-            "share": random.random(ROWS // 10).repeat(10),
-        }
-    )
 
 
 def in_batches(log, **options):

@@ -6,9 +6,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import rlpe_offline as rlpe
+from drifting_log import ROWS, drifting_log
 from rlpe_offline.counting import histograms
 
-ROWS = 60_000
 SIDES = ("state", "next_state")
 
 
@@ -30,20 +30,10 @@ def taken(request, monkeypatch):
 
 
 def timed_log():
-    """Waits of 0, and from microseconds to centuries. Later rows bring labels on both sides of the first."""
-    random, row = np.random.default_rng(0), np.arange(ROWS)
-    reach = 2 + row // 15_000
-    return pl.DataFrame(
-        {
-            "episode": row // 10,
-            "state": random.integers(-reach, reach),
-            "action": random.integers(reach - 1),
-            "reward": random.normal(size=ROWS),
-            "seconds": np.exp(random.normal(5, 5, ROWS)) * (random.random(ROWS) > 0.05),
-            "times": random.integers(1, 4, ROWS // 10).repeat(10),
-            "share": random.random(ROWS // 10).repeat(10),
-        }
-    )
+    """With waits of 0, and from microseconds to centuries."""
+    random = np.random.default_rng(1)
+    seconds = np.exp(random.normal(5, 5, ROWS)) * (random.random(ROWS) > 0.05)
+    return drifting_log(first_reach=2).with_columns(seconds=seconds)
 
 
 def in_batches(log, **options):
