@@ -6,7 +6,7 @@ from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.group_by import KEY
 from rlpe_offline.counting.partial import PartialCounts
 from rlpe_offline.counting.sample import SampledRows
-from rlpe_offline.counting.waits import weigh_waits
+from rlpe_offline.counting.waits import split_waits, weigh_waits
 from rlpe_offline.errors import DataError
 from rlpe_offline.options.parsers import SECONDS
 from rlpe_offline.parsing.columns import key_columns
@@ -51,7 +51,7 @@ def check_unwatched(whole: Counts, counts: PartialCounts, rules: Rules) -> None:
         return
     weight, reward = pl.col("weight_sum"), pl.col("reward")
     share = weight / weight.sum().over("state")
-    weighed = pl.concat(weigh_waits(whole.waits, counts.open.aged(latest)))
+    weighed = pl.concat(weigh_waits(split_waits(whole.waits), counts.open.aged(latest)))
     weighed = weighed.hstack(whole.steps.filter(weight > 0).select(KEY)[weighed["row"]])
     moved = pl.concat(
         own.select(*KEY, chance=sign * share, earned=sign * share * reward)

@@ -6,6 +6,7 @@ to the finished ones that are longer. The last few of those would get too much: 
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -28,11 +29,18 @@ n, weight, weight_sq, reward, m2 = map(pl.col, ("n", "weight_sum", "weight_sq_su
 wait, age, time, factor = map(pl.col, ("wait", "age", "time", "factor"))
 
 
-def weigh_waits(waits: pl.DataFrame, open_episodes: pl.DataFrame) -> list[pl.DataFrame]:
-    """Give the waits as they would be if all had been watched to their end.
+def split_waits(waits: pl.DataFrame) -> list[pl.DataFrame]:
+    """Cut `Counts.waits` into ranges of states, small enough for the processor's cache, and add the `row`."""
+    waits = waits if (waits["weight_sum"] > 0).all() else waits.filter(weight > 0)
+    waits, states = waits.with_columns(row=differs(KEY).cum_sum() - 1), waits["state"]
+    cuts = states.search_sorted(states.gather_every(_ROWS_A_RANGE), "left").unique().sort()
+    return [waits[start:stop].rechunk() for start, stop in pairwise([*cuts, waits.height])]
 
-    The arguments are those tables of `Counts`. The result has a table for each range of states, small enough
-    for the processor's cache. Each has, in no order:
+
+def weigh_waits(ranges: Iterable[pl.DataFrame], open_episodes: pl.DataFrame) -> list[pl.DataFrame]:
+    """Give the waits of `split_waits` as they would be if all had been watched to their end.
+
+    The result has a table for each range. Each has, in no order:
         row             the transition's place among those that have any weight
         wait            one length of wait
         weight_sum      how many of the state's visits wait so long and then take this transition
@@ -40,19 +48,16 @@ def weigh_waits(waits: pl.DataFrame, open_episodes: pl.DataFrame) -> list[pl.Dat
         reward, reward_m2   as in `Counts.steps`, for a wait of this length
         rate            how much of the reward is earned in each unit of the wait
     """
-    waits = waits if (waits["weight_sum"] > 0).all() else waits.filter(weight > 0)
-    waits = waits.with_columns(row=differs(KEY).cum_sum() - 1)
-    waiting, states = open_episodes.filter(age > 0), waits["state"]
-    cuts = states.search_sorted(states.gather_every(_ROWS_A_RANGE), "left").unique().sort()
+    if (waiting := open_episodes.filter(age > 0)).is_empty():
+        return [own.select(_COLUMNS) for own in ranges]
 
-    def weigh(ends: tuple[int, int]) -> _Weighed:
-        own = waits[slice(*ends)].rechunk()
+    def weigh(own: pl.DataFrame) -> _Weighed:
         return _weigh(own, waiting.filter(pl.col("state").is_between(*own["state"][[0, -1]])))
 
-    ranges = list(map_in_threads(weigh, pairwise([*cuts, waits.height])))
-    heavy, light = (sum(own.tails[kind].height for own in ranges) for kind in (0, 1))
+    weighed = list(map_in_threads(weigh, ranges))
+    heavy, light = (sum(own.tails[kind].height for own in weighed) for kind in (0, 1))
     slices = _MOST_ROWS // max(heavy, 1), _MOST_LIGHT_ROWS // max(light, 1)
-    return list(map_in_threads(lambda own: own.joined(slices), ranges))
+    return list(map_in_threads(lambda own: own.joined(slices), weighed))
 
 
 @dataclass(frozen=True)

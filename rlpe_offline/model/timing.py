@@ -6,6 +6,7 @@ Both come down to a reward and a factor for each transition, which is all that t
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
@@ -195,12 +196,19 @@ def _spacing(ranges: list[Waits], states: int, horizon: float) -> float:
             "--horizon in time. Use --discount, or coarser states."
         )
     most = max(_FEWEST_MOMENTS, _WORK // size)
-    shortest, common = horizon / min(most, _MOST_MOMENTS), 0
-    for wait in (waits.column("wait") for waits in ranges):
-        within = np.rint(1000 * wait[wait <= horizon * SLACK]).astype(np.int64)
-        if 0 < (common := math.gcd(common, np.gcd.reduce(within))) / 1000 < shortest:
-            break
-    return common / 1000 if common / 1000 >= shortest else horizon / min(most, _USUAL_MOMENTS)
+    within = (wait[wait <= horizon * SLACK] for wait in (waits.column("wait") for waits in ranges))
+    common = common_divisor(within, shortest=horizon / min(most, _MOST_MOMENTS))
+    return common or horizon / min(most, _USUAL_MOMENTS)
+
+
+def common_divisor(times: Iterable[Floats], shortest: float) -> float | None:
+    """The longest time that divides all these, to the millisecond. None if it is under `shortest`."""
+    common = 0
+    for some in times:
+        common = math.gcd(common, np.gcd.reduce(np.rint(1000 * some).astype(np.int64)))
+        if 0 < common / 1000 < shortest:
+            return None
+    return common / 1000 or None
 
 
 class _Priced(NamedTuple):

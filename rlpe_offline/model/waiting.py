@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from rlpe_offline.counting.batches import map_in_threads
 from rlpe_offline.counting.group_by import KEY
 from rlpe_offline.counting.sample import EpisodeSample
-from rlpe_offline.counting.waits import weigh_waits
+from rlpe_offline.counting.waits import split_waits, weigh_waits
 from rlpe_offline.model.empirical import Codes, EmpiricalModel, Floats, Transitions, totals
 from rlpe_offline.steps.codes import stable_order
 from rlpe_offline.steps.waits import bin_waits
@@ -70,9 +70,9 @@ class Waits:
         return self.total(self.column("weight_sum") * (offset - self.mean(offset)[self.row]) ** 2)
 
 
-def index_waits(waits: pl.DataFrame, open_episodes: pl.DataFrame) -> list[Waits]:
-    """Weigh these tables of `Counts`, and give their waits range by range."""
-    return [Waits(table) for table in weigh_waits(waits, open_episodes)]
+def index_waits(ranges: Iterable[pl.DataFrame], open_episodes: pl.DataFrame) -> list[Waits]:
+    """Weigh the ranges of `split_waits`."""
+    return [Waits(table) for table in weigh_waits(ranges, open_episodes)]
 
 
 def find_waits(empirical: EmpiricalModel) -> list[Waits]:
@@ -80,7 +80,7 @@ def find_waits(empirical: EmpiricalModel) -> list[Waits]:
     if isinstance(empirical, WaitingModel):
         return empirical.waits
     assert empirical.counts.waits is not None
-    return index_waits(empirical.counts.waits, empirical.counts.open_episodes.clear())
+    return index_waits(split_waits(empirical.counts.waits), empirical.counts.open_episodes.clear())
 
 
 def over_ranges(figures: Callable[[T], ArrayLike], ranges: Iterable[T]) -> NDArray[Any]:
@@ -104,7 +104,7 @@ class WaitingModel(EmpiricalModel):
     @cached_property
     def waits(self) -> list[Waits]:
         assert self.counts.waits is not None
-        return index_waits(self.counts.waits, self.counts.open_episodes)
+        return index_waits(split_waits(self.counts.waits), self.counts.open_episodes)
 
     @cached_property
     def transitions(self) -> Transitions:

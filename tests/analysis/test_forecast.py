@@ -7,7 +7,7 @@ from polars.testing import assert_frame_equal
 from scipy.linalg import expm
 
 import rlpe_offline as rlpe
-from rlpe_offline.analysis.forecast import lags, outlook
+from rlpe_offline.analysis.forecast import outlook
 from rlpe_offline.counting import waits
 
 NAMES = np.array(["a", "b", "end"])
@@ -169,7 +169,6 @@ def test_monthly_rows_take_one_step_a_month_however_long_it_is():
 def test_working_through_the_moves_in_parts_changes_no_figure(monkeypatch):
     log, _ = cases(exponential, 400)
     whole = rlpe.forecast(log, 3, "10d", **TIMED)
-    monkeypatch.setattr(lags, "_CACHED", 333)
     monkeypatch.setattr(waits, "_ROWS_A_RANGE", 2000)
     parted = rlpe.forecast(log, 3, "10d", **TIMED)
     assert_frame_equal(parted.states, whole.states, rel_tol=1e-6)

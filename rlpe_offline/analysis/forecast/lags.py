@@ -3,61 +3,62 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
-from scipy.sparse import coo_array, get_index_dtype
+from scipy.sparse import coo_array
 
-from rlpe_offline.analysis.forecast.moves import Moves
+from rlpe_offline.analysis.forecast.moves import Copies, Moves
 from rlpe_offline.model.empirical import Codes, Floats, Matrix, totals
-from rlpe_offline.model.timing import SLACK, Entries
+from rlpe_offline.model.entries import Entries
+from rlpe_offline.model.timing import SLACK
 from rlpe_offline.steps.codes import changes
 
 Sparse: TypeAlias = "coo_array[np.float64]"
 
-_CACHED = 100_000  # moves that are worked on at once
 
-
-@dataclass(frozen=True, eq=False)
 class Lagged:
-    """What follows from those who entered each place in each of the last `lags` slices, this one first."""
+    """What follows from those who entered each place in each of the last `lags` slices, this one first.
 
-    lags: int
-    at_once: Matrix  # from place to place, within one slice
-    arrivals: Sparse  # from those slices and places, to each place
-    leaving: list[Sparse]  # from those too, the chance of leaving: times 1, the rate and the lump
+    A wait that is no whole number of slices is shared between the two nearest.
+    """
 
-    @classmethod
-    def of(cls, moves: Moves, width: float, slices: int) -> Lagged:
-        """A wait that is no whole number of slices is shared between the two nearest."""
-        size, lags = moves.size, int(min(moves.wait.max() / width, slices + 1) * SLACK) + 2
-        index = get_index_dtype(maxval=lags * size)
-        matrices: list[list[Entries]] = [[] for _ in range(5)]
-        for part in moves.in_parts(_CACHED):
-            found = _entries(part, np.minimum(part.wait / width, slices + 1))
-            for entries, (amount, row, column) in zip(matrices, found, strict=True):
-                entries.append((amount, row.astype(index), column.astype(index)))
+    def __init__(self, copies: Copies, width: float, slices: int) -> None:
+        self._size, self._width, self._slices = copies.size, width, slices
+        self.lags = int(min(max(map(np.max, copies.waits)) / width, slices + 1) * SLACK) + 2
+        self.entry_rate = np.zeros(copies.size)  # what one who enters each place earns in a unit of time
+        self._at_once = Entries(copies.size, copies.size)
+        self._later = [Entries(copies.size, self.lags * copies.size) for _ in range(4)]
 
-        def next_matrix(columns: int) -> Sparse:
-            amount, row, column = map(np.concatenate, zip(*matrices.pop(0), strict=True))
-            return coo_array((amount, (row, column)), shape=(size, columns))
+    def add(self, moves: Moves) -> None:
+        self.entry_rate[moves.places] = moves.by_source(moves.chance * moves.rate)
+        found = _entries(moves, np.minimum(moves.wait / self._width, self._slices + 1), self._size)
+        for entries, own in zip((self._at_once, *self._later), found, strict=True):
+            entries.add(*own)
 
-        at_once = next_matrix(size).tocsr()
-        arrivals, *leaving = (next_matrix(lags * size) for _ in range(4))
-        return cls(lags, at_once, arrivals, leaving)
+    def at_once(self) -> Matrix:
+        """The chance of going from place to place within one slice."""
+        return self._at_once.matrix().tocsr()
+
+    def arrivals(self, entered: Floats) -> Floats:
+        """How many come to each place from the earlier slices."""
+        return np.asarray(self._matrices[0] @ entered.ravel())
 
     def departures(self, entered: Floats) -> list[Floats]:
         """For each place: how many leave it, the rate that they were earning, and the lumps that they get."""
-        return [np.asarray(own @ entered.ravel()) for own in self.leaving]
+        return [np.asarray(own @ entered.ravel()) for own in self._matrices[1:]]
+
+    @cached_property
+    def _matrices(self) -> list[Sparse]:
+        return [own.matrix() for own in self._later]
 
 
-def _entries(moves: Moves, position: Floats) -> Iterator[Entries]:
+def _entries(moves: Moves, position: Floats, size: int) -> Iterator[tuple[Floats, Codes, Codes]]:
     """What some moves add to each matrix of `Lagged` in turn, if their waits take `position` slices."""
-    size, lag = moves.size, (position * SLACK).astype(np.intp)
-    share, first = (position - lag).clip(0), int(moves.source.min())
-    sources, lags = int(moves.source.max()) + 1 - first, int(lag.max()) + 2
-    cell = lag * sources + moves.source - first
+    lag, first, sources = (position * SLACK).astype(np.intp), moves.places.start, moves.sources
+    share, lags = (position - lag).clip(0), int(lag.max()) + 2
+    cell = lag * sources + moves.source
 
     def shared(group: Codes, amount: Floats, groups: int) -> tuple[Floats, Floats]:
         later = totals(group, amount * share, groups)
@@ -65,7 +66,7 @@ def _entries(moves: Moves, position: Floats) -> Iterator[Entries]:
 
     begins = changes(cell) | changes(moves.target)
     heads = np.flatnonzero(begins)
-    origin, target = lag[heads] * size + moves.source[heads], moves.target[heads]
+    origin, target = lag[heads] * size + moves.source[heads] + first, moves.target[heads]
     sooner, later = shared(np.cumsum(begins) - 1, moves.chance, len(heads))
     now, lagging = np.flatnonzero(origin < size), np.flatnonzero(origin >= size)
     yield sooner[now], origin[now], target[now]

@@ -1,4 +1,4 @@
-"""The model as one list of moves between places, as it was logged or as another log might have shown it.
+"""The model as lists of moves between places, as it was logged or as another log might have shown it.
 
 The places are the model's states, then one for the episodes that ended in no terminal, then one for those
 that have come to rest in each terminal. An episode stays for ever in a place that has no moves.
@@ -6,7 +6,7 @@ that have come to rest in each terminal. An episode stays for ever in a place th
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,23 +15,26 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rlpe_offline.counting.group_by import merge_groups
+from rlpe_offline.counting.group_by import KEY, merge_groups
+from rlpe_offline.counting.waits import split_waits
 from rlpe_offline.model.empirical import Codes, EmpiricalModel, Flags, Floats, ratio, totals
 from rlpe_offline.model.policy import Policy
 from rlpe_offline.model.successors import Successors
 from rlpe_offline.model.waiting import Waits, find_waits, index_waits
+from rlpe_offline.parsing.plan import runs_of
+from rlpe_offline.steps.codes import differs
 from rlpe_offline.steps.waits import BINS_A_DOUBLING
 
 _MANY_WAITS = 250_000
+_DRAWN_AT_ONCE = 100_000
 
 
 @dataclass(frozen=True, eq=False)
 class Moves:
-    """Copies of the model side by side, each with `places` of its own. The arrays are over their moves."""
+    """All the moves from a range of places. The arrays are over the moves."""
 
-    copies: int
-    places: int
-    source: Codes
+    places: slice
+    source: Codes  # counted from the first of `places`
     target: Codes
     chance: Floats  # given the source
     reward: Floats
@@ -39,30 +42,36 @@ class Moves:
     rate: Floats  # how much of the reward is earned in each unit of the wait
 
     @property
-    def size(self) -> int:
-        return self.copies * self.places
+    def sources(self) -> int:
+        return int(self.places.stop - self.places.start)
 
-    def leaving(self, places: Flags) -> Moves:
-        """The moves that leave these places, or all if leaving out the others would not repay the copy."""
-        return self if (kept := places[self.source]).mean() > 0.5 else self._only(kept)
-
-    def in_parts(self, size: int) -> Iterator[Moves]:
-        """The moves, so many at a time."""
-        for start in range(0, len(self.source), size):
-            yield self._only(slice(start, start + size))
-
-    def _only(self, at: slice | Flags) -> Moves:
+    def leaving(self, sources: Flags) -> Moves:
+        """The moves that leave these sources, or all if leaving out the others would not repay the copy."""
+        if 2 * np.count_nonzero(kept := sources[self.source]) > len(kept):
+            return self
+        at = np.flatnonzero(kept)
         figures = (own[at] if len(own) else own for own in (self.chance, self.reward, self.wait, self.rate))
-        return Moves(self.copies, self.places, self.source[at], self.target[at], *figures)
+        return Moves(self.places, self.source[at], self.target[at], *figures)
 
     def by_source(self, of_moves: Floats) -> Floats:
-        return totals(self.source, of_moves, self.size)
+        return totals(self.source, of_moves, self.sources)
 
-    def by_target(self, of_moves: Floats) -> Floats:
-        return totals(self.target, of_moves, self.size)
+
+@dataclass(frozen=True, eq=False)
+class Copies:
+    """Copies of the model side by side, each with `places` of its own."""
+
+    count: int
+    places: int
+    ranges: Iterator[Moves]  # each is made when its turn comes, so that all need not be held at once
+    waits: list[Floats]  # of each range
+
+    @property
+    def size(self) -> int:
+        return self.count * self.places
 
     def by_copy(self, of_places: Floats) -> Floats:
-        sums: Floats = of_places.reshape(self.copies, -1).sum(axis=1)
+        sums: Floats = of_places.reshape(self.count, -1).sum(axis=1)
         return sums
 
 
@@ -107,71 +116,79 @@ class MoveModel:
     def _waits(self) -> list[Waits]:
         return find_waits(self.empirical.plain)
 
-    @cached_property
-    def logged(self) -> Moves:
+    def logged(self) -> Copies:
         """The moves as the log shows them."""
-        return self._moves(1, None)
+        return self._copies(1, None)
 
-    def drawn(self, copies: int, random: np.random.Generator) -> Moves:
+    def drawn(self, count: int, random: np.random.Generator) -> Copies:
         """Copies whose steps were weighted by lot, as in the Bayesian bootstrap."""
-        return self._moves(copies, random)
+        return self._copies(count, random)
 
-    def _moves(self, copies: int, random: np.random.Generator | None) -> Moves:
+    def payments(self) -> Iterator[Floats]:
+        """The rewards of the logged moves and their rates, some at a time."""
         if self.waiting is None:
-            own, untimed = self.empirical.transitions, np.zeros(0)
-            weight, reward = np.tile(own.weight_sum, copies), np.tile(own.reward, copies)
+            yield self._reward(self._source, self.empirical.transitions.reward)
+            return
+        for waits in self._waits:
+            yield self._reward(self._source.take(waits.column("row")), waits.column("reward"))
+            yield waits.column("rate")
+
+    def _copies(self, count: int, random: np.random.Generator | None) -> Copies:
+        if self.waiting is None:
+            own = self.empirical.transitions
+            weight, reward = np.tile(own.weight_sum, count), np.tile(own.reward, count)
             if random:
-                weight, reward = _draw(random, weight, reward, *np.tile(self._evidence, copies))
-            placed = self._place(np.arange(len(weight)), weight, reward)
-            return Moves(copies, self.places, *placed, untimed, untimed)
+                weight, reward = _draw(random, weight, reward, *np.tile(self._evidence, count))
+            moves = self._moves(np.arange(len(weight)), weight, reward, *np.zeros((2, 0)))
+            return Copies(count, self.places, iter([moves]), [])
+        ranges = self._drawn_waits(self.waiting, count, random) if random else self._waits
+        columns = ("row", "weight_sum", "reward", "wait", "rate")
+        all_moves = (self._moves(*map(waits.column, columns)) for waits in ranges)
+        return Copies(count, self.places, all_moves, [waits.column("wait") for waits in ranges])
 
-        def of_range(waits: Waits) -> tuple[NDArray[Any], ...]:
-            weight, reward, wait, rate = map(waits.column, ("weight_sum", "reward", "wait", "rate"))
-            return *self._place(waits.column("row").astype(np.intp), weight, reward), wait, rate
-
-        ranges = map(of_range, self._drawn_waits(self.waiting, copies, random) if random else self._waits)
-        return Moves(copies, self.places, *map(np.concatenate, zip(*ranges, strict=True)))
-
-    def _place(self, row: Codes, weight: Floats, reward: Floats) -> tuple[Codes, Codes, Floats, Floats]:
-        """The source, target, chance and reward of all the moves from some states.
-
-        `row` is each move's transition, counted on from one copy to the next.
-        """
+    def _moves(self, row: NDArray[Any], weight: Floats, reward: Floats, wait: Floats, rate: Floats) -> Moves:
+        """All the moves from some states. `row` is each one's transition, counted on from copy to copy."""
+        row = row.astype(np.intp, copy=False)
         copy = row // len(self._source)
         row = row - copy * len(self._source)
         source, target = self._source.take(row), self._target.take(row)
-        if self.successors.cuts:
-            reward = reward + self._owed.take(source)
+        reward = self._reward(source, reward)
         # A given policy fixes each pair's share. Under the logged one, that is part of the lot.
         groups, shares = self._groups
         chance, group = weight * self._chance_a_weight.take(row), groups.take(row)
         own_group = group + copy * len(shares)
         own_group -= own_group.min()
         chance *= ratio(shares.take(group), totals(own_group, chance, 0).take(own_group))
-        return source + copy * self.places, target + copy * self.places, chance, reward
+        source += copy * self.places
+        places = slice(int(source.min()), int(source.max()) + 1)
+        return Moves(places, source - places.start, target + copy * self.places, chance, reward, wait, rate)
 
-    def _drawn_waits(self, waiting: pl.DataFrame, copies: int, random: np.random.Generator) -> list[Waits]:
-        """The waits of all copies at once, as if each had states of its own."""
+    def _reward(self, source: Codes, paid: Floats) -> Floats:
+        return paid + self._owed.take(source) if self.successors.cuts else paid
 
-        def draw(table: pl.DataFrame) -> pl.DataFrame:
-            own = (table.with_columns(pl.col("state") + copy * self.empirical.size) for copy in range(copies))
-            return _draw_table(random, pl.concat(own, rechunk=True))
+    def _drawn_waits(self, waiting: pl.DataFrame, count: int, random: np.random.Generator) -> list[Waits]:
+        """The waits of all copies, as if each had states and transitions of its own."""
 
-        return index_waits(draw(self._finished), draw(waiting))
+        def in_copies(tables: list[pl.DataFrame], **sizes: int) -> Iterator[pl.DataFrame]:
+            for copy in range(count):
+                moved = [pl.col(name) + copy * size for name, size in sizes.items()]
+                yield from (table.with_columns(moved) if copy else table for table in tables)
+
+        def draw(tables: Iterable[pl.DataFrame]) -> pl.DataFrame:
+            return _draw_table(random, pl.concat(tables, rechunk=True))
+
+        states = self.empirical.size
+        ranges = in_copies(self._finished, state=states, row=len(self._source))
+        waiting = draw(in_copies([waiting], state=states))
+        return index_waits(map(draw, runs_of(ranges, len, _DRAWN_AT_ONCE)), waiting)
 
     @cached_property
-    def _finished(self) -> pl.DataFrame:
-        """The waits to draw from. A long table gets wide bins, each with the `wait_error` of its mean."""
+    def _finished(self) -> list[pl.DataFrame]:
+        """The waits to draw from, range by range. A long table gets wide bins."""
         assert self.empirical.counts.waits is not None
-        waits = self.empirical.counts.waits.filter(pl.col("weight_sum") > 0)
-        if waits.height <= max(_MANY_WAITS, 2 * self.empirical.steps.height):
-            return waits
-        variance = (pl.col("wait_sq") - pl.col("wait") ** 2).clip(0)
-        own_m2 = pl.col("reward_m2") - pl.col("weight_sum") * variance * pl.col("rate") ** 2
-        return merge_groups(waits.with_columns(pl.col("bin") // BINS_A_DOUBLING)).with_columns(
-            reward_m2=own_m2.clip(0),
-            wait_error=(variance * pl.col("weight_sq_sum")).sqrt() / pl.col("weight_sum"),
-        )
+        ranges = split_waits(self.empirical.counts.waits)
+        is_long = sum(map(len, ranges)) > max(_MANY_WAITS, 2 * self.empirical.steps.height)
+        return list(map(_in_wide_bins, ranges)) if is_long else ranges
 
     @cached_property
     def _source(self) -> Codes:
@@ -228,11 +245,24 @@ class MoveModel:
         return np.stack([n, np.sqrt(own.reward_variance / n)])
 
 
+def _in_wide_bins(waits: pl.DataFrame) -> pl.DataFrame:
+    """One bin between any wait and its double, each with the `wait_error` of its mean."""
+    variance = (pl.col("wait_sq") - pl.col("wait") ** 2).clip(0)
+    own_m2 = pl.col("reward_m2") - pl.col("weight_sum") * variance * pl.col("rate") ** 2
+    return merge_groups(waits.with_columns(pl.col("bin") // BINS_A_DOUBLING)).with_columns(
+        row=differs(KEY).cum_sum() + waits["row"][0] - 1,
+        reward_m2=own_m2.clip(0),
+        wait_error=(variance * pl.col("weight_sq_sum")).sqrt() / pl.col("weight_sum"),
+    )
+
+
 def _draw(
     random: np.random.Generator, weight: Floats, reward: Floats, n: Floats, error: Floats
 ) -> tuple[Floats, Floats]:
     """Draw the weights and the mean rewards of groups of n steps."""
-    return weight * random.standard_gamma(n) / n, reward + error * random.standard_normal(len(n))
+    reward, varies = reward.copy(), np.flatnonzero(error)
+    reward[varies] += error[varies] * random.standard_normal(len(varies))
+    return weight * random.standard_gamma(n) / n, reward
 
 
 def _draw_table(random: np.random.Generator, groups: pl.DataFrame) -> pl.DataFrame:

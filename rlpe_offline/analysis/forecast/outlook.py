@@ -11,15 +11,15 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.analysis import wording
-from rlpe_offline.analysis.forecast.moves import MoveModel, Moves
+from rlpe_offline.analysis.forecast.moves import Copies, MoveModel
 from rlpe_offline.analysis.forecast.projection import (
-    Cohort,
     Projection,
     by_calendar,
     project_by_steps,
     project_by_time,
     whole_months,
 )
+from rlpe_offline.analysis.forecast.residuals import Cohort
 from rlpe_offline.analysis.records import Forecast
 from rlpe_offline.counting.batches import map_in_threads
 from rlpe_offline.errors import DataError, UsageError
@@ -102,11 +102,11 @@ class _Outlook:
             if (start := self.result.estimate.start) is None:
                 raise DataError("These steps form no episodes, so none is open. Name a state with --start.")
             state = np.flatnonzero(start)
-            return Cohort(state, np.zeros(len(state)), start[None, state])
+            return Cohort(state, np.zeros(len(state)), start[state])
         age = pl.col("age").fill_null(0.0) * (self.model.waiting is not None)
         groups = self.result.model.counts.open_episodes.select("state", age, "weight_sum")
         state, ages, weight = (column.to_numpy() for column in groups.sort("state", "age"))
-        return Cohort(state.astype(np.intp), ages, weight[None])
+        return Cohort(state.astype(np.intp), ages, weight)
 
     @property
     def episodes(self) -> float:
@@ -123,7 +123,7 @@ class _Outlook:
 
     @cached_property
     def expected(self) -> Projection:
-        return self._project(self.model.logged, self.cohort, _SLICES)
+        return self._project(self.model.logged(), self.cohort, _SLICES)
 
     @cached_property
     def _is_monthly(self) -> bool:
@@ -140,14 +140,14 @@ class _Outlook:
         """How many slices each period gets, for about so many in all if the model is small enough."""
         return max(1, min(slices, _WORK_BY_TIME // self.model.move_count) // self.steps)
 
-    def _project(self, moves: Moves, cohort: Cohort, slices: int) -> Projection:
+    def _project(self, copies: Copies, cohort: Cohort, slices: int) -> Projection:
         options = self.result.options
         if self.every is None:
-            return project_by_steps(moves, cohort, self.steps, options.gamma)
+            return project_by_steps(copies, cohort, self.steps, options.gamma)
         if self._is_monthly:
-            moves, cohort = by_calendar(moves, cohort)
+            copies, cohort = by_calendar(copies, cohort)
         every, timing = seconds_in(self.every), Timing.of(options)
-        return project_by_time(moves, cohort, self.steps, every, timing, self._cuts(slices))
+        return project_by_time(copies, cohort, self.steps, every, timing, self._cuts(slices))
 
     def _figures(self, projection: Projection) -> tuple[Floats, Floats]:
         """For each period and copy: the episodes in each state; and the reward and the total."""
@@ -164,9 +164,9 @@ class _Outlook:
         batch = max(1, _BATCH // max(size, rounds * model.places))
 
         def project(done: int) -> Projection:
-            copies, random = min(batch, draws - done), np.random.default_rng(done)
-            moves = model.drawn(copies, random)
-            return self._project(moves, self._drawn_cohort(copies, random), _DRAWN_SLICES)
+            random = np.random.default_rng(done)
+            copies = model.drawn(min(batch, draws - done), random)
+            return self._project(copies, self._drawn_cohort(copies, random), _DRAWN_SLICES)
 
         return [partial(project, done) for done in range(0, draws, batch)]
 
@@ -187,13 +187,14 @@ class _Outlook:
         )
         return [own * (own > _ROUNDING * np.abs(mean)) for own, mean in zip(margins, expected, strict=True)]
 
-    def _drawn_cohort(self, copies: int, random: np.random.Generator) -> Cohort:
+    def _drawn_cohort(self, copies: Copies, random: np.random.Generator) -> Cohort:
         """Open episodes are where they are. Where a new one starts is itself an estimate."""
+        cohort = self.cohort.in_each(copies)
         if not self.is_new:
-            return self.cohort
-        n = self.cohort.weight[0] * (self.result.model.counts.effective_episodes or 1)
-        weight = random.standard_gamma(n, (copies, len(n)))
-        return replace(self.cohort, weight=weight / weight.sum(axis=1, keepdims=True))
+            return cohort
+        n = self.cohort.weight * (self.result.model.counts.effective_episodes or 1)
+        weight = random.standard_gamma(n, (copies.count, len(n)))
+        return replace(cohort, weight=(weight / weight.sum(axis=1, keepdims=True)).ravel())
 
     def tables(self) -> tuple[pl.DataFrame, pl.DataFrame]:
         has_intervals = self.result.estimate.has_intervals
@@ -228,9 +229,8 @@ class _Outlook:
     @property
     def _reward_range(self) -> tuple[float, float]:
         """No interval crosses 0 unless some move pays, on average, on that side of it."""
-        moves = self.model.logged
-        loses = (moves.reward < 0).any() or (moves.rate < 0).any()
-        gains = (moves.reward > 0).any() or (moves.rate > 0).any()
+        signs = [((own < 0).any(), (own > 0).any()) for own in self.model.payments()]
+        loses, gains = np.any(signs, axis=0)
         return -np.inf if loses else 0.0, np.inf if gains else 0.0
 
     @cached_property
