@@ -13,6 +13,7 @@ import polars as pl
 from rlpe_offline.api.logs import Stage, log_and_model_options, model_keywords, model_of
 from rlpe_offline.counting.batches import progress
 from rlpe_offline.counting.counts import Counts
+from rlpe_offline.counting.log import Log
 from rlpe_offline.errors import UsageError
 from rlpe_offline.options.config import with_config
 from rlpe_offline.options.groups import ModelOptions, refuse_unknown
@@ -49,7 +50,11 @@ def fit(log: Stage | None = None, **options: Unpack[Keywords]) -> Model:
     """
     if fitted := model_of(log):
         return replace(fitted, options=fitted.options.updated(**model_keywords(fitted.counts, options)))
-    loaded, model_options = log_and_model_options(log, options)
+    return fit_log(*log_and_model_options(log, options))
+
+
+def fit_log(loaded: Log, model_options: ModelOptions) -> Model:
+    """Count a log that has been opened, and make its model."""
     _ = loaded.counting_plan  # an import beside it would only hold it up: both need the interpreter
     with ThreadPoolExecutor(1) as beside:
         beside.map(import_module, _modules_to_solve(model_options))  # scipy loads while the log is read

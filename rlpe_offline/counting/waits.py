@@ -34,7 +34,7 @@ def split_waits(waits: pl.DataFrame) -> list[pl.DataFrame]:
     waits = waits if (waits["weight_sum"] > 0).all() else waits.filter(weight > 0)
     waits, states = waits.with_columns(row=differs(KEY).cum_sum() - 1), waits["state"]
     cuts = states.search_sorted(states.gather_every(_ROWS_A_RANGE), "left").unique().sort()
-    return [waits[start:stop].rechunk() for start, stop in pairwise([*cuts, waits.height])]
+    return list(map_in_threads(lambda ends: waits[slice(*ends)].rechunk(), pairwise([*cuts, waits.height])))
 
 
 def weigh_waits(ranges: Iterable[pl.DataFrame], open_episodes: pl.DataFrame) -> list[pl.DataFrame]:

@@ -18,6 +18,7 @@ from scipy.sparse import csr_array
 
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.sample import EpisodeSample
+from rlpe_offline.counting.waits import split_waits
 from rlpe_offline.errors import DataError
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -116,6 +117,12 @@ class EmpiricalModel:
         """A row for each transition: `Counts.steps`, less the rows of weight 0, which say nothing."""
         steps = self.counts.steps
         return steps if (steps["weight_sum"] > 0).all() else steps.filter(pl.col("weight_sum") > 0)
+
+    @cached_property
+    def wait_ranges(self) -> list[pl.DataFrame]:
+        """The finished waits, as `split_waits` gives them. The counts must have kept them."""
+        assert self.counts.waits is not None
+        return split_waits(self.counts.waits)
 
     @cached_property
     def weighted(self) -> bool:

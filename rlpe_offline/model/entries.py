@@ -1,6 +1,9 @@
 """A large sparse matrix that is written a few entries at a time."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import coo_array, get_index_dtype
 
 from rlpe_offline.counting.sums import extend
@@ -13,7 +16,7 @@ class Entries:
     def __init__(self, rows: int, columns: int) -> None:
         index = get_index_dtype(maxval=max(rows, columns))
         self._shape, self._count = (rows, columns), 0
-        self._arrays = [np.zeros(0), np.zeros(0, index), np.zeros(0, index)]
+        self._arrays: list[NDArray[Any]] = [np.zeros(0), np.zeros(0, index), np.zeros(0, index)]
 
     def add(self, amount: Floats, row: Codes, column: Codes) -> None:
         start, self._count = self._count, self._count + len(amount)

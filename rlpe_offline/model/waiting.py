@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from rlpe_offline.counting.batches import map_in_threads
 from rlpe_offline.counting.group_by import KEY
 from rlpe_offline.counting.sample import EpisodeSample
-from rlpe_offline.counting.waits import split_waits, weigh_waits
+from rlpe_offline.counting.waits import weigh_waits
 from rlpe_offline.model.empirical import Codes, EmpiricalModel, Floats, Transitions, totals
 from rlpe_offline.steps.codes import stable_order
 from rlpe_offline.steps.waits import bin_waits
@@ -79,8 +79,7 @@ def find_waits(empirical: EmpiricalModel) -> list[Waits]:
     """The distribution of the waits behind a model's transitions. Its counts must have kept them."""
     if isinstance(empirical, WaitingModel):
         return empirical.waits
-    assert empirical.counts.waits is not None
-    return index_waits(split_waits(empirical.counts.waits), empirical.counts.open_episodes.clear())
+    return index_waits(empirical.wait_ranges, empirical.counts.open_episodes.clear())
 
 
 def over_ranges(figures: Callable[[T], ArrayLike], ranges: Iterable[T]) -> NDArray[Any]:
@@ -103,8 +102,7 @@ class WaitingModel(EmpiricalModel):
 
     @cached_property
     def waits(self) -> list[Waits]:
-        assert self.counts.waits is not None
-        return index_waits(split_waits(self.counts.waits), self.counts.open_episodes)
+        return index_waits(self.wait_ranges, self.counts.open_episodes)
 
     @cached_property
     def transitions(self) -> Transitions:

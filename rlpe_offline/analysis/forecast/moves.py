@@ -16,7 +16,6 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rlpe_offline.counting.group_by import KEY, merge_groups
-from rlpe_offline.counting.waits import split_waits
 from rlpe_offline.model.empirical import Codes, EmpiricalModel, Flags, Floats, ratio, totals
 from rlpe_offline.model.policy import Policy
 from rlpe_offline.model.successors import Successors
@@ -130,7 +129,7 @@ class MoveModel:
             yield self._reward(self._source, self.empirical.transitions.reward)
             return
         for waits in self._waits:
-            yield self._reward(self._source.take(waits.column("row")), waits.column("reward"))
+            yield self._reward(self._source[waits.rows].take(waits.row), waits.column("reward"))
             yield waits.column("rate")
 
     def _copies(self, count: int, random: np.random.Generator | None) -> Copies:
@@ -185,8 +184,7 @@ class MoveModel:
     @cached_property
     def _finished(self) -> list[pl.DataFrame]:
         """The waits to draw from, range by range. A long table gets wide bins."""
-        assert self.empirical.counts.waits is not None
-        ranges = split_waits(self.empirical.counts.waits)
+        ranges = self.empirical.plain.wait_ranges
         is_long = sum(map(len, ranges)) > max(_MANY_WAITS, 2 * self.empirical.steps.height)
         return list(map(_in_wide_bins, ranges)) if is_long else ranges
 

@@ -196,10 +196,14 @@ class _Outlook:
         weight = random.standard_gamma(n, (copies.count, len(n)))
         return replace(cohort, weight=(weight / weight.sum(axis=1, keepdims=True)).ravel())
 
+    def _check_model(self) -> None:
+        """Work out what the caveats and the notes rest on, while the last projection is under way."""
+        _ = self.result.as_logged.summary
+
     def tables(self) -> tuple[pl.DataFrame, pl.DataFrame]:
         has_intervals = self.result.estimate.has_intervals
         jobs = [lambda: self.expected, *(self._batches() if has_intervals else ())]
-        projections = map_in_threads(call, jobs, _AT_ONCE)
+        projections = filter(None, map_in_threads(call, [*jobs, self._check_model], _AT_ONCE))
         present, earned = (figures[:, 0] for figures in self._figures(next(projections)))
         step, code = np.nonzero(present)
         empirical, expected = self.model.empirical, present[step, code]
