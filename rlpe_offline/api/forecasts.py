@@ -9,7 +9,7 @@ from typing import Unpack
 from rlpe_offline.analysis.forecast import outlook
 from rlpe_offline.analysis.records import Forecast
 from rlpe_offline.api.logs import Stage, log_and_model_options, model_of
-from rlpe_offline.api.results import open_if_saved
+from rlpe_offline.api.results import Result, open_if_saved
 from rlpe_offline.api.values import evaluate, fit_log
 from rlpe_offline.options.groups import EVERY, STEPS
 from rlpe_offline.options.keywords import Keywords, takes
@@ -38,4 +38,4 @@ def forecast(
     outlook.check_options(model_options, period)
     if period and not loaded.needs_waits:
         loaded = replace(loaded, needs_waits=True)
-    return outlook.forecast(fit_log(loaded, model_options).solve(), steps, period)
+    return outlook.forecast(Result(fit_log(loaded, model_options), model_options), steps, period)

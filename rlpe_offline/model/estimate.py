@@ -122,13 +122,27 @@ class Estimate:
         return q
 
 
-def estimate(successors: Successors, options: ModelOptions, discount: Floats | float) -> Estimate:
-    """Solve for the values. `discount` is one factor, or one for each transition."""
+@dataclass(frozen=True, eq=False)
+class RewardProcess:
+    """The model under one policy, before any discount or smoothing."""
+
+    successors: Successors
+    policy: Policy
+    start: Floats | None
+
+
+def follow_policy(successors: Successors, options: ModelOptions) -> RewardProcess:
+    """Lay the options' policy over a model, whose steps its propensities may weight anew."""
     empirical = successors.empirical
     policy, start = apply_policy(empirical, options), _start(empirical, options.start)
     weighted, policy = reweigh(empirical, policy, options.smoothing)
-    successors = successors if weighted is empirical else find_successors(weighted)
-    return _solve(successors, successors.discounted_by(discount), options, policy, start)
+    return RewardProcess(successors if weighted is empirical else find_successors(weighted), policy, start)
+
+
+def estimate(process: RewardProcess, options: ModelOptions, discount: Floats | float) -> Estimate:
+    """Solve for the values. `discount` is one factor, or one for each transition."""
+    successors = process.successors
+    return _solve(successors, successors.discounted_by(discount), options, process.policy, process.start)
 
 
 def _solve(

@@ -20,7 +20,7 @@ from rlpe_offline.model import tables
 from rlpe_offline.model.correction import Corrected, find_correction, find_obstacle
 from rlpe_offline.model.coverage import coverage_table
 from rlpe_offline.model.empirical import EmpiricalModel, Floats
-from rlpe_offline.model.estimate import Estimate, estimate
+from rlpe_offline.model.estimate import Estimate, RewardProcess, estimate, follow_policy
 from rlpe_offline.model.fitted_values import FittedValues
 from rlpe_offline.model.intervals import Uncertainty
 from rlpe_offline.model.successors import Successors, find_successors
@@ -151,19 +151,25 @@ class Evaluation:
         return high
 
     @cached_property
+    def process(self) -> RewardProcess:
+        """The model under the policy, with rewards as they are paid. It takes no solve."""
+        return follow_policy(self._successors, self.options)
+
+    @cached_property
     def estimate(self) -> Estimate:
         """The model's arrays, before the correction, for analyses to build on."""
-        model, options = self.model, self.options
+        options = self.options
+        if options.goes_by_time:
+            solved = estimate_in_time(self._successors, options)
+        else:
+            solved = estimate(self.process, options, options.gamma)
+        if self._successors is self.model.successors:
+            return solved
+        return replace(solved, raw=Evaluation(self.model, options.updated(smoothing="none")).estimate)
 
-        def solve(successors: Successors, options: ModelOptions) -> Estimate:
-            if options.goes_by_time:
-                return estimate_in_time(successors, options)
-            return estimate(successors, options, options.gamma)
-
-        if options.smoothing == "none" or not model.counts.has_ages:
-            return solve(model.successors, options)
-        raw = solve(model.successors, options.updated(smoothing="none"))
-        return replace(solve(model.waiting_successors, options), raw=raw)
+    @property
+    def _successors(self) -> Successors:
+        return self.model.successors if self.options.smoothing == "none" else self.model.waiting_successors
 
     @cached_property
     def uncertainty(self) -> Uncertainty:

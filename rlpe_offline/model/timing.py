@@ -21,7 +21,7 @@ from rlpe_offline.counting.sample import EpisodeSample
 from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.model.empirical import Codes, EmpiricalModel, Floats, Matrix, Transitions, ratio, totals
 from rlpe_offline.model.episodes import StepArrays
-from rlpe_offline.model.estimate import Estimate, estimate
+from rlpe_offline.model.estimate import Estimate, estimate, follow_policy
 from rlpe_offline.model.loops import Loops, pool_shares
 from rlpe_offline.model.policy import resolve_policy
 from rlpe_offline.model.successors import Successors
@@ -332,7 +332,8 @@ def estimate_in_time(successors: Successors, options: ModelOptions) -> Estimate:
 
     def solve(ahead: Floats | None, options: ModelOptions) -> Estimate:
         timed = TimedModel(empirical.counts, pricing=pricing, ahead=ahead)
-        return estimate(replace(successors, empirical=timed), options, pricing.discount)
+        process = follow_policy(replace(successors, empirical=timed), options)
+        return estimate(process, options, pricing.discount)
 
     if countdown:
         return solve(countdown.ahead, options)

@@ -99,6 +99,25 @@ class Stalled(Exception):
     """A method is getting nowhere. It never leaves this package."""
 
 
+class Progress:
+    """Tells when the goal is met, and stalls when `patience` steps fail to cut the residual tenfold."""
+
+    def __init__(self, goal: Goal, residual: float, patience: int) -> None:
+        self._goal, self._mark, self._allowed = goal, residual, patience
+        # The slowest mode shows only after the others have faded, so the first gain may take twice as long.
+        self._left = 2 * self._allowed
+
+    def done(self, residual: float, size: float) -> bool:
+        if self._goal.met(residual, size):
+            return True
+        self._left -= 1
+        if residual <= self._mark / 10:
+            self._mark, self._left = residual, self._allowed
+        if self._left == 0 or not np.isfinite(residual):
+            raise Stalled
+        return False
+
+
 class Method(Protocol):
     """An approximate solver for fixed equations. Nothing that it returns is trusted."""
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rlpe_offline.solver.equations import Equations, Floats, Goal, SparseMatrix, Stalled
+from rlpe_offline.solver.equations import Equations, Floats, Goal, Progress, SparseMatrix, Stalled
 
 _WITHIN_SINGLE_PRECISION = 1e-6
 
@@ -51,7 +51,7 @@ class Krylov:
         def size(v: Floats) -> float:
             return float(np.abs(v, out=scratch).sum() if transposed else max(v.max(), -v.min()))
 
-        rho, progress = _dot(shadow, r), _Progress(goal, size(b), self.patience)
+        rho, progress = _dot(shadow, r), Progress(goal, size(b), 2 * self.patience)
 
         def advance(length: float, direction: Floats, image: Floats) -> bool:
             np.add(x, np.multiply(direction, length, out=scratch), out=x)
@@ -75,23 +75,6 @@ class Krylov:
             p *= (rho / before) * (alpha / omega)
             p += r
         return x
-
-
-class _Progress:
-    def __init__(self, goal: Goal, residual: float, patience: int) -> None:
-        self._goal, self._mark, self._allowed = goal, residual, 2 * patience
-        # The slowest mode shows only after the others have faded, so the first gain may take twice as long.
-        self._left = 2 * self._allowed
-
-    def done(self, residual: float, size: float) -> bool:
-        if self._goal.met(residual, size):
-            return True
-        self._left -= 1
-        if residual <= self._mark / 10:
-            self._mark, self._left = residual, self._allowed
-        if self._left == 0 or not np.isfinite(residual):
-            raise Stalled
-        return False
 
 
 def unaided(equations: Equations, patience: int) -> Krylov:

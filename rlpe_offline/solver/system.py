@@ -24,6 +24,7 @@ from rlpe_offline.solver.equations import (
     norms,
 )
 from rlpe_offline.solver.krylov import patience_for, unaided
+from rlpe_offline.solver.sweeps import BlockSweeps
 
 if TYPE_CHECKING:
     from rlpe_offline.solver.layout import Layout
@@ -35,6 +36,7 @@ _REFINEMENTS = 12
 _BATCH = 2**19
 # scipy multiplies fewer columns sooner one by one. More than the cache holds pay only in single precision.
 _FEWEST_TOGETHER, _ROUGH = 4, 1e-3
+_WORTH_SWEEPS = 100_000  # entries
 _REMEDY = "Discount with --gamma, such as --gamma 0.99, or count a fixed number of steps with --horizon."
 
 
@@ -50,7 +52,7 @@ class System:
     """x = b + T x, where T = P + outer(jump, landing) is non-negative, with row sums of at most 1.
 
     `like` is a system that has been solved. Its episode lengths are tried as a proof for this one, and if its
-    P has the same pattern, its ordering is reused.
+    P has the same pattern, its ordering is reused. `often` says that many solves will repay a longer set-up.
     """
 
     def __init__(
@@ -59,13 +61,15 @@ class System:
         jump: Floats | None = None,
         landing: Floats | None = None,
         like: System | None = None,
+        *,
+        often: bool = False,
     ) -> None:
         hub = None if jump is None or landing is None or not jump.any() else (jump[:, None], landing[:, None])
         self._n = P.shape[0]
         self._equations = Equations(P, hub)
         self._checker = Checker(self._equations)
         self._layouts: list[Layout] = [known for known in like._layouts if known.fits(P)] if like else []
-        self._method = FirstThatWorks(_methods(P, self._equations, self._layouts))
+        self._method = FirstThatWorks(_methods(P, self._equations, self._layouts, often))
         self._rough_lengths: Floats | None = like._rough_lengths if like else None
 
     @cached_property
@@ -166,13 +170,15 @@ class System:
             ) from None
 
 
-def _methods(P: SparseMatrix, equations: Equations, layouts: list[Layout]) -> Iterator[Method]:
+def _methods(P: SparseMatrix, equations: Equations, layouts: list[Layout], often: bool) -> Iterator[Method]:
     """The methods for a whole system, cheapest first. A layout that is worked out is left in `layouts`."""
     if P.shape[0] <= DENSE_STATES:
         yield Dense(P, equations.hub)
         return
     # Where episodes are short or the states mix fast, iterating costs less than looking at the structure.
     if not layouts and (patience := patience_for(P, equations.staying)):
+        if often and P.nnz >= _WORTH_SWEEPS:
+            yield BlockSweeps(equations)
         yield unaided(equations, patience)
 
     from rlpe_offline.solver.blocks import Blocks, WithHub

@@ -153,7 +153,7 @@ def test_a_share_of_the_log_corrects_all_of_it(monkeypatch):
 def test_returns_take_the_discount_of_each_transition():
     model = rlpe.fit(frame([path("abc", 8), path("ac", 8)]), smoothing="none")
     to_b = model.empirical.steps["next_state"].fill_null(0).to_numpy() == 1
-    found = estimate(model.successors, model.options, np.where(to_b, 0.25, 0.5))
+    found = estimate(model.solve().process, model.options, np.where(to_b, 0.25, 0.5))
     returns = Returns(StepArrays(model.counts.sample, model.empirical), found)
     assert returns.following(np.arange(5)) == approx([1, 4, 8, 4, 8])
 

@@ -46,7 +46,7 @@ def test_unequal_discounts_give_the_dense_values(options, seed):
     rng = np.random.default_rng(seed)
     model = fit(counts_of(random_steps(rng), terminals=["goal"]), **options)
     discounts = rng.uniform(0.2, 0.95, model.counts.steps.height)
-    found, left = estimate(model.successors, model.options, discounts), model.empirical.n > 0
+    found, left = estimate(model.solve().process, model.options, discounts), model.empirical.n > 0
     for values, beta in ((found.values, found.chain.prior.beta), (found.raw_values, 0)):
         expected = dense_values(model.counts, discounts, beta, horizon=model.options.horizon)
         assert values[left] == approx(expected[left])
@@ -57,13 +57,13 @@ def test_unequal_discounts_give_the_dense_values(options, seed):
 def test_equal_discounts_give_the_intervals_of_one_gamma(smoothing):
     steps = [("A", 0, 1, "B"), ("A", 0, 0, "A"), ("A", 0, 2, CUT), ("B", 0, 5, END), ("B", 1, 0, CUT)] * 3
     model = fit(counts_of(steps, {"A": 3}), smoothing=smoothing)
-    found = estimate(model.successors, model.options, np.full(5, 0.7))
+    found = estimate(model.solve().process, model.options, np.full(5, 0.7))
     assert Uncertainty(found).start_interval == approx(model.solve(gamma=0.7).uncertainty.start_interval)
 
 
 def test_a_loop_is_endless_only_if_none_of_its_steps_is_discounted():
     model = fit(counts_of([("A", 0, 1, "B"), ("B", 0, 1, "A"), ("C", 0, 1, "C")]), smoothing="none")
-    found = estimate(model.successors, model.options, np.array([1, 0.5, 1]))
+    found = estimate(model.solve().process, model.options, np.array([1, 0.5, 1]))
     assert found.values[:3] == approx([4, 3, np.inf])
 
 

@@ -37,9 +37,11 @@ class Lagged:
         for entries, own in zip((self._at_once, *self._later), found, strict=True):
             entries.add(*own)
 
-    def at_once(self) -> Matrix:
-        """The chance of going from place to place within one slice."""
-        return self._at_once.matrix().tocsr()
+    def take_at_once(self) -> Matrix:
+        """Hand over the chances of going from place to place within one slice."""
+        at_once = self._at_once.matrix().tocsr()
+        del self._at_once
+        return at_once
 
     def arrivals(self, entered: Floats) -> Floats:
         """How many come to each place from the earlier slices."""

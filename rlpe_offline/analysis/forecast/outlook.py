@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from operator import call
 
 import numpy as np
 import polars as pl
 
 from rlpe_offline.analysis import wording
+from rlpe_offline.analysis.forecast.margins import Variation, count_intervals
 from rlpe_offline.analysis.forecast.moves import Copies, MoveModel
 from rlpe_offline.analysis.forecast.projection import (
     Projection,
@@ -24,10 +26,10 @@ from rlpe_offline.analysis.records import Forecast
 from rlpe_offline.counting.batches import map_in_threads
 from rlpe_offline.errors import DataError, UsageError
 from rlpe_offline.findings import Finding
-from rlpe_offline.model.empirical import Floats, ratio, too_few
+from rlpe_offline.model.empirical import Codes, Floats, too_few
 from rlpe_offline.model.intervals import critical_value
 from rlpe_offline.model.result import Evaluation
-from rlpe_offline.model.timing import Timing, check_waits, without_timing
+from rlpe_offline.model.timing import Timing, check_waits
 from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.options.parsers import seconds_in
 
@@ -39,8 +41,8 @@ _FEWEST_DRAWS, _MOST_DRAWS = 4, 200
 _DRAW_COST = 10  # in periods
 _BATCH = 2_000_000  # moves, or periods × places, drawn at a time
 _AT_ONCE = 2  # projections, each with about the memory of a model
-_WAITS_AT_ONCE = 100_000
-_ROUNDING = 1e-9
+_ROWS_AT_ONCE = 100_000
+_BLANK = pl.lit(None, pl.Float64)
 _BLIND = 0.05  # uses, for each episode, of what the log cannot tell
 
 
@@ -90,16 +92,16 @@ class _Outlook:
 
     @cached_property
     def model(self) -> MoveModel:
-        estimate, counts = without_timing(self.result.estimate), self.result.model.counts
+        process, counts = self.result.process, self.result.model.counts
         weighed = counts.has_ages and self.result.options.smoothing != "none"
-        has_waits = self.every or (weighed and not self.is_new and not estimate.empirical.reweighted_from)
+        has_ages = weighed and not self.is_new and not process.successors.empirical.reweighted_from
         waiting = counts.open_episodes if weighed else counts.open_episodes.clear()
-        return MoveModel(estimate.successors, estimate.policy, waiting if has_waits else None)
+        return MoveModel(process.successors, process.policy, waiting if self.every or has_ages else None)
 
     @cached_property
     def cohort(self) -> Cohort:
         if self.is_new:
-            if (start := self.result.estimate.start) is None:
+            if (start := self.result.process.start) is None:
                 raise DataError("These steps form no episodes, so none is open. Name a state with --start.")
             state = np.flatnonzero(start)
             return Cohort(state, np.zeros(len(state)), start[state])
@@ -132,7 +134,7 @@ class _Outlook:
         assert self.every
         assert waits is not None
         months = seconds_in(self.every) / seconds_in("1mo")
-        logged = (own["wait"].filter(own["bin"].is_not_null()) for own in waits.iter_slices(_WAITS_AT_ONCE))
+        logged = (own["wait"].filter(own["bin"].is_not_null()) for own in waits.iter_slices(_ROWS_AT_ONCE))
         differ = (np.isnan(whole_months(own.to_numpy())).any() for own in logged)
         return abs(months - round(months)) < 1e-9 * months and not any(differ)
 
@@ -149,10 +151,11 @@ class _Outlook:
         every, timing = seconds_in(self.every), Timing.of(options)
         return project_by_time(copies, cohort, self.steps, every, timing, self._cuts(slices))
 
-    def _figures(self, projection: Projection) -> tuple[Floats, Floats]:
-        """For each period and copy: the episodes in each state; and the reward and the total."""
-        earned = projection.earned
-        return self.model.by_state(projection.present), np.stack([earned, earned.cumsum(axis=0)], axis=-1)
+    def _figures(self, projection: Projection) -> Iterator[tuple[Floats, Floats]]:
+        """For each copy, by period: the episodes in each state; and the reward and the total."""
+        present, earned = self.model.by_state(projection.present), projection.earned
+        both = np.stack([earned, earned.cumsum(axis=0)], axis=-1)
+        return zip(present.swapaxes(0, 1), both.swapaxes(0, 1), strict=True)
 
     def _batches(self) -> list[Callable[[], Projection]]:
         """Jobs that each draw some copies of the model, and project them."""
@@ -170,23 +173,6 @@ class _Outlook:
 
         return [partial(project, done) for done in range(0, draws, batch)]
 
-    def _margins(self, expected: tuple[Floats, Floats], drawn: Iterable[Projection]) -> list[Floats]:
-        """Student's t times the standard deviation of each figure over drawn copies of the model."""
-        sums, squares = ([np.zeros(own.shape) for own in expected] for _ in range(2))
-        draws = 0
-        for projection in drawn:
-            draws += projection.earned.shape[1]
-            for at, figures in enumerate(self._figures(projection)):
-                figures -= expected[at][:, None]
-                sums[at] += figures.sum(axis=1)
-                squares[at] += np.square(figures, out=figures).sum(axis=1)
-        t = critical_value(self.result.options.confidence, min(draws - 1, max(1, self.model.n.sum() - 1)))
-        margins = (
-            t * np.sqrt((square - total**2 / draws).clip(0) / (draws - 1))
-            for total, square in zip(sums, squares, strict=True)
-        )
-        return [own * (own > _ROUNDING * np.abs(mean)) for own, mean in zip(margins, expected, strict=True)]
-
     def _drawn_cohort(self, copies: Copies, random: np.random.Generator) -> Cohort:
         """Open episodes are where they are. Where a new one starts is itself an estimate."""
         cohort = self.cohort.in_each(copies)
@@ -196,39 +182,61 @@ class _Outlook:
         weight = random.standard_gamma(n, (copies.count, len(n)))
         return replace(cohort, weight=(weight / weight.sum(axis=1, keepdims=True)).ravel())
 
-    def _check_model(self) -> None:
-        """Work out what the caveats and the notes rest on, while the last projection is under way."""
-        _ = self.result.as_logged.summary
-
     def tables(self) -> tuple[pl.DataFrame, pl.DataFrame]:
-        has_intervals = self.result.estimate.has_intervals
+        """The tables of states and of rewards. The values are solved beside the projections."""
+        has_intervals = self.result.options.intervals and self.model.policy.has_intervals
         jobs = [lambda: self.expected, *(self._batches() if has_intervals else ())]
-        projections = filter(None, map_in_threads(call, [*jobs, self._check_model], _AT_ONCE))
-        present, earned = (figures[:, 0] for figures in self._figures(next(projections)))
-        step, code = np.nonzero(present)
-        empirical, expected = self.model.empirical, present[step, code]
-        states = pl.DataFrame(
-            {
-                "step": step,
-                "state": empirical.counts.states["state"].extend_constant(None, 2).gather(code),
-                "ended": np.append(empirical.terminal, True)[code],
-                "expected": expected,
-            }
-        )
-        rewards = pl.DataFrame(
-            {"step": np.arange(self.steps + 1), "reward": earned[:, 0], "total": earned[:, 1]}
-        )
-        ends = ("reward_low", "reward_high", "total_low", "total_high")
-        if not has_intervals or self._blind > _BLIND:
-            blank = pl.lit(None, pl.Float64)
-            return states.with_columns(low=blank, high=blank), rewards.with_columns(
-                **dict.fromkeys(ends, blank)
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            futures = deque(map(pool.submit, jobs))
+            solved = pool.submit(lambda: (self.result.estimate, self.result.as_logged.summary))
+            try:
+                present, earned = map(np.ascontiguousarray, next(self._figures(futures.popleft().result())))
+                of_states, of_rewards = Variation(present), Variation(earned)
+                while futures and self._blind <= _BLIND:
+                    for drawn_present, drawn_earned in self._figures(futures.popleft().result()):
+                        of_states.add(drawn_present)
+                        of_rewards.add(drawn_earned)
+            finally:
+                for unwanted in futures:
+                    unwanted.cancel()
+            tables = self._states(present, of_states), self._rewards(earned, of_rewards)
+        solved.result()
+        return tables
+
+    def _margins(self, variation: Variation, at: Codes) -> Floats:
+        freedom = min(variation.draws - 1, max(1, self._steps_logged - 1))
+        return variation.margins(critical_value(self.result.options.confidence, freedom), at)
+
+    @cached_property
+    def _steps_logged(self) -> float:
+        return float(self.model.n.sum())
+
+    def _states(self, present: Floats, variation: Variation) -> pl.DataFrame:
+        empirical = self.model.empirical
+        labels = empirical.counts.states["state"].extend_constant(None, 2).rechunk()
+        ended = np.append(empirical.terminal, True)
+
+        def rows_from(start: int) -> pl.DataFrame:
+            at = start + np.flatnonzero(present.ravel()[start : start + _ROWS_AT_ONCE])
+            (step, code), expected = np.divmod(at, len(labels)), present.take(at)
+            rows = pl.DataFrame(
+                {"step": step, "state": labels.gather(code), "ended": ended[code], "expected": expected}
             )
-        of_states, of_rewards = self._margins((present, earned), projections)
-        low, high = _count_intervals(expected, of_states[step, code], self.episodes)
-        sides = np.stack([earned - of_rewards, earned + of_rewards], axis=-1).reshape(-1, len(ends))
-        limits = sides.clip(*self._reward_range).T
-        return states.with_columns(low=low, high=high), rewards.with_columns(map(pl.Series, ends, limits))
+            if not variation.draws:
+                return rows.with_columns(low=_BLANK, high=_BLANK)
+            low, high = count_intervals(expected, self._margins(variation, at), self.episodes)
+            return rows.with_columns(low=low, high=high)
+
+        return pl.concat(map_in_threads(rows_from, range(0, present.size, _ROWS_AT_ONCE)))
+
+    def _rewards(self, earned: Floats, variation: Variation) -> pl.DataFrame:
+        rows = pl.DataFrame({"step": np.arange(len(earned)), "reward": earned[:, 0], "total": earned[:, 1]})
+        ends = ("reward_low", "reward_high", "total_low", "total_high")
+        if not variation.draws:
+            return rows.with_columns(**dict.fromkeys(ends, _BLANK))
+        margins = self._margins(variation, np.arange(earned.size)).reshape(earned.shape)
+        sides = np.stack([earned - margins, earned + margins], axis=-1).reshape(-1, len(ends))
+        return rows.with_columns(map(pl.Series, ends, sides.clip(*self._reward_range).T))
 
     @property
     def _reward_range(self) -> tuple[float, float]:
@@ -294,14 +302,6 @@ class _Outlook:
         if options.smoothing.startswith("laplace"):
             found.append(Finding("skipped", "A forecast is never smoothed, by Laplace's rule or any other."))
         return found
-
-
-def _count_intervals(expected: Floats, margin: Floats, episodes: float) -> tuple[Floats, Floats]:
-    """Lay the margins off on the scale arcsin √share, where the error of a share is nearly symmetric."""
-    share = (expected / episodes).clip(0, 1)
-    angle, turn = np.arcsin(np.sqrt(share)), ratio(margin / episodes, 2 * np.sqrt(share * (1 - share)))
-    low, high = (episodes * np.sin((angle + sign * turn).clip(0, np.pi / 2)) ** 2 for sign in (-1, 1))
-    return np.where(turn > 0, low, expected), np.where(turn > 0, high, expected)
 
 
 def _answer(found: Forecast) -> list[Finding]:

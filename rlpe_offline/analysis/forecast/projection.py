@@ -65,8 +65,9 @@ def project_by_time(
     for moves in copies.ranges:
         first.add(moves)
         lagged.add(moves)
-    at_once = lagged.at_once()
-    within = Series(System(at_once), _ROUGH if at_once.nnz > _MANY_MOVES else _FINE, transposed=True)
+    at_once = lagged.take_at_once()
+    tolerance = _ROUGH if at_once.nnz > _MANY_MOVES else _FINE
+    within = Series(System(at_once, often=True), tolerance, transposed=True)
     here, departures, rate = totals(cohort.place, cohort.weight, size), np.zeros(size), first.rate
     present, earned = np.empty((periods + 1, size)), np.zeros((periods + 1, copies.count))
     present[0] = here
