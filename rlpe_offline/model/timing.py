@@ -131,7 +131,9 @@ def count_down(successors: Successors, ranges: list[Waits], mix: Floats, timing:
     later = csr_array((weights, (states, columns)), shape=(size, 1 + int(columns.max(initial=0))))
     at_once = successors.discounted_by(np.concatenate(factors))
     pool = pool_shares(empirical, mix, Loops.none(size), ratio(1.0, empirical.n))
-    system = System(at_once.between_states(mix), empirical.unseen.astype(float), empirical.by_state(pool))
+    system = System(
+        at_once.between_states(mix), empirical.unseen.astype(float), empirical.by_state(pool), often=True
+    )
     series = Series(system, tolerance=1e-6)
     for moment in reversed(range(moments)):
         known = values[moment, :size] + later @ values[moment + 1 :].ravel()[: later.shape[1]]
