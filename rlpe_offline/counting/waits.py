@@ -57,7 +57,7 @@ def weigh_waits(ranges: Iterable[pl.DataFrame], open_episodes: pl.DataFrame) -> 
     weighed = list(map_in_threads(weigh, ranges))
     heavy, light = (sum(own.tails[kind].height for own in weighed) for kind in (0, 1))
     slices = _MOST_ROWS // max(heavy, 1), _MOST_LIGHT_ROWS // max(light, 1)
-    return list(map_in_threads(lambda own: own.joined(slices), weighed))
+    return list(map_in_threads(lambda own: own.joined(slices), (weighed.pop(0) for _ in range(len(weighed)))))
 
 
 @dataclass(frozen=True)

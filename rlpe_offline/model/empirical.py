@@ -18,6 +18,7 @@ from scipy.sparse import csr_array
 
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.sample import EpisodeSample
+from rlpe_offline.counting.sums import sum_runs
 from rlpe_offline.counting.waits import split_waits
 from rlpe_offline.errors import DataError
 
@@ -34,7 +35,7 @@ def ratio(top: Floats | float, bottom: Floats) -> Floats:
 
 def totals(codes: Codes, amounts: Floats | Flags, size: int) -> Floats:
     """Sum the amounts for each code below `size`."""
-    return np.bincount(codes, amounts, size).astype(float, copy=False)
+    return np.bincount(*sum_runs(codes, amounts), size).astype(float, copy=False)
 
 
 def too_few(n: Floats, min_count: int) -> Flags:

@@ -137,7 +137,7 @@ class Successors:
             chance += cuts.open_probability * empirical.per_transition(ratio(self._pair_cut, cuts.pair_open))
             states = empirical.pair_state[empirical.pair[cuts.transitions]]
             chance[cuts.transitions[cuts.state_open[states] > 0]] = 0
-        return self._matrix(chance, empirical.offsets)
+        return self._matrix(chance, empirical.offsets, slice(None))
 
     @cached_property
     def _pair_cut(self) -> Floats:
@@ -157,16 +157,20 @@ class Successors:
 
     @cached_property
     def _lent(self) -> Matrix | None:
-        """Where each state's open steps lead. Multiplied out by `_borrowed`, it could fill pairs × states."""
+        """Where the open steps of the states that lend lead. By pair, it could fill pairs × states."""
         empirical, cuts = self.empirical, self.cuts
         if not cuts or not self._borrowed.any():
             return None
-        share = ratio(empirical.pair_weight, cuts.state_open[empirical.pair_state])
-        chance = cuts.open_probability * empirical.per_transition(share)
-        return self._matrix(chance, empirical.offsets[empirical.pair_offsets])
+        lends, offsets = empirical.by_state(self._borrowed) > 0, empirical.offsets[empirical.pair_offsets]
+        at = np.flatnonzero(np.repeat(lends, np.diff(offsets)))
+        pair = empirical.pair[at]
+        share = ratio(empirical.pair_weight[pair], cuts.state_open[empirical.pair_state[pair]])
+        return self._matrix(
+            cuts.open_probability[at] * share, np.append(0, np.cumsum(lends * np.diff(offsets))), at
+        )
 
-    def _matrix(self, chance: Floats, offsets: Codes) -> Matrix:
-        targets = self.empirical.transitions.next_state.astype(np.int32)
+    def _matrix(self, chance: Floats, offsets: Codes, at: Codes | slice) -> Matrix:
+        targets = self.empirical.transitions.next_state[at].astype(np.int32)
         shape = (len(offsets) - 1, self.empirical.size)
         return csr_array((chance, targets, offsets.astype(np.int32)), shape=shape)
 

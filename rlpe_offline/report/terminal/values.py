@@ -32,7 +32,7 @@ _MOST_NAMED, _ROOM_FOR_NAMES = 5, 70
 
 def draw_result(page: Page, result: Evaluation, top: int, sort: str) -> None:
     """Writes the account, the start value and the first `top` states."""
-    summary, values = result.summary, result.values
+    values, summary = result.values, result.summary  # the values first, which take two threads
     draw_account(page, summary)
     _draw_start(page, result)
     if top:
