@@ -103,7 +103,8 @@ def merge_groups(table: pl.DataFrame) -> pl.DataFrame:
     if table["state"].is_sorted():
         bounds = pairwise([0, *table["state"].search_sorted(pl.Series(cuts), "left"), table.height])
         slices = [table[start:stop] for start, stop in bounds]
-        if "reward_m2" in table and all(map_in_threads(_keys_rise, slices)):
+        may_be_pooled = "reward_m2" in table and _keys_rise(table.head(_ENOUGH))
+        if may_be_pooled and all(map_in_threads(_keys_rise, slices)):
             return table[[name for name in (*KEY, *_FURTHER_KEYS, *MEASURES) if name in table]]
         return pl.concat(map_in_threads(merge_groups, slices))
     ranges = (pl.col("state").is_between(*ends, closed="left") for ends in pairwise([0, *cuts, 2**32 - 1]))

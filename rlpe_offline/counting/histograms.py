@@ -12,7 +12,7 @@ from threading import Lock
 import numpy as np
 import polars as pl
 
-from rlpe_offline.counting.batches import stack
+from rlpe_offline.counting.batches import map_in_threads, stack
 from rlpe_offline.counting.group_by import KEY, keys_of, pack_keys, seldom_repeat
 from rlpe_offline.counting.recoding import Recoding, recoder, unite_labels
 from rlpe_offline.counting.sums import GroupSums, extend, measures_of
@@ -22,6 +22,7 @@ FEWEST_STEPS = 20_000  # in the first batch
 MOST_PAGES = 300_000  # each batch is matched against them all
 _PAGE = 128  # bins
 _STRIPES, _STRIPES_A_BATCH = 64, 8
+_PAGES_AT_ONCE = 2000
 _UNUSED = -1
 
 bin_ = pl.col("bin")
@@ -55,7 +56,7 @@ class WaitHistograms:
             return False
         pages, sizes = keys[order.take(firsts).astype(np.uint32)], np.diff(firsts, append=steps.height)
         rows = {name: column.take(order) for name, column in measures_of(steps).items()}
-        within = steps["bin"].fill_null(0).to_numpy().take(order) & (_PAGE - 1)
+        within = (steps["bin"].fill_null(0).to_numpy().astype(np.uint8) & (_PAGE - 1)).take(order)
         with self._lock:
             page = self._number_pages(pages, states, actions).astype(np.int32)
             self._queue(pl.DataFrame(rows | {"place": np.repeat(_PAGE * page, sizes) + within}))
@@ -100,9 +101,13 @@ class WaitHistograms:
         groups = self._groups.ravel()
         group = groups.take(place)
         if len(new := np.flatnonzero(group == _UNUSED)):
-            number, example = densify(place.take(new), len(groups))
-            groups[place.take(new)] = group[new] = self._sums.count + number
-            self._sums.open(rows["reward"].take(new.take(example)))
+            # Of the steps that share an empty bin, the one whose mark stays opens it.
+            empty = place.take(new)
+            groups[empty] = new
+            opening = new[groups.take(empty) == new]
+            groups[place.take(opening)] = self._sums.count + np.arange(len(opening))
+            self._sums.open(rows["reward"].take(opening))
+            group[new] = groups.take(empty)
         self._sums.add(group, rows)
 
     def finish(self, states: Recoding, actions: Recoding) -> pl.DataFrame:
@@ -111,10 +116,16 @@ class WaitHistograms:
             self._add(stripe)
         pages = recoder(states, actions)(self._pages)
         order = stable_order(*pack_keys(pages))[0]
-        groups = self._groups.take(order, axis=0).ravel()
-        used = np.flatnonzero(groups != _UNUSED).astype(np.uint32)
+        some_pages = np.array_split(order.astype(np.uint32), 1 + len(order) // _PAGES_AT_ONCE)
+        page, within, group = map(np.concatenate, zip(*map_in_threads(self._used, some_pages), strict=True))
+        del self._groups
         with ThreadPoolExecutor(1) as beside:
-            measures = beside.submit(self._sums.finish, groups.take(used).astype(np.intp))
-            page, within = np.divmod(used, _PAGE)
-            keys = pages[order][page].with_columns(bin_ * _PAGE + within.astype(np.int32))
+            measures = beside.submit(self._sums.finish, group)
+            keys = pages.with_columns(bin_ * _PAGE)[page].with_columns(bin_ + within)
         return keys.hstack(measures.result())
+
+    def _used(self, pages: Codes) -> tuple[Codes, Codes, Codes]:
+        """The page, the place within it and the group of each bin of these pages that has steps."""
+        groups = self._groups.take(pages, axis=0).ravel()
+        used = np.flatnonzero(groups != _UNUSED)
+        return pages.take(used // _PAGE), used.astype(np.uint8) & (_PAGE - 1), groups.take(used)

@@ -12,7 +12,7 @@ from rlpe_offline.counting.open_episodes import OpenEpisodes, merge_open
 from rlpe_offline.counting.recoding import Recoding, recoder, unite_labels
 from rlpe_offline.counting.sample import SampledRows, merge_samples
 from rlpe_offline.steps.account import Account
-from rlpe_offline.steps.codes import Mask
+from rlpe_offline.steps.codes import Mask, Runs
 from rlpe_offline.steps.transitions import check_segments
 
 PENDING_BYTES = 500_000_000  # of groups that wait to be pooled
@@ -61,7 +61,7 @@ def occurring(size: int, *columns: pl.Series) -> Mask:
     for codes in (piece for column in columns for piece in column.get_chunks()):
         if found.all():  # as a rule long before the last step
             break
-        found[codes.drop_nulls().to_numpy()] = True
+        found[Runs(codes.drop_nulls().to_numpy()).codes] = True
     return found
 
 

@@ -7,9 +7,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
-from rlpe_offline.counting.batches import map_in_threads
 from rlpe_offline.counting.ratios import RATIO_MEANS
-from rlpe_offline.steps.codes import Codes, changes
+from rlpe_offline.steps.codes import Codes, Runs
 from rlpe_offline.steps.transitions import WEIGHTS
 
 Columns: TypeAlias = Mapping[str, NDArray[Any]]
@@ -19,7 +18,6 @@ MEANS = ("arrival", *RATIO_MEANS, *WAIT_MEANS)
 MEASURES = (*WEIGHTS, "reward", "reward_m2", *MEANS)
 
 _SPARE_BYTES = 2**26  # room that is never written takes no memory
-_GLANCE, _LONG_RUN = 2000, 16
 
 
 def measures_of(table: pl.DataFrame) -> Columns:
@@ -36,14 +34,6 @@ def extend(array: NDArray[Any], start: int, stop: int, values: ArrayLike) -> NDA
         array = longer
     array[start:stop] = values
     return array
-
-
-def sum_runs(codes: Codes, amounts: Any) -> tuple[Codes, Any]:
-    """Add up each run of one code, if the runs begin long. numpy is slow to add them to one place in turn."""
-    if len(codes) < 10 * _GLANCE or np.count_nonzero(changes(codes[:_GLANCE])) > _GLANCE // _LONG_RUN:
-        return codes, amounts
-    heads = np.flatnonzero(changes(codes))
-    return codes.take(heads), np.add.reduceat(np.broadcast_to(amounts, codes.shape), heads)
 
 
 class GroupSums:
@@ -67,17 +57,22 @@ class GroupSums:
     def add(self, group: Codes, rows: Columns) -> None:
         """Add each row to its group."""
         group, origin = group.astype(np.intp, copy=False), self._sums["origin"]
+        runs = Runs(group)
         for name, terms in _terms(rows, origin.take(group)):
             if name not in self._sums:
                 self._sums[name] = np.zeros(len(origin), np.result_type(terms, np.int64))
-            np.add.at(self._sums[name], *sum_runs(group, terms))
+            np.add.at(self._sums[name], runs.codes, runs.sums(terms))
 
     def finish(self, order: Codes | None = None) -> pl.DataFrame:
         """The groups' measures, by their numbers or in the order given. This uses the sums up."""
         sums = {name: own[: self.count] for name, own in self._sums.items()}
         if order is not None:
-            # In place, since fresh memory costs more than a copy.
-            list(map_in_threads(lambda own: np.copyto(own, own.take(order)), sums.values(), most=2))
+            order, spare = order.astype(np.intp), np.empty(self.count)
+            for (
+                name,
+                own,
+            ) in sums.items():  # each goes where the last was, since fresh memory is slow to come by
+                sums[name], spare = own.take(order, out=spare.view(own.dtype), mode="clip"), own
         whole, shift, m2 = sums.get("weight_sum", sums["n"]), sums["shift"], sums["reward_m2"]
         with np.errstate(divide="ignore", invalid="ignore"):  # in a group whose steps were all taken back
             offset = shift / whole

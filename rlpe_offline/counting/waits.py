@@ -7,7 +7,7 @@ to the finished ones that are longer. The last few of those would get too much: 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -15,7 +15,7 @@ import polars as pl
 
 from rlpe_offline.counting.batches import map_in_threads
 from rlpe_offline.counting.group_by import KEY
-from rlpe_offline.steps.codes import densify, differs, look_up, pack
+from rlpe_offline.steps.codes import Codes, densify, differs, look_up, pack
 
 _COLUMNS = ("row", "wait", "weight_sum", "weight_sq_sum", "reward", "reward_m2", "rate")
 _ROWS_A_RANGE = 200_000
@@ -23,10 +23,11 @@ _FEWEST_IN_TAIL = 20
 _MOST_SLICES = 32  # of the tails' exponential parts
 _MOST_ROWS, _MOST_LIGHT_ROWS = 4_000_000, 200_000  # that those slices make
 _LIGHT = 0.01  # of a set's weight
+_NO_SET = -1
 _TIE = 1e-7  # an age this near to a wait has lasted as long
 
 n, weight, weight_sq, reward, m2 = map(pl.col, ("n", "weight_sum", "weight_sq_sum", "reward", "reward_m2"))
-wait, age, time, factor = map(pl.col, ("wait", "age", "time", "factor"))
+wait, age, time, factor, share = map(pl.col, ("wait", "age", "time", "factor", "share"))
 
 
 def split_waits(waits: pl.DataFrame) -> list[pl.DataFrame]:
@@ -57,68 +58,92 @@ def weigh_waits(ranges: Iterable[pl.DataFrame], open_episodes: pl.DataFrame) -> 
     weighed = list(map_in_threads(weigh, ranges))
     heavy, light = (sum(own.tails[kind].height for own in weighed) for kind in (0, 1))
     slices = _MOST_ROWS // max(heavy, 1), _MOST_LIGHT_ROWS // max(light, 1)
-    return list(map_in_threads(lambda own: own.joined(slices), (weighed.pop(0) for _ in range(len(weighed)))))
+    return list(map_in_threads(lambda own: own.joined(slices), weighed))
 
 
 @dataclass(frozen=True)
 class _Weighed:
-    """Waits that keep their length, and the shares of those in the tails that go on: heavy ones and light."""
+    """The finished waits of some whole states, and what the open ones make of them."""
 
-    same: pl.DataFrame
-    tails: tuple[pl.DataFrame, pl.DataFrame] = field(default_factory=lambda: (pl.DataFrame(),) * 2)
+    waits: pl.DataFrame
+    bins: pl.DataFrame | None = None  # the `factor` and `accrual` of each, and the `share` that stays as long
+    cell: Codes | None = None  # each wait's place in `bins`
+    tails: tuple[pl.DataFrame, pl.DataFrame] = (pl.DataFrame(),) * 2  # the shares that go on: heavy, light
 
     def joined(self, slices: tuple[int, int]) -> pl.DataFrame:
         """All in one table, with the further time of each kind of tail cut into about so many slices."""
+        if self.bins is None or self.cell is None:
+            return self.waits
+        of_waits = {own.name: own.to_numpy().take(self.cell) for own in self.bins}
         longer = (_in_slices(own, most) for own, most in zip(self.tails, slices, strict=True) if len(own))
-        return pl.concat([self.same, *map(_by_share, longer)], rechunk=True)
+        return pl.concat(map(_reweighted, [self.waits.with_columns(**of_waits), *longer]), rechunk=True)
 
 
-def _weigh(waits: pl.DataFrame, waiting: pl.DataFrame) -> _Weighed:
-    """Weigh the waits of some whole states."""
+def _weigh(finished: pl.DataFrame, waiting: pl.DataFrame) -> _Weighed:
+    """Weigh the waits of some whole states. Those in the tails grow by `extra` on average, at one hazard:
+
+    with the chance extra / (excess + extra), a wait goes on for an exponential time of mean excess + extra.
+    """
+    waits = finished.select(_COLUMNS)
     if waiting.is_empty():
-        return _Weighed(waits.select(_COLUMNS))
-    sets, waiting = _find_risk_sets(waits, waiting)
-    if not sets.count():
-        return _Weighed(waits.select(_COLUMNS))
-    cell, bins = _pool_bins(waits, sets)
+        return _Weighed(waits)
+    sets, waiting = _find_risk_sets(finished, waiting)
+    if (sets == _NO_SET).all():
+        return _Weighed(waits)
+    cell, bins = _pool_bins(finished, sets)
     bins = _estimate(bins, waiting).join(_accrual(waiting), on="set", how="left", maintain_order="left")
-    factors, accruals, extras = (bins[name].gather(cell) for name in ("factor", "accrual", "extra"))
-    weighed = waits.select(_COLUMNS).with_columns(factor=factors.fill_null(1.0))
-    weighed = weighed.with_columns(
-        weight * factor, weight_sq * factor * factor, m2 * factor, pl.col("rate") + accruals.fill_null(0.0)
+    extra, longer = pl.col("extra"), pl.col("excess") + pl.col("extra")
+    bins = bins.select(
+        "factor", "accrual", "reached", longer=longer, share=pl.when(extra > 0).then(extra / longer)
     )
-    at = (extras > 0).arg_true()
-    return _with_tails(weighed.drop("factor"), at, bins[cell.gather(at)])
+    # The last row is for the waits without a set.
+    bins = pl.concat([bins, bins.clear(1)]).with_columns(factor.fill_null(1.0)).fill_null(0.0)
+    at = np.flatnonzero((bins["share"].to_numpy() > 0).take(cell))
+    tails, is_light = waits[at].hstack(bins[cell.take(at)]), share * pl.col("reached") < _LIGHT
+    same = bins.select("factor", "accrual", share=1 - share)
+    return _Weighed(waits, same, cell, (tails.filter(~is_light), tails.filter(is_light)))
 
 
-def _find_risk_sets(finished: pl.DataFrame, waiting: pl.DataFrame) -> tuple[pl.Series, pl.DataFrame]:
+def _reweighted(waits: pl.DataFrame) -> pl.DataFrame:
+    """A `share` of each of these waits, with its `factor` and its `accrual`."""
+    waits = waits if (waits["share"] > 0).all() else waits.filter(share > 0)
+    waits = waits.with_columns(share * factor)
+    rate = pl.col("rate") + pl.col("accrual")
+    return waits.with_columns(weight * share, weight_sq * share * factor, m2 * share, rate).select(_COLUMNS)
+
+
+def _find_risk_sets(finished: pl.DataFrame, waiting: pl.DataFrame) -> tuple[Codes, pl.DataFrame]:
     """Number the `set` of waits that stand in for each other: a pair's, if open rows show their action.
 
     An action that is logged only when the wait ends is not shown, and then the set is the whole state's.
     A finished wait has no set if it was not logged, or if nothing waits in its state.
     """
     state, action = pl.col("state").cast(pl.UInt64) * 2**32, pl.col("action").cast(pl.UInt64)
-    begins = finished.select(differs(KEY[:2])).to_series()
-    pair, is_logged = begins.cum_sum() - 1, finished["bin"].is_not_null()
-    pairs = finished.select(KEY[:2]).filter(begins)
+    heads = finished.select(differs(KEY[:2]).arg_true()).to_series().to_numpy()
+    pairs, is_logged = finished.select(KEY[:2])[heads], finished["bin"].is_not_null().to_numpy()
     is_affected = pl.col("state").is_in(waiting["state"].unique().implode())
-    pairs = pairs.with_columns(affected=is_affected & pl.Series(np.bincount(pair, is_logged) > 0))
+    pairs = pairs.with_columns(affected=is_affected & pl.Series(np.logical_or.reduceat(is_logged, heads)))
     shown = (state + action).is_in(pairs.filter("affected").select(state + action).to_series().implode())
     mostly_shown = waiting.filter((2 * (weight * shown).sum() > weight.sum()).over("state"))
     by_pair = pl.col("state").is_in(mostly_shown["state"].unique().implode())
     number = state + pl.when(by_pair).then(action).otherwise(0)
     numbers = pairs.select(pl.when("affected").then(number)).to_series()
     known = numbers.drop_nulls().unique(maintain_order=True)
-    sets = pl.select(pl.when(is_logged).then(look_up(numbers.rank("dense") - 1, pl.lit(pair)))).to_series()
+    of_pairs = (numbers.rank("dense").cast(pl.Int32) - 1).fill_null(_NO_SET).to_numpy()
+    sets = np.repeat(of_pairs, np.diff(heads, append=finished.height))
+    sets[~is_logged] = _NO_SET
     own = number.replace_strict(
         known, pl.int_range(len(known), eager=True), default=None, return_dtype=pl.UInt32
     )
     return sets, waiting.with_columns(set=own).drop_nulls("set")
 
 
-def _pool_bins(finished: pl.DataFrame, sets: pl.Series) -> tuple[pl.Series, pl.DataFrame]:
-    """Sum the waits of each set and bin, in that order. Also gives each wait's place among those sums."""
-    has_set = sets.is_not_null()
+def _pool_bins(finished: pl.DataFrame, sets: Codes) -> tuple[Codes, pl.DataFrame]:
+    """Sum the waits of each set and bin, in that order.
+
+    Also gives each wait's place among those sums, or the place after them if it has no set.
+    """
+    has_set = sets != _NO_SET
     own = finished.select(n, weight, wait, "wait_sq", "bin").with_columns(set=sets).filter(has_set)
     level = own["bin"].to_numpy()
     level = densify(level - level.min(), 1 + int(np.ptp(level)))[0]
@@ -126,9 +151,13 @@ def _pool_bins(finished: pl.DataFrame, sets: pl.Series) -> tuple[pl.Series, pl.D
     cell, each = cell.astype(np.intp), own["weight_sum"].to_numpy()
     ended = np.bincount(cell, each)
     mean, square = (np.bincount(cell, each * own[name].to_numpy()) / ended for name in ("wait", "wait_sq"))
-    bins = pl.DataFrame({"set": own["set"].gather(example), "n": np.bincount(cell, own["n"].to_numpy())})
+    bins = pl.DataFrame(
+        {"set": own["set"].gather(example).cast(pl.UInt32), "n": np.bincount(cell, own["n"].to_numpy())}
+    )
     bins = bins.with_columns(ended=ended, time=mean, spread=np.sqrt((square - mean**2).clip(0)))
-    return pl.select(look_up(pl.Series(cell), pl.when(has_set).then(has_set.cum_sum() - 1))).to_series(), bins
+    places = np.full(len(sets), bins.height, np.int32)
+    places[has_set] = cell
+    return places, bins
 
 
 def _estimate(bins: pl.DataFrame, waiting: pl.DataFrame) -> pl.DataFrame:
@@ -196,23 +225,6 @@ def _accrual(waiting: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _with_tails(weighed: pl.DataFrame, at: pl.Series, tails: pl.DataFrame) -> _Weighed:
-    """Lengthen the waits `at` in the tails by `extra` on average, in a way that keeps the hazard constant:
-
-    with the chance extra / (excess + extra), a wait goes on for an exponential time of mean excess + extra.
-    """
-    excess, extra, share = map(pl.col, ("excess", "extra", "share"))
-    tails = weighed[at].hstack(tails.select("reached", share=extra / (excess + extra), longer=excess + extra))
-    same = weighed.with_columns(share=pl.ones(weighed.height, eager=True).scatter(at, 1 - tails["share"]))
-    is_light = share * pl.col("reached") < _LIGHT
-    return _Weighed(_by_share(same.filter(share > 0)), (tails.filter(~is_light), tails.filter(is_light)))
-
-
-def _by_share(waits: pl.DataFrame) -> pl.DataFrame:
-    share = pl.col("share")
-    return waits.with_columns(weight * share, weight_sq * share, m2 * share).select(_COLUMNS)
-
-
 def _in_slices(tails: pl.DataFrame, most: int) -> pl.DataFrame:
     """Cut an exponential time of the mean `longer` into slices, and add each slice's own mean to the wait."""
     slices = int(np.clip(most, 2, _MOST_SLICES))
@@ -221,5 +233,5 @@ def _in_slices(tails: pl.DataFrame, most: int) -> pl.DataFrame:
     pieces = pl.DataFrame({"part": -np.diff(beyond), "mean": np.diff(moment) / np.diff(beyond)})
     longer = pl.col("longer") * pl.col("mean")
     return tails.join(pieces, how="cross", maintain_order="left_right").with_columns(
-        wait + longer, reward + longer * pl.col("rate"), pl.col("share") * pl.col("part")
+        wait + longer, reward + longer * (pl.col("rate") + pl.col("accrual")), share * pl.col("part")
     )

@@ -18,9 +18,9 @@ from scipy.sparse import csr_array
 
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.counting.sample import EpisodeSample
-from rlpe_offline.counting.sums import sum_runs
 from rlpe_offline.counting.waits import split_waits
 from rlpe_offline.errors import DataError
+from rlpe_offline.steps.codes import Runs
 
 Floats: TypeAlias = NDArray[np.float64]
 Codes: TypeAlias = NDArray[np.intp]
@@ -35,7 +35,8 @@ def ratio(top: Floats | float, bottom: Floats) -> Floats:
 
 def totals(codes: Codes, amounts: Floats | Flags, size: int) -> Floats:
     """Sum the amounts for each code below `size`."""
-    return np.bincount(*sum_runs(codes, amounts), size).astype(float, copy=False)
+    runs = Runs(codes)
+    return np.bincount(runs.codes, runs.sums(amounts), size).astype(float, copy=False)
 
 
 def too_few(n: Floats, min_count: int) -> Flags:

@@ -16,6 +16,7 @@ Codes: TypeAlias = NDArray[np.signedinteger[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 
 _FEWEST_SLOTS, _SLOTS_A_LABEL, _MOST_SLOTS = 2**16, 256, 2**22
+_GLANCE, _LONG_RUN = 2000, 16
 _CACHED = 2**15  # numbers that are worked on at once
 
 
@@ -239,6 +240,24 @@ def changes(values: NDArray[Any]) -> Mask:
     begins = np.ones(len(values), bool)
     np.not_equal(values[1:], values[:-1], out=begins[1:])
     return begins
+
+
+class Runs:
+    """Some codes, with each run of equal ones taken as one if the first runs are long.
+
+    numpy adds up a long run several times faster than it adds each amount to one place in turn.
+    """
+
+    def __init__(self, codes: Codes) -> None:
+        are_long = len(codes) > 10 * _GLANCE and _LONG_RUN * changes(codes[:_GLANCE]).sum() < _GLANCE
+        self._shape, self._heads = codes.shape, np.flatnonzero(changes(codes)) if are_long else None
+        self.codes: Codes = codes if self._heads is None else codes.take(self._heads)
+
+    def sums(self, amounts: Any) -> Any:
+        """The amount that goes with each of `codes`."""
+        if self._heads is None:
+            return amounts
+        return np.add.reduceat(np.broadcast_to(amounts, self._shape), self._heads)
 
 
 def differs(columns: Sequence[str]) -> pl.Expr:
