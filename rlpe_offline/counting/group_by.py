@@ -165,7 +165,10 @@ def _digit(key: pl.Series) -> tuple[Codes, int]:
     if key.name == "next_state":
         key = (key + 1).fill_null(0)
     elif key.name == "ends":
-        key = key.cast(pl.UInt8).fill_null(2)
+        no, yes, unknown = (pl.lit(code, pl.UInt8) for code in range(3))
+        key = pl.select(
+            pl.when(key).then(yes).when(~key).then(no).otherwise(unknown)
+        ).to_series()  # a cast is slower
     elif key.name == "bin":
         low, high = (typing.cast(int, own or 0) for own in (key.min(), key.max()))
         key = key.fill_null(high + 1) - low

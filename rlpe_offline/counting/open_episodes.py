@@ -15,6 +15,7 @@ from rlpe_offline.steps.transitions import WEIGHTS, has_weight
 
 _CELLS = 64  # at least so many lie between a cell and the latest time
 _FINEST = 2.0**-20
+_FEW_ROWS = 10_000
 
 NONE_OPEN = pl.Schema(
     {"state": pl.UInt32(), "action": pl.UInt32(), "n": pl.Int64()}
@@ -55,10 +56,10 @@ class OpenEpisodes:
 
 
 def count_open(rows: pl.DataFrame, latest: float | None) -> OpenEpisodes:
-    """Group the open rows of one batch."""
+    """Group the open rows of one batch. A few are left to be grouped with those of the others."""
     rows = with_weights(rows.filter(has_weight(rows.columns)))
     sums = rows.with_columns(since_sum=weight * since, reward_sum=weight * pl.col("reward")).drop("reward")
-    return OpenEpisodes(sums, latest).pool() if rows.height else OpenEpisodes(sums, latest)
+    return OpenEpisodes(sums, latest).pool() if rows.height > _FEW_ROWS else OpenEpisodes(sums, latest)
 
 
 def merge_open(parts: Sequence[OpenEpisodes]) -> OpenEpisodes:

@@ -33,7 +33,8 @@ wait, age, time, factor, share = map(pl.col, ("wait", "age", "time", "factor", "
 def split_waits(waits: pl.DataFrame) -> list[pl.DataFrame]:
     """Cut `Counts.waits` into ranges of states, small enough for the processor's cache, and add the `row`."""
     waits = waits if (waits["weight_sum"] > 0).all() else waits.filter(weight > 0)
-    waits, states = waits.with_columns(row=differs(KEY).cum_sum() - 1), waits["state"]
+    row = np.cumsum(waits.select(differs(KEY)).to_series().to_numpy(), dtype=np.uint32)
+    waits, states = waits.with_columns(row=np.subtract(row, 1, out=row)), waits["state"]
     cuts = states.search_sorted(states.gather_every(_ROWS_A_RANGE), "left").unique().sort()
     return list(map_in_threads(lambda ends: waits[slice(*ends)].rechunk(), pairwise([*cuts, waits.height])))
 
