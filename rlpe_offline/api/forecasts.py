@@ -32,10 +32,14 @@ def forecast(
     steps = declared("steps", STEPS, "").checked(steps)
     period = None if every is None else declared("every", EVERY, "").checked(every)
     log = open_if_saved(log)
-    if model_of(log):
-        return outlook.forecast(evaluate(log, **options), steps, period)
+    result = evaluate(log, **options) if model_of(log) else _counted(log, options, period)
+    return outlook.forecast(result, steps, period)
+
+
+def _counted(log: Stage | None, options: Keywords, period: str | None) -> Result:
+    """A log's result, not yet solved: the forecast does that beside its own work."""
     loaded, model_options = log_and_model_options(log, options)
     outlook.check_options(model_options, period)
     if period and not loaded.needs_waits:
         loaded = replace(loaded, needs_waits=True)
-    return outlook.forecast(Result(fit_log(loaded, model_options), model_options), steps, period)
+    return Result(fit_log(loaded, model_options), model_options)

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from rlpe_offline.counting.counts import Counts
 from rlpe_offline.model.empirical import Floats
+from rlpe_offline.model.pricing import without_timing
 from rlpe_offline.model.result import Evaluation, FittedModel
 from rlpe_offline.model.saving import read_saved, save_result
 from rlpe_offline.model.tables import Matrices, matrices
-from rlpe_offline.model.timing import without_timing
 from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.options.keywords import ModelKeywords, takes
 from rlpe_offline.store.result_folder import holds_only_result
@@ -113,7 +113,8 @@ def fit_counts(counts: Counts, options: ModelOptions) -> Model:
     if counts.provenance.is_model:  # its rows never happened
         counts = replace(counts, sample=None)
     # In one piece, numpy shares the columns instead of keeping a copy.
-    model = Model(replace(counts, steps=counts.steps.rechunk()), options)
+    waits = None if counts.waits is None else counts.waits.rechunk()
+    model = Model(replace(counts, steps=counts.steps.rechunk(), waits=waits), options)
     _ = model.empirical  # refuses a log without steps
     return model
 

@@ -116,7 +116,7 @@ class WaitHistograms:
             self._add(stripe)
         pages = recoder(states, actions)(self._pages)
         order = stable_order(*pack_keys(pages))[0]
-        some_pages = np.array_split(order.astype(np.uint32), 1 + len(order) // _PAGES_AT_ONCE)
+        some_pages = np.array_split(order, 1 + len(order) // _PAGES_AT_ONCE)
         page, within, group = map(np.concatenate, zip(*map_in_threads(self._used, some_pages), strict=True))
         del self._groups
         with ThreadPoolExecutor(1) as beside:
@@ -128,4 +128,8 @@ class WaitHistograms:
         """The page, the place within it and the group of each bin of these pages that has steps."""
         groups = self._groups.take(pages, axis=0).ravel()
         used = np.flatnonzero(groups != _UNUSED)
-        return pages.take(used // _PAGE), used.astype(np.uint8) & (_PAGE - 1), groups.take(used)
+        return (
+            pages.astype(np.int32).take(used // _PAGE),
+            used.astype(np.uint8) & (_PAGE - 1),
+            groups.take(used),
+        )

@@ -18,7 +18,7 @@ from rlpe_offline.counting.group_by import KEY
 from rlpe_offline.steps.codes import Codes, densify, differs, look_up, pack
 
 _COLUMNS = ("row", "wait", "weight_sum", "weight_sq_sum", "reward", "reward_m2", "rate")
-_ROWS_A_RANGE = 200_000
+_ROWS_A_RANGE = 500_000
 _FEWEST_IN_TAIL = 20
 _MOST_SLICES = 32  # of the tails' exponential parts
 _MOST_ROWS, _MOST_LIGHT_ROWS = 4_000_000, 200_000  # that those slices make
@@ -36,7 +36,7 @@ def split_waits(waits: pl.DataFrame) -> list[pl.DataFrame]:
     row = np.cumsum(waits.select(differs(KEY)).to_series().to_numpy(), dtype=np.uint32)
     waits, states = waits.with_columns(row=np.subtract(row, 1, out=row)), waits["state"]
     cuts = states.search_sorted(states.gather_every(_ROWS_A_RANGE), "left").unique().sort()
-    return list(map_in_threads(lambda ends: waits[slice(*ends)].rechunk(), pairwise([*cuts, waits.height])))
+    return [waits[start:stop].rechunk() for start, stop in pairwise([*cuts, waits.height])]
 
 
 def weigh_waits(ranges: Iterable[pl.DataFrame], open_episodes: pl.DataFrame) -> list[pl.DataFrame]:

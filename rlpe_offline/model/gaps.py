@@ -15,7 +15,7 @@ import numpy as np
 from rlpe_offline.counting.batches import map_in_threads
 from rlpe_offline.model.empirical import Flags, Floats, ratio, too_few, totals
 from rlpe_offline.model.episodes import Returns
-from rlpe_offline.model.timing import TimedModel, returns_within_horizon
+from rlpe_offline.model.pricing import TimedModel, returns_within_horizon
 from rlpe_offline.steps.codes import Codes, changes, linear_recurrence, stable_order
 
 _FEWEST_EPISODES = 5  # for a group's own gap to be evidence

@@ -23,10 +23,10 @@ from rlpe_offline.model.empirical import EmpiricalModel, Floats
 from rlpe_offline.model.estimate import Estimate, RewardProcess, estimate, follow_policy
 from rlpe_offline.model.fitted_values import FittedValues
 from rlpe_offline.model.intervals import Uncertainty
+from rlpe_offline.model.pricing import estimate_in_time, without_timing
 from rlpe_offline.model.successors import Successors, find_successors
 from rlpe_offline.model.summary import summarise
 from rlpe_offline.model.support import exposure
-from rlpe_offline.model.timing import estimate_in_time, without_timing
 from rlpe_offline.model.waiting import WaitingModel
 from rlpe_offline.options.groups import ModelOptions
 from rlpe_offline.options.keywords import ModelKeywords
