@@ -113,8 +113,7 @@ def fit_counts(counts: Counts, options: ModelOptions) -> Model:
     if counts.provenance.is_model:  # its rows never happened
         counts = replace(counts, sample=None)
     # In one piece, numpy shares the columns instead of keeping a copy.
-    waits = None if counts.waits is None else counts.waits.rechunk()
-    model = Model(replace(counts, steps=counts.steps.rechunk(), waits=waits), options)
+    model = Model(replace(counts, steps=counts.steps.rechunk()), options)
     _ = model.empirical  # refuses a log without steps
     return model
 

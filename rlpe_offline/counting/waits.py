@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 import polars as pl
@@ -33,10 +33,17 @@ wait, age, time, factor, share = map(pl.col, ("wait", "age", "time", "factor", "
 def split_waits(waits: pl.DataFrame) -> list[pl.DataFrame]:
     """Cut `Counts.waits` into ranges of states, small enough for the processor's cache, and add the `row`."""
     waits = waits if (waits["weight_sum"] > 0).all() else waits.filter(weight > 0)
-    row = np.cumsum(waits.select(differs(KEY)).to_series().to_numpy(), dtype=np.uint32)
-    waits, states = waits.with_columns(row=np.subtract(row, 1, out=row)), waits["state"]
-    cuts = states.search_sorted(states.gather_every(_ROWS_A_RANGE), "left").unique().sort()
-    return [waits[start:stop].rechunk() for start, stop in pairwise([*cuts, waits.height])]
+    states, ranges, rows = waits["state"], [], 0
+    # Within the table's own pieces, or else the ranges would be copies.
+    pieces = pairwise(accumulate(states.chunk_lengths(), initial=0))
+    starts = [start for piece in pieces for start in range(*piece, _ROWS_A_RANGE)]
+    cuts = states.search_sorted(states.gather(starts), "left").unique().sort()
+    for start, stop in pairwise([*cuts, waits.height]):
+        own = waits[start:stop].rechunk()
+        row = rows + np.cumsum(own.select(differs(KEY)).to_series().to_numpy(), dtype=np.uint32) - 1
+        ranges.append(own.with_columns(row=row))
+        rows = int(row[-1]) + 1
+    return ranges
 
 
 def weigh_waits(ranges: Iterable[pl.DataFrame], open_episodes: pl.DataFrame) -> list[pl.DataFrame]:

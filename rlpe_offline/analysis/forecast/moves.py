@@ -15,6 +15,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from rlpe_offline.analysis.forecast.lots import Lots
 from rlpe_offline.counting.group_by import KEY, merge_groups
 from rlpe_offline.model.empirical import Codes, EmpiricalModel, Flags, Floats, ratio, totals
 from rlpe_offline.model.policy import Policy
@@ -119,9 +120,9 @@ class MoveModel:
         """The moves as the log shows them."""
         return self._copies(1, None)
 
-    def drawn(self, count: int, random: np.random.Generator) -> Copies:
+    def drawn(self, count: int, lots: Lots) -> Copies:
         """Copies whose steps were weighted by lot, as in the Bayesian bootstrap."""
-        return self._copies(count, random)
+        return self._copies(count, lots)
 
     def payments(self) -> Iterator[Floats]:
         """The rewards of the logged moves and their rates, some at a time."""
@@ -132,15 +133,15 @@ class MoveModel:
             yield self._reward(self._source[waits.rows].take(waits.row), waits.column("reward"))
             yield waits.column("rate")
 
-    def _copies(self, count: int, random: np.random.Generator | None) -> Copies:
+    def _copies(self, count: int, lots: Lots | None) -> Copies:
         if self.waiting is None:
             own = self.empirical.transitions
             weight, reward = np.tile(own.weight_sum, count), np.tile(own.reward, count)
-            if random:
-                weight, reward = _draw(random, weight, reward, *np.tile(self._evidence, count))
+            if lots:
+                weight, reward = lots.groups(weight, reward, *np.tile(self._evidence, count))
             moves = self._moves(np.arange(len(weight)), weight, reward, *np.zeros((2, 0)))
             return Copies(count, self.places, iter([moves]), [])
-        ranges = self._drawn_waits(self.waiting, count, random) if random else self._waits
+        ranges = self._drawn_waits(self.waiting, count, lots) if lots else self._waits
         columns = ("row", "weight_sum", "reward", "wait", "rate")
         all_moves = (self._moves(*map(waits.column, columns)) for waits in ranges)
         return Copies(count, self.places, all_moves, [waits.column("wait") for waits in ranges])
@@ -165,7 +166,7 @@ class MoveModel:
     def _reward(self, source: Codes, paid: Floats) -> Floats:
         return paid + self._owed.take(source) if self.successors.cuts else paid
 
-    def _drawn_waits(self, waiting: pl.DataFrame, count: int, random: np.random.Generator) -> list[Waits]:
+    def _drawn_waits(self, waiting: pl.DataFrame, count: int, lots: Lots) -> list[Waits]:
         """The waits of all copies, as if each had states and transitions of its own."""
 
         def in_copies(tables: list[pl.DataFrame], **sizes: int) -> Iterator[pl.DataFrame]:
@@ -174,7 +175,7 @@ class MoveModel:
                 yield from (table.with_columns(moved) if copy else table for table in tables)
 
         def draw(tables: Iterable[pl.DataFrame]) -> pl.DataFrame:
-            return _draw_table(random, pl.concat(tables, rechunk=True))
+            return lots.table(pl.concat(tables, rechunk=True))
 
         states = self.empirical.size
         ranges = in_copies(self._finished, state=states, row=len(self._source))
@@ -251,29 +252,4 @@ def _in_wide_bins(waits: pl.DataFrame) -> pl.DataFrame:
         row=differs(KEY).cum_sum() + waits["row"][0] - 1,
         reward_m2=own_m2.clip(0),
         wait_error=(variance * pl.col("weight_sq_sum")).sqrt() / pl.col("weight_sum"),
-    )
-
-
-def _draw(
-    random: np.random.Generator, weight: Floats, reward: Floats, n: Floats, error: Floats
-) -> tuple[Floats, Floats]:
-    """Draw the weights and the mean rewards of groups of n steps."""
-    reward, varies = reward.copy(), np.flatnonzero(error)
-    reward[varies] += error[varies] * random.standard_normal(len(varies))
-    return weight * random.standard_gamma(n) / n, reward
-
-
-def _draw_table(random: np.random.Generator, groups: pl.DataFrame) -> pl.DataFrame:
-    """The same for a table of waits or of open episodes."""
-    weight, reward = groups["weight_sum"].to_numpy(), groups["reward"].to_numpy()
-    n = weight**2 / groups["weight_sq_sum"].to_numpy()
-    m2 = groups["reward_m2"].to_numpy() if "reward_m2" in groups.columns else np.zeros(len(n))
-    weight, reward = _draw(random, weight, reward, n, np.sqrt(m2 / weight / n))
-    groups = groups.with_columns(weight_sum=pl.Series(weight), reward=pl.Series(reward))
-    if "wait_error" not in groups.columns:
-        return groups
-    longer = (pl.col("wait_error") * random.standard_normal(len(n))).clip(-pl.col("wait"))
-    wait = pl.col("wait") + longer
-    return groups.with_columns(
-        wait, pl.col("reward") + longer * pl.col("rate"), pl.col("wait_sq") + wait**2 - pl.col("wait") ** 2
     )

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from rlpe_offline.analysis import wording
+from rlpe_offline.analysis.forecast.lots import Lots
 from rlpe_offline.analysis.forecast.margins import Variation, count_intervals
 from rlpe_offline.analysis.forecast.moves import Copies, MoveModel
 from rlpe_offline.analysis.forecast.projection import (
@@ -167,19 +168,19 @@ class _Outlook:
         batch = max(1, _BATCH // max(size, rounds * model.places))
 
         def project(done: int) -> Projection:
-            random = np.random.default_rng(done)
-            copies = model.drawn(min(batch, draws - done), random)
-            return self._project(copies, self._drawn_cohort(copies, random), _DRAWN_SLICES)
+            lots = Lots(seed=done)
+            copies = model.drawn(min(batch, draws - done), lots)
+            return self._project(copies, self._drawn_cohort(copies, lots), _DRAWN_SLICES)
 
         return [partial(project, done) for done in range(0, draws, batch)]
 
-    def _drawn_cohort(self, copies: Copies, random: np.random.Generator) -> Cohort:
+    def _drawn_cohort(self, copies: Copies, lots: Lots) -> Cohort:
         """Open episodes are where they are. Where a new one starts is itself an estimate."""
         cohort = self.cohort.in_each(copies)
         if not self.is_new:
             return cohort
         n = self.cohort.weight * (self.result.model.counts.effective_episodes or 1)
-        weight = random.standard_gamma(n, (copies.count, len(n)))
+        weight = lots.weights(np.tile(n, (copies.count, 1)))
         return replace(cohort, weight=(weight / weight.sum(axis=1, keepdims=True)).ravel())
 
     def tables(self) -> tuple[pl.DataFrame, pl.DataFrame]:
