@@ -15,6 +15,7 @@ from scipy.sparse import csc_array, csr_array
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.int32]
 SparseMatrix: TypeAlias = "csr_array[np.float64]"
+Compressed: TypeAlias = "csr_array[np.float64] | csc_array[np.float64]"
 
 ROUNDOFF = 2.0**-53
 _WORTH_TWO_THREADS = 500_000  # entries, whose product takes about a millisecond
@@ -24,7 +25,7 @@ _WORTH_TWO_THREADS = 500_000  # entries, whose product takes about a millisecond
 class Equations:
     """Vectors are the columns of (n, k) arrays. So are the hub's `jump` and `landing`, with k = 1."""
 
-    P: csr_array[np.float64] | csc_array[np.float64]
+    P: Compressed
     hub: tuple[Floats, Floats] | None = None
 
     @cached_property
@@ -53,17 +54,10 @@ class Equations:
         return np.concatenate([one.result(), other]) if by_rows else np.add(one.result(), other, out=other)
 
     @cached_property
-    def _halves(self) -> list[csr_array[np.float64] | csc_array[np.float64]]:
+    def _halves(self) -> list[Compressed]:
         """P's rows, or its columns if it is stored by column, in two parts with as many entries each."""
-        P, n = self.P, self.P.shape[0]
-        cut = int(np.searchsorted(P.indptr, P.nnz // 2))
-        halves = []
-        for offsets in (P.indptr[: cut + 1], P.indptr[cut:]):
-            held = slice(offsets[0], offsets[-1])
-            halves.append(
-                csr_array((P.data[held], P.indices[held], offsets - offsets[0]), shape=(len(offsets) - 1, n))
-            )
-        return [half if P.format == "csr" else half.T for half in halves]
+        cut = int(np.searchsorted(self.P.indptr, self.P.nnz // 2))
+        return [part_of(self.P, 0, cut), part_of(self.P, cut, self.P.shape[0])]
 
     def step(self, x: Floats) -> Floats:
         """T x."""
@@ -141,7 +135,17 @@ class FirstThatWorks:
         raise Stalled
 
 
-def times(matrix: csr_array[np.float64] | csc_array[np.float64], x: Floats) -> Floats:
+def part_of(P: Compressed, start: int, stop: int) -> Compressed:
+    """Some rows of a square matrix, or columns if it is stored by column. They share its entries."""
+    shape = (stop - start, P.shape[0])
+    part, held = type(P)(shape if P.format == "csr" else shape[::-1]), slice(P.indptr[start], P.indptr[stop])
+    # Given to the constructor, these views would be copied.
+    part.data, part.indices = P.data[held], P.indices[held]
+    part.indptr = P.indptr[start : stop + 1] - held.start
+    return part
+
+
+def times(matrix: Compressed, x: Floats) -> Floats:
     return np.asarray(matrix @ x)
 
 

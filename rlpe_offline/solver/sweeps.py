@@ -6,7 +6,17 @@ from itertools import pairwise
 
 import numpy as np
 
-from rlpe_offline.solver.equations import Equations, Floats, Goal, Progress, SparseMatrix, dots, norms, times
+from rlpe_offline.solver.equations import (
+    Compressed,
+    Equations,
+    Floats,
+    Goal,
+    Progress,
+    dots,
+    norms,
+    part_of,
+    times,
+)
 
 _BLOCKS = 16
 _PATIENCE = 4  # sweeps
@@ -21,7 +31,7 @@ class BlockSweeps:
 
     def __init__(self, equations: Equations) -> None:
         self._equations = equations
-        self._blocks: dict[bool, list[tuple[slice, SparseMatrix]]] = {}
+        self._blocks: dict[bool, list[tuple[slice, Compressed]]] = {}
 
     def solve(self, b: Floats, goal: Goal, transposed: bool) -> Floats:
         leak = 1 - self._equations.facing(not transposed).staying
@@ -46,9 +56,9 @@ class BlockSweeps:
             np.subtract(new, x[states], out=change[states])
             x[states] = new
 
-    def _blocks_facing(self, transposed: bool) -> list[tuple[slice, SparseMatrix]]:
+    def _blocks_facing(self, transposed: bool) -> list[tuple[slice, Compressed]]:
         if transposed not in self._blocks:
             P = self._equations.facing(transposed).P.tocsr()
             bounds = pairwise(np.linspace(0, P.shape[0], _BLOCKS + 1).astype(int))
-            self._blocks[transposed] = [(slice(start, stop), P[start:stop]) for start, stop in bounds]
+            self._blocks[transposed] = [(slice(*ends), part_of(P, *ends)) for ends in bounds]
         return self._blocks[transposed]

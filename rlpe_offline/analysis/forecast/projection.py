@@ -61,7 +61,10 @@ def project_by_time(
     """
     cuts, exact = _cuts([*copies.waits, cohort.age], every, most_cuts)
     width, slices, size = every / cuts, periods * cuts, copies.size
-    first, lagged = FirstMoves(copies, cohort, width, slices), Lagged(copies, width, slices)
+    lagged = Lagged(copies, width, slices)
+    # The latest slice comes first. Slice 0 is this very moment, and before it nothing entered.
+    entered = np.zeros((slices + lagged.lags, size))
+    first = FirstMoves(copies, cohort, width, arriving=entered[slices::-1])
     for moves in copies.ranges:
         first.add(moves)
         lagged.add(moves)
@@ -71,11 +74,9 @@ def project_by_time(
     here, departures, rate = totals(cohort.place, cohort.weight, size), np.zeros(size), first.rate
     present, earned = np.empty((periods + 1, size)), np.zeros((periods + 1, copies.count))
     present[0] = here
-    # The latest slice comes first. Slice 0 is this very moment, and before it nothing entered.
-    entered = np.zeros((slices + lagged.lags, size))
     for now in range(slices + 1):
         past = entered[slices - now :][: lagged.lags]
-        past[0] = arrived = within.solve(first.arriving[now] + lagged.arrivals(past))
+        past[0] = arrived = within.solve(past[0] + lagged.arrivals(past))
         leaving, stopped, lumps = lagged.departures(past)
         leaving += first.leaving[now]
         here += arrived - leaving

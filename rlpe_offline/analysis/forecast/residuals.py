@@ -95,13 +95,17 @@ class Residuals:
 
 
 class FirstMoves:
-    """What the ends of the waits that are under way bring about, in each slice of time."""
+    """What the ends of the waits that are under way bring about, in each slice of time.
 
-    def __init__(self, copies: Copies, cohort: Cohort, width: float, slices: int) -> None:
+    Those who arrive are added to `arriving`, which has a row for each slice and a column for each place.
+    """
+
+    def __init__(self, copies: Copies, cohort: Cohort, width: float, arriving: Floats) -> None:
         self._copies, self._cohort, self._width = copies, cohort, width
-        self.arriving, self.leaving = np.zeros((2, slices + 1, copies.size))
+        self._arriving, self.leaving = arriving, np.zeros(arriving.shape)
         self.rate = np.zeros(copies.count)  # that is being earned now
-        self.stopped, self.lumps = np.zeros((2, slices + 1, copies.count))  # how much of it stops; the rest
+        # How much of that rate stops, and what is paid beside it.
+        self.stopped, self.lumps = np.zeros((2, len(arriving), copies.count))
 
     def add(self, moves: Moves) -> None:
         residuals = Residuals(moves, self._cohort)
@@ -111,7 +115,7 @@ class FirstMoves:
         self.rate += totals(copy, moves.by_source(residuals.taking * moves.rate), copies.count)
         for now, (at, flow) in zip(range(len(self.leaving)), residuals.by_slice(self._width), strict=False):
             source = moves.source[at]
-            np.add.at(self.arriving[now], moves.target[at], flow)
+            np.add.at(self._arriving[now], moves.target[at], flow)
             np.add.at(self.leaving[now, moves.places], source, flow)
             for sums, amount in ((self.stopped, moves.rate), (self.lumps, lump)):
                 sums[now] += totals(copy, totals(source, flow * amount[at], len(copy)), copies.count)
