@@ -36,14 +36,16 @@ class BlockSweeps:
     def solve(self, b: Floats, goal: Goal, transposed: bool) -> Floats:
         leak = 1 - self._equations.facing(not transposed).staying
         x, change, whole, whole_leak = b.copy(), np.empty(b.shape), b.sum(axis=0), leak.sum()
-        moved = float(norms(b, transposed).max())
-        progress = Progress(goal, moved, _PATIENCE)
+        moved = first = float(norms(b, transposed).max())
+        progress = Progress(goal, first, _PATIENCE)
         while moved:
             x += (whole - dots(leak, x)) / whole_leak
             self._sweep(x, b, change, transposed)
             before, moved = moved, float(norms(change, transposed).max())
-            # The residual is about as large as the next change would be.
-            if progress.done(moved * min(1.0, moved / before), float(norms(x, transposed).max())):
+            # The residual is at most this change, and about as large as the next would be. That guess is
+            # made only once so much is gained that a further round of refinement would follow a bad one.
+            residual = moved if moved > min(first / 4, before) else moved * moved / before
+            if progress.done(residual, float(norms(x, transposed).max())):
                 break
         return x
 

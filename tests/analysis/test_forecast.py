@@ -7,7 +7,7 @@ from polars.testing import assert_frame_equal
 from scipy.linalg import expm
 
 import rlpe_offline as rlpe
-from rlpe_offline.analysis.forecast import outlook
+from rlpe_offline.analysis.forecast import moves, outlook
 from rlpe_offline.counting import waits
 
 NAMES = np.array(["a", "b", "end"])
@@ -166,11 +166,20 @@ def test_monthly_rows_take_one_step_a_month_however_long_it_is():
     assert by_time.high - by_time.low == pytest.approx(by_steps.high - by_steps.low, rel=0.25)
 
 
-def test_working_through_the_moves_in_parts_changes_no_figure(monkeypatch):
+@pytest.mark.parametrize("every", [None, "10d"])
+@pytest.mark.parametrize("wide_bins", [False, True])
+def test_working_through_the_moves_in_parts_changes_no_figure(every, wide_bins, monkeypatch):
     log, _ = cases(exponential, 400)
-    whole = rlpe.forecast(log, 3, "10d", **TIMED)
-    monkeypatch.setattr(waits, "_ROWS_A_RANGE", 2000)
-    parted = rlpe.forecast(log, 3, "10d", **TIMED)
+    monkeypatch.setattr(outlook, "_MOST_DRAWS", 10)
+    if wide_bins:
+        monkeypatch.setattr(moves, "_MANY_WAITS", 0)
+    whole = rlpe.forecast(log, 3, every, **TIMED)
+    assert whole.low < whole.high
+    monkeypatch.setattr(waits, "_ROWS_A_RANGE", 10)
+    monkeypatch.setattr(moves, "_DRAWN_AT_ONCE", 1)
+    monkeypatch.setattr(outlook, "_ROWS_AT_ONCE", 3)
+    parted = rlpe.forecast(log, 3, every, **TIMED)
+    assert len(parted.result.process.successors.empirical.wait_ranges) > 1
     assert_frame_equal(parted.states, whole.states, rel_tol=1e-6)
     assert_frame_equal(parted.rewards, whole.rewards, rel_tol=1e-6)
 

@@ -170,4 +170,5 @@ def test_ranges_of_states_give_what_all_states_at_once_do(options, monkeypatch):
     whole = rlpe.evaluate(log, **options)
     assert whole.model.counts.has_ages
     monkeypatch.setattr("rlpe_offline.counting.waits._ROWS_A_RANGE", 100)
+    monkeypatch.setattr("rlpe_offline.model.pricing._STEPS_AT_ONCE", 100)
     assert_frame_equal(rlpe.evaluate(log, **options).values, whole.values, rel_tol=1e-6)

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
 from rlpe_offline import SolverError
-from rlpe_offline.solver import Series, System, blocks, layout, system
+from rlpe_offline.solver import Series, System, blocks, equations, layout, system
 from solver import shapes
 
 SHAPES = {
@@ -63,19 +63,21 @@ def exact(T, b):
     return [row[-1] for row in rows]
 
 
+@pytest.mark.parametrize("often", [False, True])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_every_shape_agrees_with_lu_with_and_without_a_hub(shape):
+def test_every_shape_agrees_with_lu_with_and_without_a_hub(shape, often, monkeypatch):
+    monkeypatch.setattr(system, "_WORTH_SWEEPS", 0)
     rng = np.random.default_rng(1)
     P = shapes.shuffled(SHAPES[shape](2400, rng), rng)
     n = P.shape[0]
     b = rng.normal(size=(n, 3)) * [1, 1e9, 1e-9]
     start = np.eye(n, 1)[:, 0]
-    plain = System(P)
+    plain = System(P, often=often)
     plain.solve(b)
     scaled, jump, landing = smoothed(P, rng)
     # The hub as one more state.
     bordered = sp.block_array([[scaled, jump[:, None]], [landing[None], None]])
-    for solver, T in [(plain, P), (System(scaled, jump, landing, like=plain), bordered)]:
+    for solver, T in [(plain, P), (System(scaled, jump, landing, like=plain, often=often), bordered)]:
         factors = splu((sp.eye_array(T.shape[0]) - T).tocsc())
         pad = (0, T.shape[0] - n)
         expected = factors.solve(np.pad(b, (pad, (0, 0))))[:n]
@@ -247,7 +249,8 @@ def test_an_ordering_is_reused_only_for_the_same_pattern(monkeypatch):
 
 
 @pytest.mark.parametrize("shape", ["acyclic", "cube", "mix"])
-def test_wide_indices_repeated_entries_and_stored_zeros(shape):
+def test_wide_indices_repeated_entries_and_stored_zeros(shape, monkeypatch):
+    monkeypatch.setattr(equations, "_WORTH_TWO_THREADS", 0)  # whose halves share the matrix's entries
     rng = np.random.default_rng(0)
     P = SHAPES[shape](2400, rng)
     parts = np.outer(P.data, [0.5, 0, 0.5]).ravel()
@@ -276,6 +279,19 @@ def test_a_system_large_enough_for_two_threads_matches_the_dense_solution():
     large, b, A = System(sp.csr_array(P)), rng.normal(size=(900, 6)), np.eye(900) - P
     assert np.allclose(large.solve(b).x, np.linalg.solve(A, b), atol=1e-7)
     assert np.allclose(large.solve_transposed(b[:, 0]).x, np.linalg.solve(A.T, b[:, 0]), atol=1e-6)
+
+
+@pytest.mark.parametrize("staying", [0.3, 0.9, 0.999])
+@pytest.mark.parametrize("tolerance", [1e-2, 1e-5, 1e-9])
+def test_block_sweeps_alone_solve_a_well_mixed_system_with_a_hub(staying, tolerance, monkeypatch):
+    monkeypatch.setattr(system, "unaided", None)
+    rng = np.random.default_rng(0)
+    P = sp.random_array((1200, 1200), density=0.08, format="csr", rng=rng)
+    P, jump, landing = smoothed(sp.csr_array(sp.diags_array(staying / P.sum(axis=1)) @ P), rng)
+    solver, b = System(P, jump, landing, often=True), rng.normal(1, 1, 1200)
+    A = np.eye(1200) - P - np.outer(jump, landing)
+    assert_certified(solver.solve(b, tolerance), np.linalg.solve(A, b), tolerance)
+    assert_certified(solver.solve_transposed(b, tolerance), np.linalg.solve(A.T, b), tolerance)
 
 
 @pytest.mark.parametrize(("transposed", "size"), [(False, np.max), (True, np.sum)])

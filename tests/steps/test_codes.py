@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from rlpe_offline.steps.codes import Vocabulary, linear_recurrence, pack, stable_order
+from rlpe_offline.steps.codes import Runs, Vocabulary, linear_recurrence, pack, stable_order
 
 
 @pytest.mark.parametrize("bits", [3, 53, 54, 55, 62])
@@ -52,3 +52,12 @@ def test_a_recurrence_of_any_length_is_what_a_loop_gives(length, backwards):
         own, other = (at - 1, at) if backwards else (at, at - 1)
         expected[own] += factors[at] * expected[other]
     np.testing.assert_allclose(linear_recurrence(amounts, factors, backwards=backwards), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize(("first_runs", "are_joined"), [(1, False), (100, True)])
+def test_runs_sum_as_single_amounts_do_though_a_code_comes_back(first_runs, are_joined):
+    random = np.random.default_rng(0)
+    codes = np.append(random.integers(9, size=5000).repeat(first_runs), random.integers(9, size=30_000))
+    runs, amounts = Runs(codes), random.integers(-99, 99, size=len(codes))
+    assert (len(runs.codes) < len(codes)) == are_joined
+    assert np.bincount(runs.codes, runs.sums(amounts)).tolist() == np.bincount(codes, amounts).tolist()
