@@ -11,7 +11,7 @@ import polars as pl
 
 import logs
 import rlpe_offline as rlpe
-from timing import RLPE, compile_sources, print_row, run
+from timing import RLPE, compile_sources, print_row, race, run
 
 SMALL, LARGE = 2_000, 5_000_000
 EXPORTED = "2026-01-01"
@@ -175,7 +175,7 @@ def chances(steps, states):
 
 
 def questions():
-    """The cost of each further question beside that of `evaluate`, on a long log and on many states.
+    """The cost of each further question beside that of `evaluate`, on long logs and on many states.
 
     Every wait differs, which is the dearest case for the options that go by time. `explain` includes its
     levers and spread. Known chances are read from a table of the same graph, and not from the log.
@@ -195,19 +195,16 @@ def questions():
         ("explain", "explain", {}),
         ("--probability", "evaluate", {"probability": "chance", "start": 0}),
     ]
-    for steps, states in ((20_000_000, 2_000), (5_000_000, 500_000)):
-        base = None
+    for steps, states in ((20_000_000, 2_000), (20_000_000, 10_000), (5_000_000, 500_000)):
+        commands = {}
         for title, command, keywords in asked:
             name, make = ("chances", chances) if "probability" in keywords else ("dated", with_dates)
             log = logs.cached(f"{name}-{steps}-{states}.parquet", lambda _, f=make, n=(steps, states): f(*n))
-            cost = run([*RLPE, command, log, *flags(keywords)])
-            base = base or cost
-            yield (
-                f"{steps // 10**6}M steps, {states:,} states",
-                title,
-                cost,
-                f"{cost.seconds / base.seconds:.1f}×",
-            )
+            commands[title] = [*RLPE, command, log, *flags(keywords)]
+        costs = race(commands, rounds=3)
+        for title, cost in costs.items():
+            times = cost.seconds / costs["evaluate"].seconds
+            yield f"{steps // 10**6}M steps, {states:,} states", title, cost, f"{times:.2f}×"
 
 
 def small_calls():

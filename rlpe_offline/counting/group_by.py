@@ -165,10 +165,8 @@ def _digit(key: pl.Series) -> tuple[Codes, int]:
     if key.name == "next_state":
         key = (key + 1).fill_null(0)
     elif key.name == "ends":
-        no, yes, unknown = (pl.lit(code, pl.UInt8) for code in range(3))
-        key = pl.select(
-            pl.when(key).then(yes).when(~key).then(no).otherwise(unknown)
-        ).to_series()  # a cast is slower
+        no, yes, unknown = (pl.lit(code, pl.UInt8) for code in range(3))  # a cast is several times slower
+        key = pl.select(pl.when(key).then(yes).when(~key).then(no).otherwise(unknown)).to_series()
     elif key.name == "bin":
         low, high = (typing.cast(int, own or 0) for own in (key.min(), key.max()))
         key = key.fill_null(high + 1) - low

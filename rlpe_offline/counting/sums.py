@@ -68,10 +68,9 @@ class GroupSums:
         sums = {name: own[: self.count] for name, own in self._sums.items()}
         if order is not None:
             order, spare = order.astype(np.intp), np.empty(self.count)
-            for (
-                name,
-                own,
-            ) in sums.items():  # each goes where the last was, since fresh memory is slow to come by
+            # Each goes where the last was, since fresh memory is slow to get.
+            # No place is out of range, but in its usual mode `take` would write through a buffer.
+            for name, own in sums.items():
                 sums[name], spare = own.take(order, out=spare.view(own.dtype), mode="clip"), own
         whole, shift, m2 = sums.get("weight_sum", sums["n"]), sums["shift"], sums["reward_m2"]
         with np.errstate(divide="ignore", invalid="ignore"):  # in a group whose steps were all taken back

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -15,14 +14,13 @@ from scipy.sparse import csr_array
 from rlpe_offline.counting.batches import map_in_threads
 from rlpe_offline.errors import DataError
 from rlpe_offline.model.empirical import Codes, Floats, Matrix, ratio, totals
+from rlpe_offline.model.entries import SomeEntries
 from rlpe_offline.model.loops import Loops, pool_shares
 from rlpe_offline.model.successors import Successors
 from rlpe_offline.model.timing import SLACK, Timing, common_divisor
 from rlpe_offline.model.waiting import Waits
 from rlpe_offline.solver import Series, System
 from rlpe_offline.steps.codes import changes
-
-_Entries: TypeAlias = tuple[Floats, Codes, Codes]  # of a matrix, with their rows and columns
 
 _FEWEST_MOMENTS, _USUAL_MOMENTS, _MOST_MOMENTS = 48, 512, 2048
 _WORK, _MOST_WORK = 500_000_000, 2_000_000_000  # moments × the size of the model
@@ -71,7 +69,7 @@ def count_down(successors: Successors, ranges: list[Waits], mix: Floats, timing:
     source = empirical.pair_state[empirical.pair]
     taken = empirical.per_transition(mix) * empirical.probability
 
-    def lay_out(waits: Waits) -> tuple[Floats, _Entries]:
+    def lay_out(waits: Waits) -> tuple[Floats, SomeEntries]:
         """Note in `values` what the steps earn. Give the factors within a moment, and those across."""
         wait, first, last = waits.column("wait"), source[waits.rows][0], source[waits.rows][-1]
         state, after = (own[waits.rows].take(waits.row) for own in (source, place))
@@ -81,7 +79,7 @@ def count_down(successors: Successors, ranges: list[Waits], mix: Floats, timing:
         later = _by_lag(state, after + lag * values.shape[1], share, chance * factors, values.shape[1])
         return waits.mean(factors * (lag == 0) * (1 - share)), later
 
-    def across_moments(entries: Iterable[_Entries]) -> Matrix:
+    def across_moments(entries: Iterable[SomeEntries]) -> Matrix:
         weights, states, columns = map(np.concatenate, zip(*entries, strict=True))
         return csr_array((weights, (states, columns)), shape=(size, 1 + int(columns.max(initial=0))))
 
@@ -121,7 +119,7 @@ def _after_cuts(successors: Successors, place: Codes) -> Matrix:
     return only_cuts.mixed(empirical.by_pair(is_cut), np.append(0, pairs + 1))
 
 
-def _by_lag(state: Codes, column: Codes, share: Floats, weight: Floats, places: int) -> _Entries:
+def _by_lag(state: Codes, column: Codes, share: Floats, weight: Floats, places: int) -> SomeEntries:
     """For each state, the weight of each place at each moment from the next on.
 
     `column` is a wait's place, plus `places` for each moment that it lags. Its `share` lags by one more.

@@ -1,6 +1,6 @@
 """A large sparse matrix that is written a few entries at a time."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +8,8 @@ from scipy.sparse import coo_array, get_index_dtype
 
 from rlpe_offline.counting.sums import extend
 from rlpe_offline.model.empirical import Codes, Floats
+
+SomeEntries: TypeAlias = tuple[Floats, Codes, Codes]  # their amounts, rows and columns
 
 
 class Entries:

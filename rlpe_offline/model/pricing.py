@@ -55,8 +55,9 @@ class Pricing:
         """The reward and the factor of steps of these transitions."""
         timing, wait, countdown = self.timing, steps["wait"].to_numpy(), self.countdown
         reward, factor = timing.earned(steps, timing.horizon), timing.factors(wait)
-        if countdown is None or self.loops_back is None:
+        if countdown is None:
             return reward, factor
+        assert self.loops_back is not None
         factor *= wait <= timing.horizon * SLACK
         reward += factor * countdown.value_after(row, wait)
         # Round a loop, H / (H + w) allows for as many further steps as fit within the horizon.

@@ -51,7 +51,7 @@ class Krylov:
         def size(v: Floats) -> float:
             return float(np.abs(v, out=scratch).sum() if transposed else max(v.max(), -v.min()))
 
-        rho, progress = _dot(shadow, r), Progress(goal, size(b), 2 * self.patience)
+        rho, progress = _dot(shadow, r), Progress(goal, size(b), 2 * self.patience)  # two steps an iteration
 
         def advance(length: float, direction: Floats, image: Floats) -> bool:
             np.add(x, np.multiply(direction, length, out=scratch), out=x)

@@ -1,3 +1,4 @@
+import time
 from datetime import date
 
 import numpy as np
@@ -182,6 +183,22 @@ def test_working_through_the_moves_in_parts_changes_no_figure(every, wide_bins, 
     assert len(parted.result.process.successors.empirical.wait_ranges) > 1
     assert_frame_equal(parted.states, whole.states, rel_tol=1e-6)
     assert_frame_equal(parted.rewards, whole.rewards, rel_tol=1e-6)
+
+
+def test_a_forecast_that_is_interrupted_begins_no_further_work(monkeypatch):
+    begun = []
+
+    def interrupted(*_):
+        begun.append("projection")
+        time.sleep(0.05)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(outlook, "_BATCH", 1)
+    monkeypatch.setattr(outlook, "project_by_steps", interrupted)
+    monkeypatch.setattr("rlpe_offline.model.result.estimate", lambda *_: begun.append("solve"))
+    with pytest.raises(KeyboardInterrupt):
+        rlpe.forecast(chains(), **OPEN)
+    assert set(begun) == {"projection"}
 
 
 @pytest.mark.parametrize("at_a_time", [1, 10**6])

@@ -11,7 +11,7 @@ from scipy.sparse import coo_array
 
 from rlpe_offline.analysis.forecast.moves import Copies, Moves
 from rlpe_offline.model.empirical import Codes, Floats, Matrix, totals
-from rlpe_offline.model.entries import Entries
+from rlpe_offline.model.entries import Entries, SomeEntries
 from rlpe_offline.model.timing import SLACK
 from rlpe_offline.steps.codes import changes
 
@@ -56,7 +56,7 @@ class Lagged:
         return [own.matrix() for own in self._later]
 
 
-def _entries(moves: Moves, position: Floats, size: int) -> Iterator[tuple[Floats, Codes, Codes]]:
+def _entries(moves: Moves, position: Floats, size: int) -> Iterator[SomeEntries]:
     """What some moves add to each matrix of `Lagged` in turn, if their waits take `position` slices."""
     lag, first, sources = (position * SLACK).astype(np.intp), moves.places.start, moves.sources
     share, lags = (position - lag).clip(0), int(lag.max()) + 2

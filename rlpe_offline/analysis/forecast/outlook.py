@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -184,25 +184,31 @@ class _Outlook:
         return replace(cohort, weight=(weight / weight.sum(axis=1, keepdims=True)).ravel())
 
     def tables(self) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """The tables of states and of rewards. The values are solved beside the projections."""
+        """The tables of states and of rewards."""
         has_intervals = self.result.options.intervals and self.model.policy.has_intervals
         jobs = [lambda: self.expected, *(self._batches() if has_intervals else ())]
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
-            futures = deque(map(pool.submit, jobs))
+        pool = ThreadPoolExecutor(_AT_ONCE)
+        try:
+            projections = deque(map(pool.submit, jobs))
+            # The caveats and the notes need the values. Solving them fills the wait for the last projection.
             solved = pool.submit(lambda: (self.result.estimate, self.result.as_logged.summary))
-            try:
-                present, earned = map(np.ascontiguousarray, next(self._figures(futures.popleft().result())))
-                of_states, of_rewards = Variation(present), Variation(earned)
-                while futures and self._blind <= _BLIND:
-                    for drawn_present, drawn_earned in self._figures(futures.popleft().result()):
-                        of_states.add(drawn_present)
-                        of_rewards.add(drawn_earned)
-            finally:
-                for unwanted in futures:
-                    unwanted.cancel()
-            tables = self._states(present, of_states), self._rewards(earned, of_rewards)
-        solved.result()
+            tables = self._tabulate(projections)
+            solved.result()
+        finally:
+            pool.shutdown(cancel_futures=True)
         return tables
+
+    def _tabulate(self, projections: deque[Future[Projection]]) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Take the expected figures from the first projection, and their intervals from the others."""
+        present, earned = map(np.ascontiguousarray, next(self._figures(projections.popleft().result())))
+        of_states, of_rewards = Variation(present), Variation(earned)
+        while projections and self._blind <= _BLIND:
+            for drawn_present, drawn_earned in self._figures(projections.popleft().result()):
+                of_states.add(drawn_present)
+                of_rewards.add(drawn_earned)
+        for unwanted in projections:
+            unwanted.cancel()
+        return self._states(present, of_states), self._rewards(earned, of_rewards)
 
     def _margins(self, variation: Variation, at: Codes) -> Floats:
         freedom = min(variation.draws - 1, max(1, self._steps_logged - 1))

@@ -76,6 +76,7 @@ def project_by_time(
     present[0] = here
     for now in range(slices + 1):
         past = entered[slices - now :][: lagged.lags]
+        # So far this slice holds only those who come by their first move.
         past[0] = arrived = within.solve(past[0] + lagged.arrivals(past))
         leaving, stopped, lumps = lagged.departures(past)
         leaving += first.leaving[now]
