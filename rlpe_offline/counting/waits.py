@@ -31,7 +31,7 @@ wait, age, time, factor, share = map(pl.col, ("wait", "age", "time", "factor", "
 
 
 def split_waits(waits: pl.DataFrame) -> list[pl.DataFrame]:
-    """Cut `Counts.waits` into ranges of whole states, to be worked on one by one, and add each wait's `row`."""
+    """Cut `Counts.waits` into ranges of whole states, and add the `row` of each wait."""
     waits = waits if (waits["weight_sum"] > 0).all() else waits.filter(weight > 0)
     states, ranges, rows = waits["state"], [], 0
     # Within the table's own pieces, or else the ranges would be copies.
