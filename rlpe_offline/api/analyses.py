@@ -17,7 +17,7 @@ from rlpe_offline.analysis.row_file import RowFile
 from rlpe_offline.analysis.what_if import WhatIf, compare_what_if, parse_changes
 from rlpe_offline.api.logs import Stage, log_and_model_options, model_of
 from rlpe_offline.api.results import fit_counts, open_if_saved
-from rlpe_offline.api.values import evaluate, fit, fit_log
+from rlpe_offline.api.values import evaluate, fit
 from rlpe_offline.errors import UsageError
 from rlpe_offline.options.config import with_config
 from rlpe_offline.options.groups import TARGET_POLICY, Column
@@ -129,4 +129,4 @@ def credit(
     loaded, model_options = log_and_model_options(log, options)
     file = None if rows is None else RowFile(Path(rows).expanduser(), loaded.tables)
     loaded.counts.provenance.require_log("Credit for rows")
-    return crediting.credit_groups(fit_log(loaded, model_options).solve(), loaded, by, file)
+    return crediting.credit_groups(fit_counts(loaded.counts, model_options).solve(), loaded, by, file)

@@ -39,11 +39,15 @@ def split_waits(waits: pl.DataFrame) -> list[pl.DataFrame]:
     starts = [start for piece in pieces for start in range(*piece, _ROWS_A_RANGE)]
     cuts = states.search_sorted(states.gather(starts), "left").unique().sort()
     for start, stop in pairwise([*cuts, waits.height]):
-        own = waits[start:stop].rechunk()
-        row = rows + np.cumsum(own.select(differs(KEY)).to_series().to_numpy(), dtype=np.uint32) - 1
-        ranges.append(own.with_columns(row=row))
-        rows = int(row[-1]) + 1
+        ranges.append(with_rows(waits[start:stop].rechunk(), first=rows))
+        rows = ranges[-1]["row"][-1] + 1
     return ranges
+
+
+def with_rows(waits: pl.DataFrame, first: int) -> pl.DataFrame:
+    """Number the transitions of some sorted waits, in the column `row`."""
+    begins = waits.select(differs(KEY)).to_series().to_numpy()
+    return waits.with_columns(row=first + np.cumsum(begins, dtype=np.uint32) - 1)
 
 
 def weigh_waits(ranges: Iterable[pl.DataFrame], open_episodes: pl.DataFrame) -> list[pl.DataFrame]:
@@ -57,8 +61,7 @@ def weigh_waits(ranges: Iterable[pl.DataFrame], open_episodes: pl.DataFrame) -> 
         reward, reward_m2   as in `Counts.steps`, for a wait of this length
         rate            how much of the reward is earned in each unit of the wait
     """
-    if (waiting := open_episodes.filter(age > 0)).is_empty():
-        return [own.select(_COLUMNS) for own in ranges]
+    waiting = open_episodes.filter(age > 0)
 
     def weigh(own: pl.DataFrame) -> _Weighed:
         return _weigh(own, waiting.filter(pl.col("state").is_between(*own["state"][[0, -1]])))

@@ -163,18 +163,18 @@ class Evaluation:
             solved = estimate_in_time(self._successors, options)
         else:
             solved = estimate(self.process, options, options.gamma)
-        if not self._weighs_waits:
+        if not self.weighs_waits:
             return solved
         return replace(solved, raw=Evaluation(self.model, options.updated(smoothing="none")).estimate)
 
     @property
-    def _weighs_waits(self) -> bool:
+    def weighs_waits(self) -> bool:
         """Whether the waits that have not ended move the model away from the plain counts."""
         return self.options.smoothing != "none" and self.model.counts.has_ages
 
     @property
     def _successors(self) -> Successors:
-        return self.model.waiting_successors if self._weighs_waits else self.model.successors
+        return self.model.waiting_successors if self.weighs_waits else self.model.successors
 
     @cached_property
     def uncertainty(self) -> Uncertainty:

@@ -161,13 +161,12 @@ class Successors:
         empirical, cuts = self.empirical, self.cuts
         if not cuts or not self._borrowed.any():
             return None
-        lends, offsets = empirical.by_state(self._borrowed) > 0, empirical.offsets[empirical.pair_offsets]
-        at = np.flatnonzero(np.repeat(lends, np.diff(offsets)))
+        lends = empirical.by_state(self._borrowed) > 0
+        sizes = np.diff(empirical.offsets[empirical.pair_offsets])
+        at = np.flatnonzero(np.repeat(lends, sizes))
         pair = empirical.pair[at]
         share = ratio(empirical.pair_weight[pair], cuts.state_open[empirical.pair_state[pair]])
-        return self._matrix(
-            cuts.open_probability[at] * share, np.append(0, np.cumsum(lends * np.diff(offsets))), at
-        )
+        return self._matrix(cuts.open_probability[at] * share, np.append(0, np.cumsum(lends * sizes)), at)
 
     def _matrix(self, chance: Floats, offsets: Codes, at: Codes | slice) -> Matrix:
         targets = self.empirical.transitions.next_state[at].astype(np.int32)

@@ -101,6 +101,10 @@ class WaitingModel(EmpiricalModel):
         return self.finished
 
     @cached_property
+    def wait_ranges(self) -> list[pl.DataFrame]:
+        return self.finished.wait_ranges
+
+    @cached_property
     def waits(self) -> list[Waits]:
         return index_waits(self.wait_ranges, self.counts.open_episodes)
 

@@ -16,13 +16,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rlpe_offline.analysis.forecast.lots import Lots
-from rlpe_offline.counting.group_by import KEY, merge_groups
+from rlpe_offline.counting.group_by import merge_groups
+from rlpe_offline.counting.waits import with_rows
 from rlpe_offline.model.empirical import Codes, EmpiricalModel, Flags, Floats, ratio, totals
 from rlpe_offline.model.policy import Policy
 from rlpe_offline.model.successors import Successors
 from rlpe_offline.model.waiting import Waits, find_waits, index_waits
 from rlpe_offline.parsing.plan import runs_of
-from rlpe_offline.steps.codes import differs
 from rlpe_offline.steps.waits import BINS_A_DOUBLING
 
 _MANY_WAITS = 250_000
@@ -248,8 +248,8 @@ def _in_wide_bins(waits: pl.DataFrame) -> pl.DataFrame:
     """One bin between any wait and its double, each with the `wait_error` of its mean."""
     variance = (pl.col("wait_sq") - pl.col("wait") ** 2).clip(0)
     own_m2 = pl.col("reward_m2") - pl.col("weight_sum") * variance * pl.col("rate") ** 2
-    return merge_groups(waits.with_columns(pl.col("bin") // BINS_A_DOUBLING)).with_columns(
-        row=differs(KEY).cum_sum() + waits["row"][0] - 1,
+    wide = merge_groups(waits.with_columns(pl.col("bin") // BINS_A_DOUBLING))
+    return with_rows(wide, first=waits["row"][0]).with_columns(
         reward_m2=own_m2.clip(0),
         wait_error=(variance * pl.col("weight_sq_sum")).sqrt() / pl.col("weight_sum"),
     )

@@ -94,7 +94,7 @@ class _Outlook:
     @cached_property
     def model(self) -> MoveModel:
         process, counts = self.result.process, self.result.model.counts
-        weighed = counts.has_ages and self.result.options.smoothing != "none"
+        weighed = self.result.weighs_waits
         has_ages = weighed and not self.is_new and not process.successors.empirical.reweighted_from
         waiting = counts.open_episodes if weighed else counts.open_episodes.clear()
         return MoveModel(process.successors, process.policy, waiting if self.every or has_ages else None)
